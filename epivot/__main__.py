@@ -1,0 +1,3 @@
+from epivot.cli import main
+
+raise SystemExit(main())

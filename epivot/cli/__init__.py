@@ -1,0 +1,10 @@
+"""The `epivot` command. Each module here adds its subcommand and imports the library only when it runs."""
+
+from epivot.cli.runner import run_commands
+
+COMMANDS: tuple[str, ...] = ()
+
+
+def main(arguments: list[str] | None = None) -> int:
+    description = "Visual odometry and object re-identification for a robot with one RGB-D camera."
+    return run_commands("epivot", description, [f"{__name__}.{name}" for name in COMMANDS], arguments)

@@ -1,0 +1,17 @@
+"""Failures that a user can fix. Each message is one line that names the cause."""
+
+
+class EpivotError(Exception):
+    """The root of every error that epivot raises on purpose."""
+
+
+class InputError(EpivotError):
+    """An image, recording, calibration, scene or setting cannot be used as given."""
+
+
+class ModelError(EpivotError):
+    """A model file is missing or damaged, or no engine reproduces its reference output."""
+
+
+class SetupError(EpivotError):
+    """Something that the request needs is not installed or cannot be reached."""

@@ -1,0 +1,58 @@
+"""One observation: colour, depth or both."""
+
+import enum
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epivot.camera import Camera
+from epivot.errors import InputError
+
+
+class Sensors(str, enum.Enum):
+    RGBD = "rgbd"
+    RGB = "rgb"
+    DEPTH = "depth"
+
+
+class Action(enum.IntEnum):
+    """A PointNav command, numbered as in Habitat."""
+
+    STOP = 0
+    FORWARD = 1
+    LEFT = 2
+    RIGHT = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    stamp_ns: int  # the colour image's, when there is one
+    camera: Camera
+    rgb: NDArray[np.uint8] | None = None  # (H, W, 3), of the camera's size
+    depth_m: NDArray[np.float32] | None = (
+        None  # along z, registered to the camera, of any size; 0 = no reading
+    )
+    depth_delay_s: float = 0.0  # how long after `stamp_ns` the depth was taken
+    action: Action | None = None  # the command carried out since the previous frame
+
+    def __post_init__(self) -> None:
+        if self.rgb is None and self.depth_m is None:
+            raise InputError("a frame needs colour or depth")
+        expected = (self.camera.height, self.camera.width, 3)
+        if self.rgb is not None and (self.rgb.shape != expected or self.rgb.dtype != np.uint8):
+            raise InputError(
+                f"colour is {self.rgb.dtype} {self.rgb.shape}, but its calibration needs uint8 {expected}"
+            )
+        if self.depth_m is not None and (self.depth_m.ndim != 2 or self.depth_m.dtype != np.float32):
+            raise InputError(f"depth is {self.depth_m.dtype} {self.depth_m.shape}, not float32 metres (H, W)")
+
+    @property
+    def sensors(self) -> Sensors:
+        return Sensors.DEPTH if self.rgb is None else Sensors.RGB if self.depth_m is None else Sensors.RGBD
+
+    def only(self, sensors: Sensors) -> "Frame | None":
+        """What is left when the other sensor is cut, if anything."""
+        rgb = None if sensors is Sensors.DEPTH else self.rgb
+        depth_m = None if sensors is Sensors.RGB else self.depth_m
+        return None if rgb is None and depth_m is None else replace(self, rgb=rgb, depth_m=depth_m)
