@@ -16,5 +16,6 @@ setup(
     packages=find_packages(include=[pattern for name in PACKAGES for pattern in (name, f"{name}.*")]),
     package_data={"epivot": ["py.typed", "models/*/*.onnx", "report/*.html"]},
     install_requires=[line for line in requirements if not line.startswith("#")],
+    extras_require={"gpu": ["cuda-bindings>=12.8"]},
     entry_points={"console_scripts": ["epivot = epivot.cli:main"]},
 )

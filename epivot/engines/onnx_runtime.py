@@ -1,0 +1,38 @@
+"""ONNX Runtime on the CPU."""
+
+from epivot.engines.cache import CacheEntry
+from epivot.engines.engine import Engine
+from epivot.engines.model_file import ModelFile, Precision, Tensors
+from epivot.engines.precision import graph_at
+
+
+class OnnxRuntimeEngine(Engine):
+    def __init__(self, model: ModelFile, precision: Precision, threads: int = 1) -> None:
+        import onnxruntime
+
+        cores = "1 thread" if threads == 1 else f"{threads} threads"
+        super().__init__(model, precision, f"ONNX Runtime {onnxruntime.__version__}, {precision}, {cores}")
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+        options.log_severity_level = 4  # its errors also arrive as exceptions
+        # Idle workers would otherwise burn the cores that the rest of the robot needs.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Without this, INT8 products saturate on x86 processors that lack VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        self._session = onnxruntime.InferenceSession(
+            _graph(model, precision), options, providers=["CPUExecutionProvider"]
+        )
+        self._output_names = list(model.reference_outputs)
+
+    def _run(self, inputs: Tensors) -> Tensors:
+        return dict(zip(self._output_names, self._session.run(self._output_names, inputs), strict=True))
+
+
+def _graph(model: ModelFile, precision: Precision) -> bytes:
+    if precision == "fp32":
+        return graph_at(model, precision)
+    entry = CacheEntry(f"{model.path.stem}-{precision}", (model.sha256, precision))
+    if (graph := entry.read()) is None:
+        entry.write(graph := graph_at(model, precision))
+    return graph

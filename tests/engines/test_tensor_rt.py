@@ -1,0 +1,113 @@
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+
+from epivot.engines import EngineSettings, ModelFile, cuda, load_engine
+from epivot.engines.model_file import SHIPPED_MODELS
+from epivot.engines.onnx_runtime import OnnxRuntimeEngine
+from epivot.engines.precision import graph_at
+from epivot.engines.tensor_rt import TensorRt, TensorRtEngine, engine_entry, find_tensorrt
+from epivot.errors import SetupError
+
+SHIPPED = sorted(SHIPPED_MODELS.glob("*/*.onnx"))
+shipped = pytest.mark.parametrize("path", SHIPPED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+
+
+@pytest.fixture
+def rtx():
+    """The edition that builds engines without a GPU."""
+    pytest.importorskip("tensorrt_rtx")
+    if not find_tensorrt().is_rtx:
+        pytest.skip("another edition of TensorRT is installed")
+    return find_tensorrt()
+
+
+def complete(path):
+    return ModelFile.open(path)
+
+
+@shipped
+def test_every_shipped_model_builds_in_fp16_and_keeps_its_tolerance(rtx, path):
+    model = complete(path)
+    graph = graph_at(model, "fp16")
+    weights = onnx.ModelProto.FromString(graph).graph.initializer
+    half_bytes = sum(
+        len(tensor.raw_data) for tensor in weights if tensor.data_type == onnx.TensorProto.FLOAT16
+    )
+    assert len(rtx.build(graph, None)) > half_bytes > 0
+    assert OnnxRuntimeEngine(model, "fp16").reference_error() <= model.tolerances["fp16"]
+
+
+def test_a_graph_that_tensorrt_cannot_read_is_refused_with_the_operator(rtx, model):
+    assert rtx.build(graph_at(model, "fp16"), None) and rtx.build(graph_at(model, "fp32"), None)
+    with pytest.raises(SetupError, match=r"cannot read the graph: .*(DynamicQuantize|MatMulInteger)"):
+        rtx.build(graph_at(model, "int8"), None)
+
+
+def test_an_engine_that_does_not_load_gives_the_cause_that_tensorrt_logged(rtx):
+    with pytest.raises(SetupError, match=r"cannot load the engine: (?!it gives no reason)"):
+        rtx.load(b"not an engine" * 100)
+
+
+def test_tensorrt_8_is_refused():
+    with pytest.raises(SetupError, match="too old"):
+        TensorRt(SimpleNamespace(__name__="tensorrt", __version__="8.6.2"))
+
+
+def test_the_cache_key_holds_model_gpu_version_and_precision(model, make_model):
+    orin, ten = cuda.Gpu("Orin", "8.7", None), SimpleNamespace(name="TensorRT 10.3")
+    variants = [
+        (ten, orin, model, "fp16"),
+        (SimpleNamespace(name="TensorRT 10.7"), orin, model, "fp16"),
+        (ten, cuda.Gpu("Thor", "11.0", None), model, "fp16"),
+        (ten, orin, make_model(settings={"side_px": 8}), "fp16"),
+        (ten, orin, model, "fp32"),
+    ]
+    assert len({engine_entry(*variant).path for variant in variants}) == len(variants)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+def test_the_gpu_agrees_with_the_cpu_on_new_inputs(gpu, model, make_model, precision):
+    engine, cpu = TensorRtEngine(model, precision), OnnxRuntimeEngine(model, "fp32")
+    assert "CUDA graph" in engine.description
+    for seed in (1, 2):
+        inputs = make_model(seed).reference_inputs
+        outputs = engine.run(inputs)
+        for name, expected in cpu.run(inputs).items():
+            error = np.linalg.norm(outputs[name] - expected) / np.linalg.norm(expected)
+            assert error < model.tolerances[precision]
+
+
+@pytest.mark.gpu
+def test_a_cached_engine_is_reused_and_a_damaged_or_foreign_one_is_rebuilt(gpu, model, monkeypatch):
+    tensorrt, builds = find_tensorrt(), []
+    build, entry = tensorrt.build, engine_entry(tensorrt, gpu, model, "fp16")
+    monkeypatch.setattr(tensorrt, "build", lambda *arguments: builds.append(1) or build(*arguments))
+
+    def builds_after_loading():
+        assert TensorRtEngine(model, "fp16").reference_error() < model.tolerances["fp16"]
+        return len(builds)
+
+    assert (builds_after_loading(), builds_after_loading()) == (1, 1)
+    entry.path.write_bytes(entry.path.read_bytes()[:-100])
+    assert builds_after_loading() == 2
+    entry.write(b"an engine of another TensorRT" * 100)
+    assert (builds_after_loading(), builds_after_loading()) == (3, 3)
+
+
+@pytest.mark.gpu
+def test_an_engine_that_overflows_in_fp16_is_never_used(gpu, make_model):
+    engine = load_engine(make_model(keep_fp32=[]))
+    assert "TensorRT" in engine.description and engine.precision == "fp32"
+    assert "TensorRT fp16 is not used: it misses the reference" in engine.notes[0]
+
+
+@pytest.mark.gpu
+@shipped
+def test_every_shipped_model_runs_on_the_gpu_by_default(gpu, path):
+    engine = load_engine(complete(path), EngineSettings())
+    assert (engine.notes, engine.precision) == ((), "fp16")
+    assert "TensorRT" in engine.description
