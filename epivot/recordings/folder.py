@@ -13,7 +13,7 @@ from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.recordings.depth_scale import DepthScale, evident_scale, stated_scale, units_per_metre
 from epivot.recordings.pairing import Stream
-from epivot.recordings.pixels import MAX_IMAGE_BYTES, decompress, to_metres, to_rgb
+from epivot.recordings.pixels import MAX_IMAGE_BYTES, decompress, fit_camera, to_metres, to_rgb
 from epivot.recordings.recording import Recording, Shot
 from epivot.settings import read_yaml
 from epivot.tables import Row, read_table
@@ -72,6 +72,7 @@ class Folder(Recording):
         try:
             image = self._read(row)
             if stream is Stream.DEPTH:
+                fit_camera(self.camera, image, "depth")
                 return Frame(row.stamp_ns, self.camera, depth_m=to_metres(image, units_per_m))
             return Frame(row.stamp_ns, self.camera, rgb=to_rgb(image))
         except InputError as error:

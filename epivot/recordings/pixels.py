@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from epivot.camera import MAX_SIDE_PX
+from epivot.camera import MAX_SIDE_PX, Camera
 from epivot.errors import InputError
 
 MAX_IMAGE_BYTES = 1 << 29
@@ -17,6 +17,16 @@ MAX_IMAGE_BYTES = 1 << 29
 def check_size(width: int, height: int) -> None:
     if not (0 < width <= MAX_SIDE_PX and 0 < height <= MAX_SIDE_PX):
         raise InputError(f"image size {width}×{height} is outside 1 to {MAX_SIDE_PX} px a side")
+
+
+def fit_camera(camera: Camera, image: NDArray, what: str) -> Camera:
+    """The camera at the image's resolution. An image of another shape is another view, and is refused."""
+    height, width = image.shape[:2]
+    if (width, height) == (camera.width, camera.height):
+        return camera
+    if abs(width * camera.height / (height * camera.width) - 1) > 0.02:
+        raise InputError(f"{what} is {width}×{height}, but its calibration is {camera.width}×{camera.height}")
+    return camera.resized(width, height)
 
 
 def decompress(data: bytes | memoryview) -> NDArray:

@@ -1,0 +1,149 @@
+"""`Image`, `CompressedImage` and `CameraInfo` messages, from rclpy or from a ROS 1 or ROS 2 bag."""
+
+import re
+import struct
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from epivot.camera import Camera
+from epivot.errors import InputError
+from epivot.recordings.pixels import MAX_IMAGE_BYTES, check_size, decompress, to_metres, to_rgb
+from epivot.recordings.rvl import decode_rvl
+
+# OpenCV names a mosaic by its second row and column, ROS by its first.
+_BAYER = {
+    "rggb": cv2.COLOR_BayerBG2RGB,
+    "bggr": cv2.COLOR_BayerRG2RGB,
+    "gbrg": cv2.COLOR_BayerGR2RGB,
+    "grbg": cv2.COLOR_BayerGB2RGB,
+}
+_YUV_PACKED = {
+    **dict.fromkeys(("yuv422", "uyvy"), cv2.COLOR_YUV2RGB_UYVY),
+    **dict.fromkeys(("yuv422_yuy2", "yuyv"), cv2.COLOR_YUV2RGB_YUY2),
+}
+_YUV_PLANAR = {"nv12": cv2.COLOR_YUV2RGB_NV12, "nv21": cv2.COLOR_YUV2RGB_NV21}
+_CHANNELS = {"rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4, "mono": 1} | {f"bayer_{name}": 1 for name in _BAYER}
+
+# Each encoding's sample type and channels.
+COLOUR_ENCODINGS = {
+    **{f"{name}{bits}": (f"u{bits // 8}", count) for name, count in _CHANNELS.items() for bits in (8, 16)},
+    **{f"8UC{count}": ("u1", count) for count in (1, 3, 4)},
+    **dict.fromkeys(_YUV_PACKED, ("u1", 2)),
+    **dict.fromkeys(_YUV_PLANAR, ("u1", 1)),
+}
+DEPTH_ENCODINGS = {"16UC1": ("u2", 1), "mono16": ("u2", 1), "32FC1": ("f4", 1), "64FC1": ("f8", 1)}
+_DEPTH_HEADER = struct.Struct("<iff")
+
+
+def stamp_ns(message: Any) -> int:
+    return int(message.header.stamp.sec) * 1_000_000_000 + int(message.header.stamp.nanosec)
+
+
+def frame_id(message: Any) -> str:
+    return str(message.header.frame_id).lstrip("/")
+
+
+def encoding(message: Any) -> str:
+    """Of a raw image, or of the image that a compressed one was made from (else its codec's name)."""
+    return str(message.format.partition(";")[0].strip() if hasattr(message, "format") else message.encoding)
+
+
+def is_rectified(topic: str) -> bool:
+    """Whether the topic's name says that the lens distortion is already removed, as in `image_rect_color`."""
+    return bool({"rect", "rectified"} & set(re.split("[/_]", topic)))
+
+
+def decode_colour(message: Any) -> NDArray[np.uint8]:
+    """(H, W, 3) RGB, in memory of its own."""
+    name = encoding(message)
+    compressed = hasattr(message, "format")
+    if name not in COLOUR_ENCODINGS and (not compressed or name in DEPTH_ENCODINGS):
+        raise InputError(
+            f"colour has encoding {name!r}; accepted: rgb, bgr, rgba, bgra, mono and bayer_* of 8 or 16 bits, "
+            + ", ".join([*_YUV_PACKED, *_YUV_PLANAR])
+        )
+    image = decompress(_data(message)) if compressed else _raw(message, *COLOUR_ENCODINGS[name])
+    if name in COLOUR_ENCODINGS and name.startswith("bayer_") and image.ndim == 2:
+        return to_rgb(_convert(image, _BAYER[name[6:10]], name), "rgb")
+    if not compressed and (code := (_YUV_PACKED | _YUV_PLANAR).get(name)):
+        return _convert(image, code, name)
+    stored = message.format.partition("compressed")[2].strip() if compressed else name
+    return to_rgb(image, "rgb" if stored.startswith("rgb") else "bgr")
+
+
+def decode_depth(message: Any, units_per_m: float = 0.0) -> NDArray[np.float32]:
+    """(H, W) metres, 0 where there is no reading. Without `units_per_m`, units follow REP 118."""
+    name = encoding(message)
+    if "compressedDepth" in getattr(message, "format", ""):
+        return to_metres(_compressed_depth(message), units_per_m)
+    if hasattr(message, "format"):
+        return to_metres(decompress(_data(message)), units_per_m)
+    if name not in DEPTH_ENCODINGS:
+        raise InputError(f"depth has encoding {name!r}; accepted: {', '.join(DEPTH_ENCODINGS)}")
+    return to_metres(_raw(message, *DEPTH_ENCODINGS[name]), units_per_m)
+
+
+def decode_camera(message: Any, rectified: bool = False) -> Camera:
+    """The camera of the images as they are published: rectified or raw, cropped and binned."""
+    k, d, p = (getattr(message, name if hasattr(message, name) else name.upper()) for name in "kdp")
+    if not (message.width and message.height and (k[0] or p[0])):
+        raise InputError("the camera info is empty: calibrate the camera")
+    if (rectified and p[0]) or not k[0]:
+        k = np.reshape(p, (3, 4))[:, :3]
+    model, lens = ("plumb_bob", ()) if rectified else (message.distortion_model, d)
+    camera = Camera.from_calibration(message.width, message.height, k, model, lens)
+    roi = message.roi
+    if roi.width and roi.height:
+        cx, cy = camera.cx - roi.x_offset, camera.cy - roi.y_offset
+        camera = replace(camera, width=int(roi.width), height=int(roi.height), cx=cx, cy=cy)
+    if message.binning_x > 1 or message.binning_y > 1:
+        across, down = max(message.binning_x, 1), max(message.binning_y, 1)
+        camera = camera.resized(camera.width // across, camera.height // down)
+    return camera
+
+
+def _data(message: Any) -> memoryview:
+    if len(message.data) > MAX_IMAGE_BYTES:
+        raise InputError(f"the image is larger than the limit of {MAX_IMAGE_BYTES >> 20} MiB")
+    return memoryview(message.data)
+
+
+def _raw(message: Any, sample: str, channels: int) -> NDArray:
+    width, height, data = message.width, message.height, _data(message)
+    check_size(width, height)
+    dtype = np.dtype(("<", ">")[bool(message.is_bigendian)] + sample)
+    rows = height * 3 // 2 if message.encoding in _YUV_PLANAR else height
+    row_bytes = width * channels * dtype.itemsize
+    step = message.step or row_bytes
+    if step < row_bytes or len(data) < step * (rows - 1) + row_bytes:
+        raise InputError(
+            f"{len(data)} bytes in rows of {step} cannot hold a {width}×{height} {message.encoding} image"
+        )
+    strides = (step, channels * dtype.itemsize, dtype.itemsize)
+    image = np.ndarray((rows, width, channels), dtype, data, strides=strides)
+    return np.require(image[..., 0] if channels == 1 else image, sample, "CA")
+
+
+def _convert(image: NDArray, code: int, name: str) -> NDArray:
+    try:
+        return cv2.cvtColor(image, code)
+    except cv2.error as error:
+        raise InputError(f"an image of encoding {name} cannot be {image.shape[1]} px wide") from error
+
+
+def _compressed_depth(message: Any) -> NDArray:
+    data = _data(message)
+    if len(data) <= _DEPTH_HEADER.size:
+        raise InputError("the compressedDepth image is empty")
+    payload = data[_DEPTH_HEADER.size :]
+    image = decode_rvl(payload) if message.format.rstrip().endswith("rvl") else decompress(payload)
+    # The header always claims inverse depth; only the format string tells.
+    if encoding(message) != "32FC1":
+        return image
+    _, scale, offset = _DEPTH_HEADER.unpack_from(data)
+    with np.errstate(all="ignore"):
+        return np.where(image > 0, np.float32(scale) / (image - np.float32(offset)), np.float32(0))
