@@ -1,0 +1,112 @@
+"""Where on one storey a round robot can stand, and how it gets from place to place."""
+
+import math
+from functools import cached_property
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+from epivot.errors import InputError
+from epivot.geometry import Array
+from epivot.sim import grid_search
+from epivot.sim.scene import Scene, join
+from epivot.sim.voxels import voxelise
+
+ROBOT_RADIUS_M = 0.18
+ROBOT_HEIGHT_M = 0.88
+CELL_M = 0.05
+MAX_SIDE_M = 300.0
+_STEP_M = 0.1  # rugs, sills and the bumps of a scanned floor are lower than this
+
+
+class FloorMap:
+    """Points are (x, y) or (x, y, z) in the world; those returned are (x, y, z), on the floor."""
+
+    def __init__(
+        self, scene: Scene, radius_m: float = ROBOT_RADIUS_M, height_m: float = ROBOT_HEIGHT_M
+    ) -> None:
+        vertices, faces = join(scene.meshes)
+        low, high = np.array([(axis.min(), axis.max()) for axis in vertices.T[:2]], float).T
+        if (side_m := max(high - low)) > MAX_SIDE_M:
+            raise InputError(f"the scene is {side_m:.0f} m wide, over {MAX_SIDE_M:.0f} m: is it in metres?")
+        self.z_m, self.radius_m = scene.floor_z_m, radius_m
+        self.origin_m: Array = low - 2.25 * CELL_M  # the centre of cell (0, 0)
+        shape = [math.ceil(side / CELL_M) + 5 for side in high - low]
+
+        def surfaces(bottom_m: float, top_m: float) -> NDArray:
+            corner_m = (*(self.origin_m - CELL_M / 2), self.z_m + bottom_m)
+            return voxelise(vertices, faces, corner_m, (CELL_M, CELL_M, top_m - bottom_m), (*shape, 1))[
+                ..., 0
+            ]
+
+        clear = surfaces(-_STEP_M, _STEP_M) & ~surfaces(_STEP_M, height_m)
+        self.clearance_m = (
+            cv2.distanceTransform(clear.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE) * CELL_M
+        )
+        self.free = self.clearance_m >= radius_m + CELL_M / 4  # indexed [x, y]
+        self._regions, count = ndimage.label(self.free)
+        if not count:
+            raise InputError(f"the scene has no floor at height {self.z_m:.2f} m with room for the robot")
+        # Other regions are shut rooms, or the insides of cupboards.
+        self.reachable = self._regions == 1 + np.bincount(self._regions.ravel())[1:].argmax()
+        self._reachable_cells = np.argwhere(self.reachable)
+
+    def random_point(self, rng: np.random.Generator) -> Array:
+        """Anywhere in the largest connected part of the floor."""
+        cell = self._reachable_cells[rng.integers(len(self._reachable_cells))]
+        return self.to_world(cell + rng.uniform(-0.49, 0.49, 2))
+
+    def is_free(self, point: ArrayLike) -> bool:
+        cell = self._cell(point)
+        return bool(self.free[cell])
+
+    def nearest_reachable(self, point: ArrayLike) -> Array:
+        cell = self._cell(point)
+        return self.to_world(self.to_grid(point) if self.reachable[cell] else self._nearest_cells[cell])
+
+    def advance(self, start: ArrayLike, end: ArrayLike) -> tuple[Array, bool]:
+        """Where a straight move stops, and whether it hit something. The robot does not slide along walls."""
+        start, end = self.to_grid(start), self.to_grid(end)
+        fraction = grid_search.free_fraction(self.free, start, end)
+        return self.to_world(start + fraction * (end - start)), fraction < 1
+
+    def shortest_path(self, start: ArrayLike, goal: ArrayLike) -> Array | None:
+        """(N, 3) corners from start to goal, or None if there is no way."""
+        cells = self._search(self._unit_cost, start, goal)
+        if cells is None:
+            return None
+        cells = np.vstack([self.to_grid(start), cells, self.to_grid(goal)])
+        return self.to_world(grid_search.pull_tight(self.free, cells))
+
+    def roomy_path(self, start: ArrayLike, goal: ArrayLike, margin_m: float = 0.5) -> Array | None:
+        """A point for every cell of a way that keeps `margin_m` from things where there is room to."""
+        crowding = np.maximum(1 - (self.clearance_m - self.radius_m) / margin_m, 0)
+        cells = self._search(((1 + 8 * crowding**2) * self.free).astype(np.float32), start, goal)
+        return None if cells is None else self.to_world(cells)
+
+    def to_grid(self, points: ArrayLike) -> Array:
+        return (np.asarray(points, float)[..., :2] - self.origin_m) / CELL_M
+
+    def to_world(self, cells: NDArray) -> Array:
+        return np.insert(cells * CELL_M + self.origin_m, 2, self.z_m, axis=-1)
+
+    def _cell(self, point: ArrayLike) -> tuple[int, int]:
+        """Off the map, this is a cell of its border, which is never free."""
+        x, y = np.clip(self.to_grid(point).round(), 0, np.subtract(self.free.shape, 1))
+        return int(x), int(y)
+
+    def _search(self, cost: NDArray, start: ArrayLike, goal: ArrayLike) -> Array | None:
+        first, last = self._cell(start), self._cell(goal)
+        connected = self.free[first] and self._regions[first] == self._regions[last]
+        return grid_search.search(cost, first, last) if connected else None
+
+    @cached_property
+    def _unit_cost(self) -> NDArray[np.float32]:
+        return self.free.astype(np.float32)
+
+    @cached_property
+    def _nearest_cells(self) -> NDArray:
+        cells = ndimage.distance_transform_edt(~self.reachable, return_distances=False, return_indices=True)
+        return np.moveaxis(cells, 0, -1)

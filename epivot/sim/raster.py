@@ -1,0 +1,254 @@
+"""The renderer's inner loops: find the triangle that each pixel sees, then shade each pixel once.
+
+Triangles are rasterised in homogeneous form. For corners p0, p1, p2 in the optical frame, the ray of a pixel
+hits the triangle where its products with p1 × p2, p2 × p0 and p0 × p1 all have the sign of their determinant.
+Divided by it, those three are linear across the image, sum to 1 / depth, and times depth are the barycentric
+weights. So attributes are perspective-correct, and the near plane clips by pixel with no new triangles.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+NEAR_M = 0.01
+CLUSTER_SIZE = 32
+_SEAM_PX = 1e-4  # neighbouring triangles overlap by this much, so that rounding opens no cracks
+_ALTERNATE_BYTES = 0x00FF00FF00FF  # a texel is red, green and blue in 16-bit lanes, blended in one multiply
+
+_compile = njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
+_inline = njit(cache=True, fastmath=True, error_model="numpy", inline="always")
+
+Vector = tuple[float, float, float]
+
+
+@_inline
+def _project(projection: NDArray, x: float, y: float, z: float) -> Vector:
+    """A world point as (column × depth, row × depth, depth)."""
+    m = projection
+    return (
+        m[0, 0] * x + m[0, 1] * y + m[0, 2] * z + m[0, 3],
+        m[1, 0] * x + m[1, 1] * y + m[1, 2] * z + m[1, 3],
+        m[2, 0] * x + m[2, 1] * y + m[2, 2] * z + m[2, 3],
+    )
+
+
+@_inline
+def _corners(projection: NDArray, triangles: NDArray, index: int) -> tuple[Vector, Vector, Vector]:
+    t = triangles
+    return (
+        _project(projection, t[index, 0, 0], t[index, 0, 1], t[index, 0, 2]),
+        _project(projection, t[index, 1, 0], t[index, 1, 1], t[index, 1, 2]),
+        _project(projection, t[index, 2, 0], t[index, 2, 1], t[index, 2, 2]),
+    )
+
+
+@_inline
+def _cross(a: Vector, b: Vector, scale: float) -> Vector:
+    return (
+        (a[1] * b[2] - a[2] * b[1]) * scale,
+        (a[2] * b[0] - a[0] * b[2]) * scale,
+        (a[0] * b[1] - a[1] * b[0]) * scale,
+    )
+
+
+@_inline
+def _determinant(a: Vector, b: Vector, c: Vector) -> float:
+    normal = _cross(b, c, 1.0)
+    return a[0] * normal[0] + a[1] * normal[1] + a[2] * normal[2]
+
+
+@_inline
+def _pixels_between(low: float, high: float, size: int) -> tuple[int, int]:
+    """The first pixel centre in an interval, and the one after the last."""
+    first = math.ceil(min(max(low - _SEAM_PX, 0.0), size))
+    return first, math.floor(max(min(high + _SEAM_PX, size - 1.0), -1.0)) + 1
+
+
+@_inline
+def _narrow(edge: Vector, row: int, left: float, right: float) -> tuple[float, float]:
+    """What remains of a row's span on the inner side of an edge."""
+    value = edge[1] * row + edge[2]
+    if edge[0] > 1e-12:
+        return max(left, -value / edge[0]), right
+    if edge[0] < -1e-12:
+        return left, min(right, -value / edge[0])
+    return left, right if value >= -_SEAM_PX * abs(edge[1]) else -2.0
+
+
+@_compile
+def _clusters_in_view(projection: NDArray, boxes: NDArray, width: int, height: int) -> NDArray:
+    """Clusters whose boxes (centre, half size) touch the viewing pyramid, nearest first."""
+    column, row, depth = projection[0], projection[1], projection[2]
+    sides = np.stack((column + depth, width * depth - column, row + depth, height * depth - row, depth))
+    found, depths, count = np.empty(len(boxes), np.int64), np.empty(len(boxes)), 0
+    for cluster in range(len(boxes)):
+        for side in range(5):
+            centre, reach = sides[side, 3], 0.0
+            for axis in range(3):
+                centre += sides[side, axis] * boxes[cluster, axis]
+                reach += abs(sides[side, axis]) * boxes[cluster, 3 + axis]
+            if centre + reach < 0:
+                break
+        else:
+            found[count], depths[count] = cluster, centre
+            count += 1
+    return found[np.argsort(depths[:count])]
+
+
+@_inline
+def _is_hidden(projection: NDArray, boxes: NDArray, cluster: int, inverse_depth: NDArray) -> bool:
+    """Whether all that has been drawn over a cluster's box lies in front of it."""
+    left, right, top, bottom, nearest = 1e9, -1e9, 1e9, -1e9, 0.0
+    for corner in range(8):
+        x, y, z = _project(
+            projection,
+            boxes[cluster, 0] + boxes[cluster, 3] * ((corner & 1) * 2 - 1),
+            boxes[cluster, 1] + boxes[cluster, 4] * ((corner & 2) - 1),
+            boxes[cluster, 2] + boxes[cluster, 5] * ((corner & 4) // 2 - 1),
+        )
+        if z < NEAR_M:
+            return False
+        w = 1 / z
+        left, right, top, bottom = min(left, x * w), max(right, x * w), min(top, y * w), max(bottom, y * w)
+        nearest = max(nearest, w)
+    first_column, end_column = _pixels_between(left, right, inverse_depth.shape[1])
+    first_row, end_row = _pixels_between(top, bottom, inverse_depth.shape[0])
+    for row in range(first_row, end_row):
+        showing = 0
+        for column in range(np.uint64(first_column), np.uint64(end_column)):
+            showing += inverse_depth[row, column] <= np.float32(nearest)
+        if showing:
+            return False
+    return True
+
+
+@_compile
+def find_visible(
+    projection: NDArray, triangles: NDArray, two_sided: NDArray, boxes: NDArray, width: int, height: int
+) -> tuple[NDArray, NDArray]:
+    """For each pixel, 1 / depth and the index of its triangle; 0 and −1 where there is none."""
+    inverse_depth, seen = np.zeros((height, width), np.float32), np.full((height, width), -1, np.int32)
+    for cluster in _clusters_in_view(projection, boxes, width, height):
+        if _is_hidden(projection, boxes, cluster, inverse_depth):
+            continue
+        for index in range(cluster * CLUSTER_SIZE, min((cluster + 1) * CLUSTER_SIZE, len(triangles))):
+            a, b, c = _corners(projection, triangles, index)
+            determinant = _determinant(a, b, c)
+            if (abs(determinant) if two_sided[index] else -determinant) < 1e-12:
+                continue
+            if max(a[2], b[2], c[2]) < NEAR_M:
+                continue
+            first_row, end_row, first, end = 0, height, 0, width
+            if min(a[2], b[2], c[2]) > NEAR_M:
+                xs, ys = (a[0] / a[2], b[0] / b[2], c[0] / c[2]), (a[1] / a[2], b[1] / b[2], c[1] / c[2])
+                first, end = _pixels_between(min(xs), max(xs), width)
+                first_row, end_row = _pixels_between(min(ys), max(ys), height)
+                if first >= end or first_row >= end_row:
+                    continue
+            scale = 1 / determinant
+            p, q, r = _cross(b, c, scale), _cross(c, a, scale), _cross(a, b, scale)
+            slope = p[0] + q[0] + r[0]
+            for row in range(first_row, end_row):
+                left, right = _narrow(p, row, float(first), end - 1.0)
+                left, right = _narrow(q, row, left, right)
+                left, right = _narrow(r, row, left, right)
+                start, stop = _pixels_between(left, right, width)
+                offset = (p[1] + q[1] + r[1]) * row + p[2] + q[2] + r[2]
+                # Unsigned indices spare numba its test for negative ones, so the loop is vectorised.
+                for column in range(np.uint64(start), np.uint64(stop)):
+                    w = np.float32(slope * column + offset)
+                    if inverse_depth[row, column] < w < 1 / NEAR_M:
+                        inverse_depth[row, column], seen[row, column] = w, index
+    return inverse_depth, seen
+
+
+@_inline
+def _blend(a: int, b: int, weight: int) -> int:
+    """Packed texels, with `weight` 256ths of the second."""
+    return ((a * (256 - weight) + b * weight + 0x008000800080) >> 8) & _ALTERNATE_BYTES
+
+
+@_inline
+def _sample(texels: NDArray, levels: NDArray, level: int, u: float, v: float) -> int:
+    """A bilinear sample of one mipmap level, whose sides are powers of two."""
+    start, width, height = levels[level, 0], levels[level, 1], levels[level, 2]
+    x, y = math.floor(u * width * 256) - 128, math.floor(v * height * 256) - 128
+    left, right = (x >> 8) & (width - 1), ((x >> 8) + 1) & (width - 1)
+    top, bottom = start + ((y >> 8) & (height - 1)) * width, start + (((y >> 8) + 1) & (height - 1)) * width
+    upper = _blend(texels[np.uint64(top + left)], texels[np.uint64(top + right)], x & 255)
+    lower = _blend(texels[np.uint64(bottom + left)], texels[np.uint64(bottom + right)], x & 255)
+    return _blend(upper, lower, y & 255)
+
+
+@_compile
+def shade(
+    projection: NDArray,
+    seen: NDArray,
+    triangles: NDArray,
+    faces: NDArray,
+    attributes: NDArray,
+    mipmaps: NDArray,
+    levels: NDArray,
+    texels: NDArray,
+) -> NDArray:
+    """The colour image. `attributes` is (u, v, red, green, blue) by vertex, `mipmaps` the first and last level
+    by triangle, and `levels` each level's start in `texels`, width and height."""
+    height, width = seen.shape
+    rgb = np.zeros((height, width, 3), np.uint8)
+    # Each attribute over depth, and last 1 / depth, as a plane over the image. Rows repeat their triangles.
+    cached, planes = np.full(1024, -1, np.int32), np.empty((1024, 6, 3))
+    for row in range(height):
+        for column in range(width):
+            index = seen[row, column]
+            if index < 0:
+                continue
+            slot = np.uint64(index & 1023)
+            if cached[slot] != index:
+                cached[slot] = index
+                a, b, c = _corners(projection, triangles, index)
+                scale = 1 / _determinant(a, b, c)
+                p, q, r = _cross(b, c, scale), _cross(c, a, scale), _cross(a, b, scale)
+                i, j, k = faces[index, 0], faces[index, 1], faces[index, 2]
+                for term in range(3):
+                    planes[slot, 5, term] = p[term] + q[term] + r[term]
+                    for n in range(5):
+                        planes[slot, n, term] = (
+                            p[term] * attributes[i, n]
+                            + q[term] * attributes[j, n]
+                            + r[term] * attributes[k, n]
+                        )
+            depth = 1 / _plane_at(planes, slot, 5, column, row)
+            first, last = mipmaps[np.uint64(index), 0], mipmaps[np.uint64(index), 1]
+            texel = texels[np.uint64(levels[first, 0])]
+            if last > first:
+                u = _plane_at(planes, slot, 0, column, row) * depth
+                v = _plane_at(planes, slot, 1, column, row) * depth
+                detail = _mipmap_level(planes, slot, u, v, levels[first, 1] * depth, levels[first, 2] * depth)
+                level = min(first + (detail >> 8), last)
+                texel = _sample(texels, levels, level, u, v)
+                if detail and level < last:
+                    texel = _blend(texel, _sample(texels, levels, level + 1, u, v), detail & 255)
+            for channel in range(3):
+                light = _plane_at(planes, slot, 2 + channel, column, row) * depth
+                rgb[row, column, channel] = min(
+                    max(((texel >> 16 * channel) & 255) * light + 0.5, 0.0), 255.0
+                )
+    return rgb
+
+
+@_inline
+def _plane_at(planes: NDArray, slot: int, attribute: int, column: int, row: int) -> float:
+    return planes[slot, attribute, 0] * column + planes[slot, attribute, 1] * row + planes[slot, attribute, 2]
+
+
+@_inline
+def _mipmap_level(planes: NDArray, slot: int, u: float, v: float, u_scale: float, v_scale: float) -> int:
+    """In 256ths: log2 of the texels that one pixel covers, letting oblique surfaces stay twice as sharp."""
+    across = ((planes[slot, 0, 0] - u * planes[slot, 5, 0]) * u_scale) ** 2
+    across += ((planes[slot, 1, 0] - v * planes[slot, 5, 0]) * v_scale) ** 2
+    down = ((planes[slot, 0, 1] - u * planes[slot, 5, 1]) * u_scale) ** 2
+    down += ((planes[slot, 1, 1] - v * planes[slot, 5, 1]) * v_scale) ** 2
+    squared = np.float32(max(min(across, down), 0.25 * max(across, down), 1.0))
+    return (np.float32(squared).view(np.int32) - 0x3F800000) >> 16  # a float's bits are nearly its logarithm

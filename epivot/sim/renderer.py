@@ -1,0 +1,95 @@
+"""Colour, depth and instance ids of a scene, on one CPU core."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from epivot.camera import Camera
+from epivot.errors import InputError
+from epivot.geometry import Pose, invert
+from epivot.sim import raster
+from epivot.sim.scene import Image, Scene, join
+
+MAX_TEXTURE_SIDE_PX = 4096
+_WHITE = np.full((1, 1, 3), 255, np.uint8)
+
+
+class View(NamedTuple):
+    rgb: Image
+    depth_m: NDArray[np.float32]  # along z; 0 where the pixel sees nothing
+    instance: NDArray[np.int32]  # 0 for everything but placed objects
+
+
+class Renderer:
+    def __init__(self, scene: Scene) -> None:
+        meshes = scene.meshes
+        vertices, faces = join(meshes)
+        order = _cluster_order(vertices[faces])
+        mesh_of_face = np.repeat(np.arange(len(meshes)), [len(mesh.faces) for mesh in meshes])[order]
+        self._faces = faces[order]
+        self._triangles = vertices[self._faces]
+        self._boxes = _cluster_boxes(self._triangles)
+        self._two_sided = np.array([mesh.two_sided for mesh in meshes])[mesh_of_face]
+        instances = np.array([mesh.instance for mesh in meshes])[mesh_of_face]
+        self._instances = np.append(instances, 0).astype(np.int32)  # the last is for "no triangle", −1
+        uv, colours = (np.concatenate([getattr(mesh, name) for mesh in meshes]) for name in ("uv", "colours"))
+        self._attributes = np.concatenate([uv, colours], axis=1, dtype=np.float32)
+        textures = [_WHITE if mesh.texture is None else mesh.texture for mesh in meshes]
+        mipmaps, self._levels, self._texels = _pack_mipmaps(textures)
+        self._mipmaps = mipmaps[mesh_of_face]
+
+    def render(self, camera: Camera, world_T_camera: Pose) -> View:
+        if camera.distortion:
+            raise InputError("the simulator renders pinhole cameras only")
+        if not np.isfinite(world_T_camera).all():
+            raise InputError("the camera's pose is not finite")
+        projection = camera.matrix @ invert(world_T_camera)[:3]
+        inverse_depth, seen = raster.find_visible(
+            projection, self._triangles, self._two_sided, self._boxes, camera.width, camera.height
+        )
+        surfaces = self._faces, self._attributes, self._mipmaps, self._levels, self._texels
+        rgb = raster.shade(projection, seen, self._triangles, *surfaces)
+        depth_m = np.divide(1, inverse_depth, out=inverse_depth, where=seen >= 0)
+        return View(rgb, depth_m, self._instances.take(seen))
+
+
+def _cluster_order(triangles: NDArray) -> NDArray:
+    """Along a Z-order curve, so that neighbours are close, and by size, since one large triangle would
+    swell the box of many small ones."""
+    a, b, c = triangles.transpose(1, 0, 2)
+    centres = a + b + c
+    centres -= centres.min()
+    cells = (centres * (0xFFFF / max(centres.max(), 1e-6))).astype(np.int64)
+    for shift, mask in ((16, 0xFF0000FF), (8, 0xF00F00F00F), (4, 0xC30C30C30C3), (2, 0x249249249249)):
+        cells = (cells | cells << shift) & mask
+    size_class = np.digitize((np.abs(b - a) + np.abs(c - a)) @ np.ones(3, np.float32), (0.2, 1.5, 5.0))
+    return np.argsort(size_class << 48 | cells[:, 0] << 2 | cells[:, 1] << 1 | cells[:, 2])
+
+
+def _cluster_boxes(triangles: NDArray) -> NDArray:
+    """(N, 6): each cluster's centre and half size."""
+    corners = triangles.reshape(-1, 3)
+    starts = np.arange(0, len(corners), 3 * raster.CLUSTER_SIZE)
+    low, high = np.minimum.reduceat(corners, starts), np.maximum.reduceat(corners, starts)
+    return np.concatenate([(high + low) / 2, (high - low) / 2 + 1e-4], axis=1, dtype=np.float32)
+
+
+def _pack_mipmaps(textures: list[Image]) -> tuple[NDArray, NDArray, NDArray]:
+    """Each texture's first and last level; each level's start, width and height; and all their texels."""
+    images: list[NDArray] = []
+    ranges = {}
+    for key, texture in {id(texture): texture for texture in textures}.items():
+        first = len(images)
+        height, width = (min(2 ** round(np.log2(side)), MAX_TEXTURE_SIDE_PX) for side in texture.shape[:2])
+        images.append(cv2.resize(texture, (width, height), interpolation=cv2.INTER_AREA))
+        while max(width, height) > 1:
+            width, height = max(width // 2, 1), max(height // 2, 1)
+            images.append(cv2.resize(images[-1], (width, height), interpolation=cv2.INTER_AREA))
+        ranges[key] = first, len(images) - 1
+    heights, widths = np.array([image.shape[:2] for image in images]).T
+    levels = np.column_stack([np.cumsum(widths * heights) - widths * heights, widths, heights])
+    lanes = np.concatenate([cv2.cvtColor(image, cv2.COLOR_RGB2RGBA).ravel() for image in images], dtype="<u2")
+    lanes[3::4] = 0
+    return np.array([ranges[id(texture)] for texture in textures], np.uint32), levels, lanes.view("<i8")
