@@ -1,0 +1,132 @@
+"""What the compiled inner loops share."""
+
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from epivot.geometry import Array, Pose
+
+Image: TypeAlias = NDArray[np.float32]  # NaN where there is no reading
+Lens: TypeAlias = tuple[float, float, float, float]  # fx, fy, cx, cy
+Vector: TypeAlias = tuple[float, float, float]
+Function = TypeVar("Function", bound=Callable)
+
+# All of fast math except the promise that there are no NaNs: they mark the holes in images.
+_FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+
+
+def kernel(function: Function) -> Function:
+    return cast(
+        Function, numba.njit(function, cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
+    )
+
+
+def inlined(function: Function) -> Function:
+    """For the helpers of a loop over pixels, where a call would cost more than their work."""
+    return cast(Function, numba.njit(function, error_model="numpy", fastmath=_FAST_MATH, forceinline=True))
+
+
+@inlined
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inlined
+def rotate(pose: Pose, vector: Vector) -> Vector:
+    x, y, z = vector
+    return (
+        pose[0, 0] * x + pose[0, 1] * y + pose[0, 2] * z,
+        pose[1, 0] * x + pose[1, 1] * y + pose[1, 2] * z,
+        pose[2, 0] * x + pose[2, 1] * y + pose[2, 2] * z,
+    )
+
+
+@inlined
+def move(pose: Pose, point: Vector, weight: float) -> Vector:
+    """A homogeneous point in another frame. A ray with its inverse depth as `weight` may lie at infinity."""
+    x, y, z = rotate(pose, point)
+    return x + weight * pose[0, 3], y + weight * pose[1, 3], z + weight * pose[2, 3]
+
+
+@inlined
+def project(lens: Lens, point: Vector) -> tuple[float, float]:
+    """The pixel, or NaN for a point behind the camera."""
+    scale = 1 / point[2] if point[2] > 1e-3 else np.nan
+    return lens[0] * point[0] * scale + lens[2], lens[1] * point[1] * scale + lens[3]
+
+
+@inlined
+def ray(lens: Lens, u: float, v: float) -> Vector:
+    return (u - lens[2]) / lens[0], (v - lens[3]) / lens[1], 1.0
+
+
+@inlined
+def inside(image: Image, u: float, v: float, margin: float) -> bool:
+    return u >= margin and v >= margin and u < image.shape[1] - 1 - margin and v < image.shape[0] - 1 - margin
+
+
+@inlined
+def bilinear(image: Image, u: float, v: float) -> float:
+    x, y = np.uint32(u), np.uint32(v)  # unsigned indices skip the test for counting from the end
+    top = image[y, x] + (u - x) * (image[y, x + 1] - image[y, x])
+    bottom = image[y + 1, x] + (u - x) * (image[y + 1, x + 1] - image[y + 1, x])
+    return top + (v - y) * (bottom - top)
+
+
+@inlined
+def slope(image: Image, u: float, v: float) -> tuple[float, float]:
+    return (
+        0.5 * (bilinear(image, u + 1, v) - bilinear(image, u - 1, v)),
+        0.5 * (bilinear(image, u, v + 1) - bilinear(image, u, v - 1)),
+    )
+
+
+@kernel
+def solve(matrix: Array, vector: Array) -> Array:
+    """x of a small positive definite system, by elimination: LAPACK would take longer to call."""
+    a, x = matrix.copy(), vector.copy()
+    size = len(x)
+    for k in range(size):
+        for i in range(k + 1, size):
+            factor = a[k, i] / a[k, k]
+            x[i] -= factor * x[k]
+            for j in range(i, size):
+                a[i, j] -= factor * a[k, j]
+    for i in range(size - 1, -1, -1):
+        for j in range(i + 1, size):
+            x[i] -= a[i, j] * x[j]
+        x[i] /= a[i, i]
+    return x
+
+
+@kernel
+def compose(a: Pose, b: Pose) -> Pose:
+    product = np.zeros((4, 4))
+    for i in range(4):
+        for k in range(4):
+            for j in range(4):
+                product[i, j] += a[i, k] * b[k, j]
+    return product
+
+
+@kernel
+def nudge(twist: Array) -> Pose:
+    """The pose of a small twist: the exponential to first order, and exactly rigid."""
+    x, y, z = twist[3] / 2, twist[4] / 2, twist[5] / 2
+    s = 2 / (1 + x * x + y * y + z * z)
+    pose = np.zeros((4, 4))
+    pose[0, 0], pose[0, 1], pose[0, 2] = 1 - s * (y * y + z * z), s * (x * y - z), s * (x * z + y)
+    pose[1, 0], pose[1, 1], pose[1, 2] = s * (x * y + z), 1 - s * (x * x + z * z), s * (y * z - x)
+    pose[2, 0], pose[2, 1], pose[2, 2] = s * (x * z - y), s * (y * z + x), 1 - s * (x * x + y * y)
+    pose[0, 3], pose[1, 3], pose[2, 3], pose[3, 3] = twist[0], twist[1], twist[2], 1.0
+    return pose
+
+
+@inlined
+def offset(pose: Pose) -> tuple[float, float, float, float, float, float]:
+    """The twist of a pose near the identity: the logarithm to first order."""
+    spin = (pose[2, 1] - pose[1, 2]) / 2, (pose[0, 2] - pose[2, 0]) / 2, (pose[1, 0] - pose[0, 1]) / 2
+    return pose[0, 3], pose[1, 3], pose[2, 3], spin[0], spin[1], spin[2]

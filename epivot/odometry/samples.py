@@ -1,0 +1,101 @@
+"""The few thousand points of a keyframe that stand for it in alignment.
+
+A sample is a row of eight numbers: its point, the gradient of what it measures (both in the keyframe's
+frame), the value measured, and its spread.
+"""
+
+import math
+
+import numpy as np
+
+from epivot.odometry.kernels import Image, Lens, Vector, dot, inlined, kernel, ray
+
+POINT, GRADIENT, VALUE, SPREAD = 0, 3, 6, 7
+NO_SAMPLES: Image = np.zeros((0, 8), np.float32)
+_WEAKEST_EDGE = 0.15  # local contrast a pixel
+
+
+@inlined
+def vector(samples: Image, row: int, column: int) -> Vector:
+    return (
+        np.float64(samples[row, column]),
+        np.float64(samples[row, column + 1]),
+        np.float64(samples[row, column + 2]),
+    )
+
+
+@inlined
+def image_gradient(lens: Lens, point: Vector, du: float, dv: float) -> Vector:
+    """How an image's value changes as the point that is looked up in it moves."""
+    gx, gy = du * lens[0] / point[2], dv * lens[1] / point[2]
+    return gx, gy, -(gx * point[0] + gy * point[1]) / point[2]
+
+
+@inlined
+def plane_normal(lens: Lens, u: float, v: float, inverse_depth: float, du: float, dv: float) -> Vector:
+    """The unit normal, pointing away from the camera, of the plane with this inverse depth and slope."""
+    normal = du * lens[0], dv * lens[1], inverse_depth - du * (u - lens[2]) - dv * (v - lens[3])
+    scale = 1 / math.sqrt(dot(normal, normal))
+    return normal[0] * scale, normal[1] * scale, normal[2] * scale
+
+
+@inlined
+def _store(
+    row: Image, direction: Vector, inverse_depth: float, gradient: Vector, value: float, spread: float
+) -> None:
+    for k in range(3):
+        row[POINT + k], row[GRADIENT + k] = direction[k] / inverse_depth, gradient[k]
+    row[VALUE], row[SPREAD] = value, spread
+
+
+@kernel
+def strongest_edges(contrast: Image, count: int) -> np.ndarray:
+    """(N, 2) pixels: the steepest of each cell of a grid, so that no one object outvotes the scene."""
+    height, width = contrast.shape
+    cell = max(1, round(math.sqrt(height * width / count)))
+    pixels, found = np.empty(((height // cell + 1) * (width // cell + 1), 2), np.int64), 0
+    for top in range(1, height - 1, cell):
+        for left in range(1, width - 1, cell):
+            best = (2 * _WEAKEST_EDGE) ** 2
+            pixels[found, 0] = -1
+            for y in range(top, min(top + cell, height - 1)):
+                for x in range(left, min(left + cell, width - 1)):
+                    du, dv = contrast[y, x + 1] - contrast[y, x - 1], contrast[y + 1, x] - contrast[y - 1, x]
+                    if du * du + dv * dv > best:
+                        best, pixels[found, 0], pixels[found, 1] = du * du + dv * dv, x, y
+            found += pixels[found, 0] >= 0
+    return pixels[:found]
+
+
+@kernel
+def shading_samples(
+    contrast: Image, lens: Lens, pixels: np.ndarray, inverse_depth: np.ndarray, spread: np.ndarray
+) -> Image:
+    """Edges of the colour image. `spread` is the relative uncertainty of each one's inverse depth."""
+    samples = np.empty((len(pixels), 8), np.float32)
+    for i in range(len(pixels)):
+        x, y = pixels[i, 0], pixels[i, 1]
+        du, dv = (contrast[y, x + 1] - contrast[y, x - 1]) / 2, (contrast[y + 1, x] - contrast[y - 1, x]) / 2
+        direction, depth = ray(lens, x, y), 1 / inverse_depth[i]
+        gradient = image_gradient(lens, (direction[0] * depth, direction[1] * depth, depth), du, dv)
+        _store(samples[i], direction, inverse_depth[i], gradient, contrast[y, x], spread[i])
+    return samples
+
+
+@kernel
+def surface_samples(inverse_depth: Image, lens: Lens, count: int) -> Image:
+    """Points of the depth image on a grid, with their normals. Their spread is the roughness in metres."""
+    height, width = inverse_depth.shape
+    cell = max(1, round(math.sqrt(height * width / count)))
+    samples, found = np.empty(((height // cell + 1) * (width // cell + 1), 8), np.float32), 0
+    for y in range(1, height - 1, cell):
+        for x in range(1 + y // cell % cell, width - 1, cell):  # staggered, to catch thin uprights
+            centre, left, right = inverse_depth[y, x], inverse_depth[y, x - 1], inverse_depth[y, x + 1]
+            above, below = inverse_depth[y - 1, x], inverse_depth[y + 1, x]
+            bend = (abs(left + right - 2 * centre) + abs(above + below - 2 * centre)) / centre
+            if bend == bend:
+                normal = plane_normal(lens, x, y, centre, (right - left) / 2, (below - above) / 2)
+                direction = ray(lens, x, y)
+                _store(samples[found], direction, centre, normal, 0.0, bend * dot(normal, direction) / centre)
+                found += 1
+    return samples[:found]

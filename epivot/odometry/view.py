@@ -1,0 +1,139 @@
+"""A frame made ready for alignment: undistorted pyramids of local contrast and of inverse depth."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from epivot.camera import Camera, resample_colour, resample_depth
+from epivot.errors import InputError
+from epivot.frame import Frame
+from epivot.odometry.kernels import Image, Lens, kernel
+from epivot.odometry.motion import Motion, Velocity
+
+MAX_PIXELS = 130_000  # of the finest level: more costs time and gains nothing on real cameras
+MIN_SIDE_PX = 18  # of the coarsest
+DEPTH_RANGE_M = 0.05, 50.0
+_WINDOW_PX = 9
+_FAINTEST_GREY = 3.0  # contrast below this, or below the noise, is not amplified
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Each list runs from fine to coarse, and is empty when its sensor is missing."""
+
+    lenses: list[Lens]
+    # Brightness less its local mean, over its local spread: exposure, vignetting and glare cancel.
+    contrast: list[Image]
+    # On a plane this is linear in the pixel, so averaging and interpolating it are exact.
+    inverse_depth: list[Image]
+    lag: Motion  # `depth_T_colour`: how the camera moved between the two exposures
+
+    @classmethod
+    def of(cls, frame: Frame, velocity: Velocity) -> "View":
+        width, height, lenses, unseen = _layout(frame.camera)
+        contrast, inverse_depth = [], []
+        if frame.rgb is not None:
+            grey = resample_colour(cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2GRAY), frame.camera, width, height)
+            levels = pyramid(grey.astype(np.float32), len(lenses))
+            noise = _noise(levels[0])
+            for k, level in enumerate(levels):
+                contrast.append(_local_contrast(level, max(_FAINTEST_GREY, noise / 2**k)) + unseen[k])
+        if frame.depth_m is not None:
+            finest = _inverted(resample_depth(frame.depth_m, frame.camera, width, height))
+            inverse_depth = pyramid(finest, len(lenses))
+            inverse_depth[1:] = map(_smoothed, inverse_depth[1:])
+        return cls(lenses, contrast, inverse_depth, velocity.lag(frame.depth_delay_s))
+
+
+def pyramid(image: Image, levels: int) -> list[Image]:
+    images = [image]
+    while len(images) < levels:
+        images.append(_halved(images[-1]))
+    return images
+
+
+@lru_cache(maxsize=4)
+def _layout(camera: Camera) -> tuple[int, int, list[Lens], list[Image]]:
+    """The finest level's size; each level's lens; NaN where undistortion leaves a level empty, else 0."""
+    width, height = camera.width, camera.height
+    while width * height > MAX_PIXELS:
+        width, height = width // 2, height // 2
+    if min(width, height) < 2 * MIN_SIDE_PX:
+        raise InputError(f"images of {camera.width}×{camera.height} px are too small or narrow for odometry")
+    finest = camera.resized(width, height)
+    lenses = [
+        (
+            finest.fx / scale,
+            finest.fy / scale,
+            (finest.cx + 0.5) / scale - 0.5,
+            (finest.cy + 0.5) / scale - 0.5,
+        )
+        for scale in (1, 2, 4, 8, 16)
+        if min(width, height) // scale >= MIN_SIDE_PX
+    ]
+    seen = resample_depth(np.ones((height, width), np.float32), camera, width, height)
+    unseen = [np.where(level < 1, np.nan, 0).astype(np.float32) for level in pyramid(seen, len(lenses))]
+    return width, height, lenses, unseen
+
+
+def _noise(grey: Image) -> float:
+    """The spread of the sensor's noise, from a difference that cancels smooth shading and straight edges."""
+    across = grey[:-1:5, :-1:5] - grey[:-1:5, 1::5] - grey[1::5, :-1:5] + grey[1::5, 1::5]
+    return float(np.partition(np.abs(across), across.size // 2, axis=None)[across.size // 2]) / 1.35
+
+
+def _local_contrast(grey: Image, faintest: float) -> Image:
+    window = (_WINDOW_PX, _WINDOW_PX)
+    detail = cv2.GaussianBlur(grey, (3, 3), 0) - cv2.blur(grey, window)
+    return detail / np.sqrt(cv2.blur(detail * detail, window) + np.float32(faintest**2))
+
+
+@kernel
+def _inverted(depth_m: Image) -> Image:
+    result = np.empty_like(depth_m)
+    for y in range(depth_m.shape[0]):
+        for x in range(depth_m.shape[1]):
+            z = depth_m[y, x]
+            result[y, x] = (
+                np.float32(1) / z if DEPTH_RANGE_M[0] < z < DEPTH_RANGE_M[1] else np.float32(np.nan)
+            )
+    return result
+
+
+@kernel
+def _halved(image: Image) -> Image:
+    """The mean of the readings in each 2×2 block."""
+    result = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.float32)
+    for y in range(result.shape[0]):
+        top, bottom = image[2 * y], image[2 * y + 1]
+        for x in range(result.shape[1]):
+            total = count = np.float32(0)
+            for value in (top[2 * x], top[2 * x + 1], bottom[2 * x], bottom[2 * x + 1]):
+                total += value if value == value else np.float32(0)
+                count += np.float32(value == value)
+            result[y, x] = total / count
+    return result
+
+
+@kernel
+def _smoothed(inverse_depth: Image) -> Image:
+    """Each reading averaged with those pairs of opposite neighbours that lie on one plane with it."""
+    result = inverse_depth.copy()
+    for y in range(1, result.shape[0] - 1):
+        above, row, below = inverse_depth[y - 1], inverse_depth[y], inverse_depth[y + 1]
+        for x in range(result.shape[1] - 2):
+            centre = row[x + 1]
+            total, count = centre, np.float32(1)
+            for pair in (
+                row[x] + row[x + 2],
+                above[x] + below[x + 2],
+                above[x + 1] + below[x + 1],
+                above[x + 2] + below[x],
+            ):
+                flat = abs(pair - centre - centre) < np.float32(0.02) * (centre + np.float32(1))
+                total += pair if flat else np.float32(0)
+                count += np.float32(2) if flat else np.float32(0)
+            result[y, x + 1] = total / count
+    return result
