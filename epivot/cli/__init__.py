@@ -2,7 +2,7 @@
 
 from epivot.cli.runner import run_commands
 
-COMMANDS: tuple[str, ...] = ()
+COMMANDS: tuple[str, ...] = ("track", "gallery", "identify", "engine", "doctor")
 
 
 def main(arguments: list[str] | None = None) -> int:

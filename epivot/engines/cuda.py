@@ -68,7 +68,7 @@ class Pipeline:
         for name, example in {**inputs, **outputs}.items():
             self.addresses[name] = int(self._own("cuMemFree", _call("cuMemAlloc", example.nbytes)))
             address = int(self._own("cuMemFreeHost", _call("cuMemAllocHost", example.nbytes)))
-            memory = (ctypes.c_byte * example.nbytes).from_address(address)
+            memory = memoryview((ctypes.c_byte * example.nbytes).from_address(address))
             self._pinned[name] = np.frombuffer(memory, example.dtype).reshape(example.shape)
             np.copyto(self._pinned[name], example)
 

@@ -12,7 +12,7 @@ from epivot.engines.model_file import ModelFile, Precision, Tensors
 from epivot.settings import Settings
 
 
-class EngineSettings(Settings):
+class EngineSettings(Settings, frozen=True):
     backend: Annotated[
         Literal["auto", "onnxruntime", "tensorrt"],
         Meta(description="What runs the networks; auto takes TensorRT where there is an NVIDIA GPU"),
@@ -25,6 +25,8 @@ class EngineSettings(Settings):
 
 
 class Engine(abc.ABC):
+    backend: str  # as in the settings
+
     def __init__(self, model: ModelFile, precision: Precision, description: str) -> None:
         self.model = model
         self.precision = precision

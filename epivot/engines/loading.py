@@ -14,8 +14,9 @@ _log = logging.getLogger(__name__)
 _FASTEST: dict[str, Precision] = {"TensorRT": "fp16", "ONNX Runtime": "int8"}
 
 
-def load_engine(model: ModelFile, settings: EngineSettings = EngineSettings()) -> Engine:  # noqa: B008
+def load_engine(model: ModelFile, settings: EngineSettings | None = None) -> Engine:
     """Falls back, to FP32 and then to the CPU, and says why in the log and in `Engine.notes`."""
+    settings = settings or EngineSettings()
     notes: list[str] = []
     for backend, precision in _candidates(model, settings, notes):
         try:

@@ -7,6 +7,8 @@ from epivot.engines.precision import graph_at
 
 
 class OnnxRuntimeEngine(Engine):
+    backend = "onnxruntime"
+
     def __init__(self, model: ModelFile, precision: Precision, threads: int = 1) -> None:
         import onnxruntime
 

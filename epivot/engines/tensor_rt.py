@@ -82,6 +82,8 @@ def find_tensorrt() -> TensorRt:
 
 
 class TensorRtEngine(Engine):
+    backend = "tensorrt"
+
     def __init__(self, model: ModelFile, precision: Precision) -> None:
         gpu, tensorrt = open_gpu(), find_tensorrt()
         gpu.activate()

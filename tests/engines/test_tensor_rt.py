@@ -4,15 +4,14 @@ import numpy as np
 import onnx
 import pytest
 
-from epivot.engines import EngineSettings, ModelFile, cuda, load_engine
-from epivot.engines.model_file import SHIPPED_MODELS
+from epivot.engines import EngineSettings, cuda, load_engine
 from epivot.engines.onnx_runtime import OnnxRuntimeEngine
 from epivot.engines.precision import graph_at
 from epivot.engines.tensor_rt import TensorRt, TensorRtEngine, engine_entry, find_tensorrt
 from epivot.errors import SetupError
+from epivot.inventory import model_paths, open_model
 
-SHIPPED = sorted(SHIPPED_MODELS.glob("*/*.onnx"))
-shipped = pytest.mark.parametrize("path", SHIPPED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+shipped = pytest.mark.parametrize("path", model_paths(), ids=lambda path: f"{path.parent.name}/{path.stem}")
 
 
 @pytest.fixture
@@ -24,13 +23,9 @@ def rtx():
     return find_tensorrt()
 
 
-def complete(path):
-    return ModelFile.open(path)
-
-
 @shipped
 def test_every_shipped_model_builds_in_fp16_and_keeps_its_tolerance(rtx, path):
-    model = complete(path)
+    model = open_model(path)
     graph = graph_at(model, "fp16")
     weights = onnx.ModelProto.FromString(graph).graph.initializer
     half_bytes = sum(
@@ -108,6 +103,6 @@ def test_an_engine_that_overflows_in_fp16_is_never_used(gpu, make_model):
 @pytest.mark.gpu
 @shipped
 def test_every_shipped_model_runs_on_the_gpu_by_default(gpu, path):
-    engine = load_engine(complete(path), EngineSettings())
+    engine = load_engine(open_model(path), EngineSettings())
     assert (engine.notes, engine.precision) == ((), "fp16")
     assert "TensorRT" in engine.description

@@ -1,0 +1,34 @@
+"""Rectangles in an image."""
+
+import math
+from typing import TypeAlias
+
+from numpy.typing import NDArray
+
+Box: TypeAlias = tuple[float, float, float, float]  # x0, y0, x1, y1 in pixels; (0, 0, W, H) is the image
+
+
+def crop(image: NDArray, box: Box) -> NDArray:
+    """Empty when the box has no area, lies outside the image or is not a number."""
+    if not all(map(math.isfinite, box)):
+        return image[:0, :0]
+    x0, y0, x1, y1 = (max(round(edge), 0) for edge in box)
+    return image[y0:y1, x0:x1]
+
+
+def scaled(box: Box, x_factor: float, y_factor: float) -> Box:
+    return box[0] * x_factor, box[1] * y_factor, box[2] * x_factor, box[3] * y_factor
+
+
+def area(box: Box) -> float:
+    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
+
+
+def shared_area(a: Box, b: Box) -> float:
+    return area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
+
+
+def overlap(a: Box, b: Box) -> float:
+    """Intersection over union."""
+    shared = shared_area(a, b)
+    return shared / (area(a) + area(b) - shared) if shared > 0 else 0.0

@@ -1,0 +1,88 @@
+"""Names the object in an image: describe it, shortlist enrolled views, and score each pair."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from epivot.engines import EngineSettings, load_engine
+from epivot.errors import InputError
+from epivot.retrieval.backbone import open_backbone
+from epivot.retrieval.boxes import Box, crop
+from epivot.retrieval.catalogue import Catalogue
+from epivot.retrieval.describe import Describer
+from epivot.retrieval.gallery import MIN_SIDE_PX, Gallery
+from epivot.retrieval.photos import shrink
+from epivot.settings import Settings
+
+
+class RetrievalSettings(Settings, frozen=True):
+    model: Annotated[
+        str, Meta(description="A folder whose model files replace the shipped and downloaded ones")
+    ] = ""
+    threshold: Annotated[float, Meta(ge=0, le=1, description="An object that scores less is unknown")] = 0.6
+    shortlist: Annotated[int, Meta(ge=1, le=200, description="Enrolled views compared in detail")] = 20
+    engine: EngineSettings = EngineSettings()
+
+
+class Candidate(NamedTuple):
+    object: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Identification:
+    object: str | None  # None when unknown
+    score: float  # of the best candidate, from 0 to 1
+    candidates: tuple[Candidate, ...]  # one for each object on the shortlist, best first
+
+
+class Identifier:
+    """Follows its gallery, whichever process changes it. One thread may enrol while another identifies."""
+
+    def __init__(self, gallery: Gallery, settings: RetrievalSettings | None = None) -> None:
+        settings = settings or RetrievalSettings()
+        self.gallery, self.settings = gallery, settings
+        backbone = load_engine(open_backbone(settings.model), settings.engine)
+        self.engines = (backbone,)
+        self._describer = Describer(backbone)
+        self._catalogue = Catalogue(gallery, self._describer)
+        self._lock = threading.Lock()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Describes the gallery's new views now, rather than in the next `identify`."""
+        with self._lock:
+            self._catalogue.refresh()
+
+    def enrol(self, name: str, rgb_crop: NDArray[np.uint8]) -> bool:
+        """False if the object already has this very view."""
+        added = self.gallery.add(name, rgb_crop)
+        self.refresh()
+        return added
+
+    def identify(self, rgb: NDArray[np.uint8], boxes: Sequence[Box] | None = None) -> list[Identification]:
+        """One result for each box, or one for the whole image. An empty or tiny box is unknown."""
+        if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
+            raise InputError(f"the image is {rgb.dtype} {rgb.shape}, not uint8 RGB")
+        crops = [rgb] if boxes is None else [crop(rgb, box) for box in boxes]
+        with self._lock:
+            self._catalogue.refresh()
+            return [self._identify(view) for view in crops]
+
+    def _identify(self, rgb: NDArray[np.uint8]) -> Identification:
+        if min(rgb.shape[:2]) < MIN_SIDE_PX or not self._catalogue:
+            return Identification(None, 0.0, ())
+        query = self._describer.describe(shrink(rgb))
+        best: dict[str, float] = {}
+        for name, view in self._catalogue.shortlist(query, self.settings.shortlist):
+            best[name] = max(best.get(name, 0.0), min(float(query.descriptor @ view.descriptor), 1.0))
+        candidates = tuple(sorted(map(Candidate._make, best.items()), key=lambda found: -found.score))
+        if not candidates:
+            return Identification(None, 0.0, ())
+        name, score = candidates[0]
+        return Identification(name if score >= self.settings.threshold else None, score, candidates)

@@ -1,0 +1,121 @@
+"""Where objects are: in one frame, from depth, and over time, from odometry."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epivot.frame import Frame
+from epivot.geometry import Array, Pose, invert, transform
+from epivot.retrieval.boxes import Box, crop, scaled
+
+_SAME_PLACE_M = 0.3
+_ABSENCES = 3  # frames in a row that must see through an object before it is forgotten
+
+
+def object_points(frame: Frame, box: Box) -> Array:
+    """(N, 3) points of the box's object in the camera's frame, without what is behind or in front of it."""
+    if frame.depth_m is None:
+        return np.empty((0, 3))
+    camera = frame.camera.resized(*frame.depth_m.shape[::-1])
+    box = scaled(box, camera.width / frame.camera.width, camera.height / frame.camera.height)
+    depth_m = crop(frame.depth_m, box)
+    height, width = depth_m.shape
+    middle = depth_m[height // 4 : height - height // 4, width // 4 : width - width // 4]
+    if np.count_nonzero(middle > 0) <= middle.size / 5:
+        return np.empty((0, 3))
+    front_m = np.quantile(middle[middle > 0], 0.35)  # a mug's handle leaves background even in the middle
+    reach_m = 0.6 * front_m * max(width / camera.fx, height / camera.fy)
+    stride = 1 + max(height, width) // 100
+    sampled_m = depth_m[::stride, ::stride]
+    rows, columns = np.nonzero((sampled_m > 0) & (np.abs(sampled_m - front_m) <= reach_m))
+    if not len(rows):
+        return np.empty((0, 3))
+    pixels = np.column_stack([columns, rows]) * stride + np.maximum(np.round(box[:2]), 0)
+    return camera.rays(pixels) * sampled_m[rows, columns, None]
+
+
+def locate(frame: Frame, box: Box) -> Array | None:
+    """The centre of the box's object in the camera's frame, or None if it has no depth."""
+    return centre_of(object_points(frame, box))
+
+
+def centre_of(points: Array) -> Array | None:
+    """Only the near side shows, so the centre is taken to lie a quarter of the object's width behind it."""
+    if not len(points):
+        return None
+    low, surface, high = np.quantile(points, [0.03, 0.5, 0.97], axis=0)
+    middle = np.append((low + high)[:2] / 2, surface[2])
+    return middle * (1 + (high - low)[:2].min() / 4 / np.linalg.norm(middle))
+
+
+@dataclass(frozen=True, eq=False)
+class Remembered:
+    id: int  # tells apart objects of one name, and is never used again
+    name: str
+    position_m: Array  # in the frame of the odometry
+    size_m: float  # its longest side
+    stamp_ns: int  # when it was last seen
+    score: float
+    sightings: int = 1
+    absences: int = 0
+
+
+class ObjectMemory:
+    """Two objects of one name in two places stay two; one whose place is seen empty is forgotten."""
+
+    def __init__(self) -> None:
+        self._objects: dict[int, Remembered] = {}
+        self._ids = itertools.count()
+
+    @property
+    def objects(self) -> list[Remembered]:
+        return list(self._objects.values())
+
+    def clear(self) -> None:
+        """For when the odometry starts again from a new origin."""
+        self._objects.clear()
+
+    def observe(
+        self, name: str, position_m: Array, stamp_ns: int, score: float = 1.0, size_m: float = 0.1
+    ) -> Remembered:
+        def distance_m(other: Remembered) -> float:
+            return math.dist(other.position_m, position_m)
+
+        # Two sightings in one frame are two objects, however close they stand.
+        namesakes = [old for old in self.objects if old.name == name and old.stamp_ns != stamp_ns]
+        old = min(namesakes, key=distance_m, default=None)
+        if old is None or distance_m(old) > max(_SAME_PLACE_M, size_m):
+            new = Remembered(next(self._ids), name, np.array(position_m, float), size_m, stamp_ns, score)
+        else:
+            weight = max(1 / (old.sightings + 1), 0.3)  # recent sightings count most, because odometry drifts
+            position_m = old.position_m + weight * (position_m - old.position_m)
+            size_m = old.size_m + weight * (size_m - old.size_m)
+            new = Remembered(old.id, name, position_m, size_m, stamp_ns, score, old.sightings + 1)
+        self._objects[new.id] = new
+        return new
+
+    def forget_absent(self, frame: Frame, odom_T_camera: Pose) -> None:
+        """Call it after the frame's sightings. What is hidden, far off or out of view is kept."""
+        for known in self.objects:
+            centre = transform(invert(odom_T_camera), known.position_m)
+            if known.stamp_ns != frame.stamp_ns and _sees_through(frame, centre, known.size_m):
+                self._objects[known.id] = replace(known, absences=known.absences + 1)
+                if known.absences + 1 >= _ABSENCES:
+                    del self._objects[known.id]
+            else:
+                self._objects[known.id] = replace(known, absences=0)
+
+
+def _sees_through(frame: Frame, centre: Array, size_m: float) -> bool:
+    """Whether the upper half of the object's place is empty; what it stood on fills the lower half."""
+    if frame.depth_m is None or not 0.3 < centre[2] < 3.0:
+        return False
+    camera = frame.camera.resized(*frame.depth_m.shape[::-1])
+    x, y = camera.project(centre)[0] if np.abs(centre[:2]).max() < 2 * centre[2] else (-1, -1)
+    reach_px = (size_m / 2 + 0.05) * camera.fx / centre[2]
+    if not (reach_px <= x < camera.width - reach_px and reach_px <= y < camera.height):
+        return False
+    depth_m = crop(frame.depth_m, (x - reach_px, y - reach_px, x + reach_px, y))
+    return depth_m.size > 0 and np.mean(depth_m > centre[2] + 0.03) > 0.95

@@ -1,0 +1,1 @@
+"""Exporting the backbone, and training the reranker."""
