@@ -63,7 +63,7 @@ def decode_colour(message: Any) -> NDArray[np.uint8]:
     compressed = hasattr(message, "format")
     if name not in COLOUR_ENCODINGS and (not compressed or name in DEPTH_ENCODINGS):
         raise InputError(
-            f"colour has encoding {name!r}; accepted: rgb, bgr, rgba, bgra, mono and bayer_* of 8 or 16 bits, "
+            f"colour has encoding {name!r}; accepted: rgb, bgr, rgba, bgra, mono and bayer (8 or 16 bits), "
             + ", ".join([*_YUV_PACKED, *_YUV_PLANAR])
         )
     image = decompress(_data(message)) if compressed else _raw(message, *COLOUR_ENCODINGS[name])

@@ -9,6 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
 from epivot.recordings.pairing import Pair, Pairer, Stream
@@ -17,7 +20,7 @@ from epivot.trajectory import Trajectory
 log = logging.getLogger(__name__)
 
 _STREAMS = {Sensors.RGBD: tuple(Stream), Sensors.RGB: (Stream.COLOUR,), Sensors.DEPTH: (Stream.DEPTH,)}
-_MAX_WARNINGS = 5
+_HOPELESS = 100  # unreadable images of a stream before its first good one
 
 
 class Shot(NamedTuple):
@@ -34,70 +37,83 @@ class Recording(ABC):
         self.image_counts: dict[Stream, int] = {}  # of the streams that it has
         self.facts: dict[str, str] = {}  # what was found or assumed on opening it, for people to read
         self.skipped: Counter[str] = Counter()  # why the latest pass left images out
+        self._first_errors: dict[str, InputError] = {}
+        self._readable: set[Stream] = set()
 
     @property
     def ground_truth(self) -> Trajectory | None:
         """Poses of the colour camera's optical frame."""
         return None
 
+    def poses(self, source: str) -> Trajectory:
+        """The same from a source that the user names: a TUM file."""
+        return Trajectory.read(Path(source))
+
     def frames(self, sensors: Sensors = Sensors.RGBD, stride: int = 1) -> Iterator[Frame]:
         """Every frame, or one in `stride`. Stamps ascend, except where a bag's clock jumped back."""
-        streams = self._start_pass(sensors)
-        readable = False
-        for pair in _every(stride, self._pairs(streams)):
-            colour, depth = self._load(pair.colour), self._load(pair.depth)
-            if frame := join(colour, depth):
-                readable = True
-                yield frame
-        self._end_pass(readable)
+        pairs = _every(stride, self._pairs(self._shots(self._start_pass(sensors))))
+        yield from filter(None, (join(self._load(pair.colour), self._load(pair.depth)) for pair in pairs))
+        self._end_pass()
 
     def images(self) -> Iterator[Frame]:
         """Each colour or depth image as a frame of its own, in the order of recording."""
-        readable = False
-        for frame in filter(None, map(self._load, self._shots(self._start_pass(Sensors.RGBD)))):
-            readable = True
-            yield frame
-        self._end_pass(readable)
+        yield from filter(None, map(self._load, self._shots(self._start_pass(Sensors.RGBD))))
+        self._end_pass()
+
+    def frame_count(self, sensors: Sensors = Sensors.RGBD, stride: int = 1) -> int:
+        """Roughly, without reading: images that find no partner add to it."""
+        return -(-max(self.image_counts.get(stream, 0) for stream in _STREAMS[sensors]) // stride)
 
     @abstractmethod
     def _shots(self, streams: Collection[Stream]) -> Iterator[Shot]: ...
 
-    def _pairs(self, streams: Collection[Stream]) -> Iterator[Pair[Shot]]:
+    def _pairs(self, shots: Iterable[Shot]) -> Iterator[Pair[Shot]]:
         pairer: Pairer[Shot] = Pairer()
-        for shot in self._shots(streams):
+        for shot in shots:
             yield from pairer.add(shot.stream, shot.stamp_ns, shot)
         yield from pairer.flush()
         for (stream, reason), count in pairer.dropped.items():
-            self.skipped[f"{stream.value} with a {reason} stamp"] += count
+            self.skipped[f"{stream.value} image with a {reason} stamp"] += count
+        if pairer.restarts:
+            log.warning("The clock of %s jumps back (%d ×), and so do the stamps", self.path, pairer.restarts)
 
     def _load(self, shot: Shot | None) -> Frame | None:
         if shot is None:
             return None
         try:
-            return shot.load()
+            frame = shot.load()
         except InputError as error:
-            self._unreadable(f"unreadable {shot.stream.value}", error)
+            self._unreadable(_unreadable_image(shot.stream), error)
+            if self.skipped[_unreadable_image(shot.stream)] == _HOPELESS:
+                self._require_some(shot.stream)
             return None
+        if frame.depth_m is not None and shot.stream not in self._readable:
+            _check_units(frame.depth_m)
+        self._readable.add(shot.stream)
+        return frame
 
-    def _unreadable(self, what: str, error: Exception) -> None:
-        self._errors.append(str(error)) if len(self._errors) < _MAX_WARNINGS else None
+    def _unreadable(self, what: str, error: InputError) -> None:
+        self._first_errors.setdefault(what, error)
         self.skipped[what] += 1
 
+    def _require_some(self, stream: Stream) -> None:
+        """A stream with no usable image is a mistake in the set-up, not damage to step over."""
+        if stream not in self._readable and (error := self._first_errors.get(_unreadable_image(stream))):
+            raise InputError(f"no {stream.value} image could be read: {error}")
+
     def _start_pass(self, sensors: Sensors) -> list[Stream]:
-        self.skipped.clear()
-        self._errors: list[str] = []
+        self.skipped, self._first_errors, self._readable = Counter(), {}, set()
         streams = [stream for stream in _STREAMS[sensors] if stream in self.image_counts]
         if not streams:
             raise InputError(f"{self.path} has no {_STREAMS[sensors][0].value} images")
         return streams
 
-    def _end_pass(self, readable: bool) -> None:
-        if not readable:
-            raise InputError(": ".join([f"no image of {self.path} could be read", *self._errors[:1]]))
-        for error in dict.fromkeys(self._errors):
-            log.warning("%s", error)
-        if self.skipped:
-            log.warning("Skipped: %s", ", ".join(f"{n} × {what}" for what, n in self.skipped.items()))
+    def _end_pass(self) -> None:
+        for stream in Stream:
+            self._require_some(stream)
+        for what, count in self.skipped.items():
+            first = f" (first: {self._first_errors[what]})" if what in self._first_errors else ""
+            log.warning("Skipped %d × %s%s", count, what, first)
 
 
 def join(colour: Frame | None, depth: Frame | None) -> Frame | None:
@@ -115,3 +131,13 @@ def _every(stride: int, pairs: Iterable[Pair[Shot]]) -> Iterator[Pair[Shot]]:
             if pair.colour and pair.depth and not (chosen.colour and chosen.depth):
                 chosen = pair
         yield chosen
+
+
+def _unreadable_image(stream: Stream) -> str:
+    return f"unreadable {stream.value} image"
+
+
+def _check_units(depth_m: NDArray[np.float32]) -> None:
+    readings = depth_m[depth_m > 0]
+    if readings.size and not 0.05 < (median_m := float(np.median(readings))) < 50:
+        log.warning("The first depth image has a median of %.3g m: check --depth-scale", median_m)

@@ -1,0 +1,77 @@
+"""Charts in one style, drawn without pyplot and its global state."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike, NDArray
+
+from epivot.report.page import Chart
+
+GREY, BLUE, AMBER, GREEN, RED, VIOLET = "#98a2b0", "#2563eb", "#f59e0b", "#10a37f", "#dc2626", "#8b5cf6"
+HALF_WIDTH_IN, FULL_WIDTH_IN = 5.4, 11.0
+_STYLE: Any = {
+    "font.size": 9,
+    "text.parse_math": False,
+    "svg.hashsalt": "epivot",
+    "legend.frameon": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#c5ccd6",
+    "axes.prop_cycle": matplotlib.cycler(color=[BLUE, AMBER, GREEN, VIOLET, RED, GREY]),
+    "grid.color": "#edf0f4",
+    **dict.fromkeys(("axes.labelcolor", "xtick.color", "ytick.color"), "#5f6b7a"),
+}
+
+
+class Floor(NamedTuple):
+    free: NDArray[np.bool_]  # rows run along y, from its lowest value
+    extent_m: tuple[float, float, float, float]  # x0, x1, y0, y1
+
+
+@contextmanager
+def styled_figure(width_in: float, height_in: float) -> Iterator[Figure]:
+    with matplotlib.rc_context(_STYLE):
+        yield Figure((width_in, height_in), layout="constrained")
+
+
+def figure_chart(figure: Figure, title: str = "") -> Chart:
+    """Call it inside `styled_figure`."""
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return Chart(svg.getvalue(), title, wide=figure.get_figwidth() > 1.5 * HALF_WIDTH_IN)
+
+
+def plan_chart(
+    paths: Mapping[str, ArrayLike],
+    floor: Floor | None = None,
+    marks: Mapping[str, Sequence[float]] | None = None,
+    title: str = "",
+    axis_names: Sequence[str] = "xy",
+) -> Chart:
+    """(N, 2) paths to scale, each with a dot at its start. The first of several is drawn as the reference."""
+    with styled_figure(HALF_WIDTH_IN, 4.2) as figure:
+        axes = figure.subplots()
+        if floor is not None:
+            shades = ListedColormap(["#d9dee6", "white"])
+            axes.imshow(floor.free, shades, vmin=0, vmax=1, origin="lower", extent=floor.extent_m)
+            axes.grid(False)
+        for index, (name, path) in enumerate(paths.items()):
+            x, y = np.asarray(path, float).reshape(len(np.asarray(path)), -1).T[:2]
+            look: dict[str, Any] = {"color": GREY, "linewidth": 3} if index == 0 and len(paths) > 1 else {}
+            axes.plot(x, y, **{"linewidth": 1.3, **look}, label=name, marker="o", markevery=[0], markersize=6)
+        for (name, place), colour in zip((marks or {}).items(), cycle([GREEN, AMBER, VIOLET, RED])):
+            axes.plot(*place[:2], marker="D", markersize=6, color=colour, markeredgecolor="white")
+            axes.annotate(name, (place[0], place[1]), (5, 5), textcoords="offset points", fontsize=8)
+        axes.set_aspect("equal", adjustable="datalim" if floor is None else "box")
+        axes.set(xlabel=f"{axis_names[0]} (m)", ylabel=f"{axis_names[1]} (m)")
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncol=len(paths), borderaxespad=0)
+        return figure_chart(figure, title)
