@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from epivot.errors import EpivotError, SetupError
 
 _LIBRARIES = ("numpy", "scipy", "numba", "cv2", "PIL", "onnx", "onnxruntime", "msgspec", "rosbags")
-_ROS_PACKAGES = ("rclpy", "tf2_ros", "nav_msgs", "sensor_msgs", "vision_msgs", "diagnostic_msgs", "std_srvs")
+_ROS_PACKAGES = ("rclpy", "tf2_msgs", "nav_msgs", "sensor_msgs", "vision_msgs", "diagnostic_msgs", "std_srvs")
 
 
 class Finding(NamedTuple):

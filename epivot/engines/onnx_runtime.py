@@ -1,5 +1,7 @@
 """ONNX Runtime on the CPU."""
 
+from pathlib import Path
+
 from epivot.engines.cache import CacheEntry
 from epivot.engines.engine import Engine
 from epivot.engines.model_file import ModelFile, Precision, Tensors
@@ -20,8 +22,9 @@ class OnnxRuntimeEngine(Engine):
         options.log_severity_level = 4  # its errors also arrive as exceptions
         # Idle workers would otherwise burn the cores that the rest of the robot needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # Without this, INT8 products saturate on x86 processors that lack VNNI.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        if "vnni" not in Path("/proc/cpuinfo").read_text():
+            # Older x86 processors saturate in INT8 products; the cure would cost newer ones 40 % more time.
+            options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = onnxruntime.InferenceSession(
             _graph(model, precision), options, providers=["CPUExecutionProvider"]
         )

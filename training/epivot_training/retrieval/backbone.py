@@ -73,17 +73,18 @@ def export_backbone(folder: Path, side_px: int = 224) -> Path:
         settings=msgspec.to_builtins(settings),
         reference_inputs={"image": image},
         reference_outputs=dict(zip(names, outputs, strict=True)),
-        tolerances={"fp32": 2e-3, "fp16": 0.05, "int8": 0.6},
+        tolerances={"fp32": 2e-3, "fp16": 0.05, "int8": 0.3},
+        keep_fp32=["/mlp/fc2/MatMul"],  # the first block's: a few huge inputs cause half of INT8's error
     )
     return path
 
 
 def _test_card() -> np.ndarray:
-    """An object on a floor: INT8 is further off on noise than on any photograph."""
+    """A mug on a floor, with grain: INT8 is about as far off here as on photographs."""
     image = np.full((224, 224, 3), (200, 195, 180), np.uint8)
     image[150:] = (120, 85, 50)
     cv2.circle(image, (152, 115), 26, (190, 40, 35), 9, cv2.LINE_AA)
     cv2.rectangle(image, (62, 65), (150, 180), (190, 40, 35), -1)
     cv2.ellipse(image, (106, 65), (44, 12), 0, 0, 360, (70, 25, 20), -1, cv2.LINE_AA)
     cv2.circle(image, (106, 125), 22, (240, 230, 200), -1, cv2.LINE_AA)
-    return image
+    return np.clip(image + np.random.default_rng(0).integers(-1, 2, image.shape) * 8, 0, 255).astype(np.uint8)
