@@ -21,3 +21,4 @@ class Estimate:
     state: State
     sensors: Sensors
     scale_measured: bool  # False when lengths rest on a guess of how far away things are
+    keyframe: bool  # whether this frame became one

@@ -58,6 +58,24 @@ class Keyframe:
             )
         return levels
 
+    @property
+    def points(self) -> Image:
+        return (self.surfaces[1] if self.surfaces else self.shading[1])[:, POINT:GRADIENT]
+
+    @property
+    def depth(self) -> Image:
+        return self._filled[0][::8, ::8]
+
+    def shares_a_sensor(self, view: View) -> bool:
+        return bool(
+            (self.view.contrast and view.contrast) or (self.view.inverse_depth and view.inverse_depth)
+        )
+
+    def has_every_sensor_of(self, view: View) -> bool:
+        return bool(
+            (self.view.contrast or not view.contrast) and (self.view.inverse_depth or not view.inverse_depth)
+        )
+
     def depth_at(self, pixels: np.ndarray, level: int) -> tuple[Image, Image]:
         """The inverse depth at (N, 2) pixels of a level, and its relative spread."""
         inverse_depth, spread = self._filled
@@ -86,6 +104,16 @@ class Keyframe:
                     hole, cv2.resize(spread, image.shape[::-1]), np.float32(0.01 + 0.08 * level)
                 )
         return dense, spread
+
+
+def splat(points: Array, view: View) -> Image:
+    """The inverse depth of (N, 3) points in a colour view's finest level; the nearest where they collide."""
+    readings = np.full_like(view.contrast[0], np.nan)
+    (fx, fy, cx, cy), (x, y, z) = view.lenses[0], points[points[:, 2] > 0.05].T
+    u, v = np.rint(fx * x / z + cx).astype(int), np.rint(fy * y / z + cy).astype(int)
+    seen = (u >= 0) & (v >= 0) & (u < readings.shape[1]) & (v < readings.shape[0])
+    readings[v[seen], u[seen]] = 1 / z[seen]
+    return readings
 
 
 @kernel

@@ -7,6 +7,27 @@ import numpy as np
 
 from epivot.geometry import Array, Pose, exp, invert, log, transform_covariance
 
+_PLAUSIBLE = 12.0  # squared Mahalanobis distance: about 95 % in six dimensions
+
+
+def diagonal(metres: float, radians: float) -> Array:
+    """The covariance with these standard deviations on every axis."""
+    return np.diag(np.repeat([metres, radians], 3) ** 2)
+
+
+def softened(information: Array, covariance: Array) -> Array:
+    """What is left of `information`, which may be singular, when `covariance` is added to its inverse."""
+    return np.asarray(np.linalg.solve(np.eye(6) + information @ covariance, information), float)
+
+
+@dataclass(frozen=True, eq=False)
+class Fix:
+    """What the images say about a pose. They may be blind in some directions, so it has no covariance."""
+
+    key_T_new: Pose
+    information: Array
+    agreement: float  # near 1 when the two views fit perfectly, near 0 when they do not at all
+
 
 @dataclass(frozen=True, eq=False)
 class Motion:
@@ -17,19 +38,16 @@ class Motion:
     def information(self) -> Array:
         return np.asarray(np.linalg.inv(self.covariance), float)
 
-    def after(self, pose: Pose) -> "Motion":
-        """The same motion, begun at `pose`."""
-        return Motion(pose @ self.pose, self.covariance)
-
     def then(self, step: "Motion") -> "Motion":
         carried = transform_covariance(invert(step.pose), self.covariance)
         return Motion(self.pose @ step.pose, carried + step.covariance)
 
     def fused(self, pose: Pose, information: Array) -> "Motion":
-        """Combined with a measurement, whose `information` may be blind in some directions."""
-        covariance = np.linalg.inv(self.information + information)
-        pull = covariance @ information @ log(invert(self.pose) @ pose)
-        return Motion(self.pose @ exp(pull), (covariance + covariance.T) / 2)
+        """Combined with a measurement, and giving way to one that flatly contradicts it: wheels slip."""
+        error = log(invert(self.pose) @ pose)
+        doubt = max(1.0, float(error @ softened(information, self.covariance) @ error) / _PLAUSIBLE)
+        covariance = np.linalg.inv(self.information / doubt + information)
+        return Motion(self.pose @ exp(covariance @ information @ error), (covariance + covariance.T) / 2)
 
     def surprise(self, pose: Pose) -> float:
         """The squared Mahalanobis distance of `pose`."""
@@ -37,28 +55,4 @@ class Motion:
         return float(error @ self.information @ error)
 
 
-@dataclass(frozen=True, eq=False)
-class Velocity:
-    twist: Array
-    covariance: Array
-
-    def lag(self, delay_s: float) -> Motion:
-        """`depth_T_colour` for depth stamped `delay_s` after colour. Stamps and shutters are not exact."""
-        covariance = (self.covariance + _SHAKE) * delay_s**2 + _REGISTRATION
-        covariance += (np.outer(self.twist, self.twist) + np.diag(self.twist**2) * 0.25) * _STAMP_ERROR_S**2
-        return Motion(exp(-self.twist * delay_s), covariance)
-
-
-def diagonal(metres: float, radians: float) -> Array:
-    """The covariance with these standard deviations on every axis."""
-    return np.diag(np.repeat([metres, radians], 3) ** 2)
-
-
-_SHAKE = diagonal(0.1, 0.3)
-_REGISTRATION = diagonal(3e-4, 3e-4)
-_STAMP_ERROR_S = 0.005
-
-
-def softened(information: Array, covariance: Array) -> Array:
-    """What is left of `information`, which may be singular, when `covariance` is added to its inverse."""
-    return np.asarray(np.linalg.solve(np.eye(6) + information @ covariance, information), float)
+STILL = Motion(np.eye(4), np.zeros((6, 6)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from epivot.geometry import exp
 from epivot.odometry.keyframe import Keyframe
-from epivot.odometry.motion import Motion
+from epivot.odometry.motion import Fix, Motion
 from epivot.odometry.refine import Alignment, refine
 from epivot.odometry.view import View
 
@@ -14,7 +14,7 @@ _STARTS = 32
 _DRAWS = np.random.default_rng(0).standard_normal((256, 6))
 
 
-def search(key: Keyframe, view: View, prior: Motion) -> Alignment | None:
+def search(key: Keyframe, view: View, prior: Motion) -> Fix | None:
     coarsest = len(view.lenses) - 1
 
     def merit(found: Alignment) -> float:
@@ -30,4 +30,4 @@ def search(key: Keyframe, view: View, prior: Motion) -> Alignment | None:
         found.sort(key=merit, reverse=True)
         found = [refine(key, view, each.key_T_new, prior, range(coarsest - 1, -1, -1)) for each in found[:3]]
         best = max([best, *found], key=merit)
-    return best if best.agreement > _CREDIBLE else None
+    return Fix(best.key_T_new, best.information, best.agreement) if best.agreement > _CREDIBLE else None

@@ -1,7 +1,7 @@
 """A frame made ready for alignment: undistorted pyramids of local contrast and of inverse depth."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
@@ -10,7 +10,7 @@ from epivot.camera import Camera, resample_colour, resample_depth
 from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.odometry.kernels import Image, Lens, kernel
-from epivot.odometry.motion import Motion, Velocity
+from epivot.odometry.motion import Motion
 
 MAX_PIXELS = 130_000  # of the finest level: more costs time and gains nothing on real cameras
 MIN_SIDE_PX = 18  # of the coarsest
@@ -31,7 +31,7 @@ class View:
     lag: Motion  # `depth_T_colour`: how the camera moved between the two exposures
 
     @classmethod
-    def of(cls, frame: Frame, velocity: Velocity) -> "View":
+    def of(cls, frame: Frame, lag: Motion) -> "View":
         width, height, lenses, unseen = _layout(frame.camera)
         contrast, inverse_depth = [], []
         if frame.rgb is not None:
@@ -44,7 +44,16 @@ class View:
             finest = _inverted(resample_depth(frame.depth_m, frame.camera, width, height))
             inverse_depth = pyramid(finest, len(lenses))
             inverse_depth[1:] = map(_smoothed, inverse_depth[1:])
-        return cls(lenses, contrast, inverse_depth, velocity.lag(frame.depth_delay_s))
+        # A sensor that shows nothing, like a camera in the dark, counts as missing.
+        if contrast and np.count_nonzero(np.abs(contrast[1]) > 0.7) < 0.002 * contrast[1].size:
+            contrast = []
+        if inverse_depth and np.count_nonzero(inverse_depth[1] > 0) < 0.02 * inverse_depth[1].size:
+            inverse_depth = []
+        return cls(lenses, contrast, inverse_depth, lag)
+
+    @cached_property
+    def blank(self) -> bool:
+        return not (self.contrast or self.inverse_depth)
 
 
 def pyramid(image: Image, levels: int) -> list[Image]:
