@@ -1,9 +1,38 @@
 """Simulation: scenes, a renderer and a robot that drives through them. The world frame is Z up, in metres."""
 
+from epivot.sim.builtin import BuiltinSimulator
 from epivot.sim.floor import FloorMap
+from epivot.sim.habitat import HabitatSimulator
 from epivot.sim.homes.generate import generate_home
 from epivot.sim.homes.library import Library
 from epivot.sim.renderer import Renderer, View
 from epivot.sim.scene import Mesh, PlacedObject, Scene
+from epivot.sim.scene_files import load_scene
+from epivot.sim.settings import SensorFaults, SimulatorSettings
+from epivot.sim.simulator import Observation, Simulator, on_floor
+from epivot.sim.tour import Tour, photograph
 
-__all__ = ["FloorMap", "Library", "Mesh", "PlacedObject", "Renderer", "Scene", "View", "generate_home"]
+__all__ = [
+    "BuiltinSimulator",
+    "FloorMap",
+    "Library",
+    "Mesh",
+    "Observation",
+    "PlacedObject",
+    "Renderer",
+    "Scene",
+    "SensorFaults",
+    "Simulator",
+    "SimulatorSettings",
+    "Tour",
+    "View",
+    "generate_home",
+    "load_scene",
+    "on_floor",
+    "open_simulator",
+    "photograph",
+]
+
+
+def open_simulator(settings: SimulatorSettings) -> Simulator:
+    return HabitatSimulator(settings) if settings.simulator == "habitat" else BuiltinSimulator(settings)

@@ -56,3 +56,9 @@ def bounds(meshes: Sequence[Mesh]) -> tuple[Array, Array]:
     """The lowest and the highest corner."""
     vertices = np.concatenate([mesh.vertices for mesh in meshes], dtype=float)
     return vertices.min(axis=0), vertices.max(axis=0)
+
+
+def area_vectors(vertices: NDArray, faces: NDArray) -> NDArray:
+    """Each face's normal times its area."""
+    a, b, c = vertices[faces.T]
+    return np.cross(b - a, c - a) / 2

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,10 +12,10 @@ from epivot.sim.homes.interior import Interior
 from epivot.sim.homes.library import Library
 from epivot.sim.homes.lighting import Light, bake
 from epivot.sim.homes.materials import Materials
-from epivot.sim.homes.objects import OBJECTS
+from epivot.sim.homes.objects import OBJECTS, locate, make_object
 from epivot.sim.homes.plan import CORRIDOR_M, plan_rooms
 from epivot.sim.homes.shapes import Piece, pose_at
-from epivot.sim.scene import Mesh, PlacedObject, Scene, bounds
+from epivot.sim.scene import Mesh, PlacedObject, Scene
 
 Maker = Callable[[Materials], Piece]
 Furnishing = tuple[Sequence[Maker], Sequence[Maker]]  # along the walls, and in the open
@@ -71,15 +70,11 @@ def generate_home(seed: int, library: Library | None = None) -> Scene:
 
 def _place_objects(interiors: list[Interior]) -> list[PlacedObject]:
     placed = []
-    for instance, (name, build) in enumerate(OBJECTS.items(), 1):
-        piece = Piece()
-        build(piece)
-        piece = Piece([replace(mesh, instance=instance) for mesh in piece.meshes])
-        first = instance % len(interiors)
+    for number, name in enumerate(OBJECTS, 1):
+        piece, first = make_object(name), number % len(interiors)
         for interior in interiors[first:] + interiors[:first]:
             if (pose := interior.put_by_lane(piece)) is not None:
-                low, high = bounds([mesh.moved(pose) for mesh in piece.meshes])
-                placed.append(PlacedObject(name, instance, (low + high) / 2, high - low))
+                placed.append(locate(name, [mesh.moved(pose) for mesh in piece.meshes]))
                 break
     return placed
 

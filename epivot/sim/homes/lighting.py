@@ -67,7 +67,7 @@ def _vertex_normals(points: NDArray, faces: NDArray) -> NDArray:
 @njit(cache=True, fastmath=True)
 def _direct(points: NDArray, normals: NDArray, source: NDArray, reach: float, density: NDArray) -> NDArray:
     """The share of one light that reaches each point through a blurred grid of the room, in cell units."""
-    shares = np.zeros(len(points))
+    shares, (nx, ny, nz) = np.zeros(len(points)), density.shape
     for i in range(len(points)):
         # Starting clear of the surface keeps it from shading itself.
         x, y, z = (
@@ -82,6 +82,9 @@ def _direct(points: NDArray, normals: NDArray, source: NDArray, reach: float, de
             blocked = 0.0
             for step in range(3, min(int(distance) - 4, 30)):
                 t = step / distance
-                blocked += density[int(x + t * dx + 0.5), int(y + t * dy + 0.5), int(z + t * dz + 0.5)]
+                cell = int(x + t * dx + 0.5), int(y + t * dy + 0.5), int(z + t * dz + 0.5)
+                if min(cell) < 0 or cell[0] >= nx or cell[1] >= ny or cell[2] >= nz:
+                    break
+                blocked += density[cell]
             shares[i] = facing * math.exp(-0.6 * blocked) / (1 + (distance / reach) ** 2)
     return shares

@@ -1,14 +1,18 @@
 """The named objects that a robot can learn and find again. Each looks the same in every home."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from epivot.sim.homes import textures
+from epivot.sim.homes.lighting import Light, bake
 from epivot.sim.homes.materials import Material
 from epivot.sim.homes.shapes import Piece, pose_at
+from epivot.sim.scene import Mesh, PlacedObject, Scene, bounds
+from epivot.sim.simulator import Floor
 
 _BLACK, _WHITE = Material((0.08, 0.08, 0.09)), Material((0.97, 0.97, 0.95))
 _RED, _ORANGE = Material((0.85, 0.1, 0.08)), Material((1.0, 0.42, 0.06))
@@ -108,3 +112,35 @@ OBJECTS: dict[str, Callable[[Piece], None]] = {
     "toy_truck": _toy_truck,
     "traffic_cone": _traffic_cone,
 }
+
+
+def make_object(name: str) -> Piece:
+    OBJECTS[name](piece := Piece())
+    return Piece([replace(mesh, instance=list(OBJECTS).index(name) + 1) for mesh in piece.meshes])
+
+
+def lit_object(name: str) -> list[Mesh]:
+    """Under a lamp of its own, for use outside a generated home."""
+    lamp = Light(np.array([0.4, 0.6, 2.0]), np.full(3, 0.7), 3.0)
+    return bake(make_object(name).meshes, [lamp], ambient=np.full(3, 0.65))
+
+
+def locate(name: str, meshes: Sequence[Mesh]) -> PlacedObject:
+    low, high = bounds(meshes)
+    return PlacedObject(name, meshes[0].instance, (low + high) / 2, high - low)
+
+
+def scatter_objects(floor: Floor, seed: int) -> Scene:
+    """As many of the objects as find a place in the open, where they block no way."""
+    rng, waiting = np.random.default_rng(seed), list(OBJECTS)
+    around = [pose_at((0, 0, 0), angle)[:3, 0] * 0.55 for angle in np.arange(12) * math.tau / 12]
+    meshes: list[Mesh] = []
+    placed: list[PlacedObject] = []
+    for point in (floor.random_point(rng) for _ in range(500)):
+        apart = all(math.dist(point, other.position_m) > 1.3 for other in placed)
+        if waiting and apart and not any(floor.advance(point, point + offset)[1] for offset in around):
+            name, pose = waiting.pop(0), pose_at(point.tolist(), rng.uniform(0, math.tau))
+            parts = [mesh.moved(pose) for mesh in lit_object(name)]
+            meshes += parts
+            placed.append(locate(name, parts))
+    return Scene(meshes, placed)

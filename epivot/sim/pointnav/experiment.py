@@ -1,0 +1,73 @@
+"""Many episodes, spread over processes."""
+
+import atexit
+import multiprocessing
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from dataclasses import dataclass
+
+import cv2
+
+from epivot.errors import EpivotError
+from epivot.sim import open_simulator
+from epivot.sim.pointnav.episodes import Episode
+from epivot.sim.pointnav.policy import load_policy
+from epivot.sim.pointnav.robots import Robot
+from epivot.sim.pointnav.rollout import Rollout, run_episode
+from epivot.sim.settings import SimulatorSettings
+from epivot.sim.simulator import Simulator
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """What each process needs to build its own simulator, robot and policy."""
+
+    simulator: SimulatorSettings
+    make_robot: Callable[[Simulator], Robot]  # a class or a module's function, so that it can be sent
+    policy: str = ""  # for `load_policy`
+
+    def run(self, episodes: Sequence[Episode], jobs: int = 1) -> Iterator[Rollout]:
+        """In the order of `episodes`. The results do not depend on `jobs`."""
+        if min(jobs, len(episodes)) <= 1:
+            with closing(_Runner(self)) as runner:
+                yield from map(runner.run, episodes)
+            return
+        # Neither OpenGL nor CUDA survives a fork.
+        pool = ProcessPoolExecutor(min(jobs, len(episodes)), multiprocessing.get_context("spawn"))
+        try:
+            yield from pool.map(_run_in_worker, [self] * len(episodes), episodes)
+        except BrokenProcessPool as error:
+            raise EpivotError("a simulator's process died, perhaps out of memory: try fewer jobs") from error
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class _Runner:
+    def __init__(self, experiment: Experiment) -> None:
+        self._make_policy = load_policy(experiment.policy)
+        self._simulator = open_simulator(experiment.simulator)
+        self._robot, self._policy = (
+            experiment.make_robot(self._simulator),
+            self._make_policy(self._simulator.floor),
+        )
+
+    def run(self, episode: Episode) -> Rollout:
+        return run_episode(episode, self._robot, self._policy, self._simulator.floor)
+
+    def close(self) -> None:
+        self._simulator.close()
+
+
+_runner: _Runner | None = None  # a worker's own
+
+
+def _run_in_worker(experiment: Experiment, episode: Episode) -> Rollout:
+    """Opens the simulator here, since an error in a pool's initialiser would lose its message."""
+    global _runner
+    if _runner is None:
+        cv2.setNumThreads(1)
+        _runner = _Runner(experiment)
+        atexit.register(_runner.close)
+    return _runner.run(episode)

@@ -1,0 +1,144 @@
+"""A robot with a camera in a building. Subclasses supply the building; motion and noise are shared."""
+
+import abc
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+from epivot.errors import InputError
+from epivot.frame import Action, Frame, Sensors
+from epivot.geometry import Array, Pose, exp, make_pose, planar_pose, yaw_rad
+from epivot.sim import noise
+from epivot.sim.renderer import View
+from epivot.sim.scene import PlacedObject
+from epivot.sim.settings import SimulatorSettings
+
+ACTION_S = 1.0  # how long a discrete action takes
+_START_NS = 1_000_000_000  # ROS reads a stamp of zero as "unset"
+_MAX_DRIVE_S = 3600.0
+_OFF_FLOOR_M = 0.5
+
+
+class TopDown(NamedTuple):
+    free: NDArray[np.bool_]  # rows run along y, from its lowest value
+    extent_m: tuple[float, float, float, float]  # x0, x1, y0, y1
+
+
+class Floor(Protocol):
+    """Where the robot's centre can be. Points are (x, y, z) in the world."""
+
+    def random_point(self, rng: np.random.Generator) -> Array: ...
+
+    def snap(self, point: ArrayLike) -> Array:
+        """The nearest free point."""
+
+    def advance(self, start: ArrayLike, end: ArrayLike) -> tuple[Array, bool]:
+        """Where a straight move stops, and whether it hit something. The robot does not slide along walls."""
+
+    def shortest_path(self, start: ArrayLike, goal: ArrayLike) -> Array | None:
+        """(N, 3) corners from start to goal, or None if there is no way."""
+
+    def top_down(self, z_m: float) -> TopDown: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    frame: Frame | None  # what the robot's sensors deliver: None when both are cut
+    uncut: Frame  # the same before the cuts
+    boxes: dict[str, tuple[int, int, int, int]]  # x0, y0, x1, y1 of what shows of each placed object
+
+
+class Simulator(abc.ABC):
+    floor: Floor
+    objects: Sequence[PlacedObject]
+    _depth_distortion: NDArray | None = None
+
+    def __init__(self, settings: SimulatorSettings) -> None:
+        """Subclasses call this once they have a floor."""
+        self.settings, self.camera, self.base_T_camera = settings, settings.intrinsics, settings.base_T_camera
+        self.stamp_ns = _START_NS  # never goes back, even at a reset
+        self.reset()
+
+    @abc.abstractmethod
+    def render(self, world_T_camera: Pose) -> View:
+        """The view from any pose, without noise."""
+
+    def close(self) -> None:  # noqa: B027 (the built-in simulator holds nothing to release)
+        """Release the renderer."""
+
+    @property
+    def world_T_camera(self) -> Pose:
+        return self.world_T_base @ self.base_T_camera
+
+    def reset(self, world_T_base: Pose | None = None, seed: int | None = None) -> None:
+        """Put the robot down, at random by default. The same pose, seed and commands give the same images."""
+        self._seed = self.settings.seed if seed is None else seed
+        self._motors = np.random.default_rng([self._seed, 0])
+        if world_T_base is None:
+            rng = np.random.default_rng([self._seed, 1])
+            world_T_base = on_floor(self.floor.random_point(rng), rng.uniform(-math.pi, math.pi))
+        if not np.isfinite(world_T_base).all():
+            raise InputError("the robot's start pose is not finite")
+        wanted = world_T_base[:3, 3]
+        if not math.dist(position := self._land(wanted), wanted) < _OFF_FLOOR_M:
+            raise InputError(f"the robot cannot stand at {wanted.round(2).tolist()}: no free floor is near")
+        self.world_T_base = on_floor(position, yaw_rad(world_T_base))
+        self._reset_ns = self.stamp_ns
+        self._action: Action | None = None
+
+    def step(self, action: Action) -> bool:
+        """Carry out a discrete action with motor noise. Returns whether the robot hit something."""
+        self.stamp_ns += round(ACTION_S * 1e9)
+        self._action = action
+        return self._move(noise.noisy_motion(action, self._motors, self.settings.motor_noise))
+
+    def drive(self, speed_m_s: float, turn_rad_s: float, duration_s: float) -> bool:
+        """Follow an arc exactly; against an obstacle the robot only turns. Returns whether it hit one."""
+        if not (math.isfinite(speed_m_s + turn_rad_s) and 0 <= duration_s <= _MAX_DRIVE_S):
+            raise InputError(f"cannot drive at {speed_m_s} m/s and {turn_rad_s} rad/s for {duration_s} s")
+        self.stamp_ns += round(duration_s * 1e9)
+        self._action = None
+        twist = np.array([speed_m_s, 0, 0, 0, 0, turn_rad_s]) * duration_s
+        chords = min(math.ceil(abs(twist[5]) / 0.1), 1000) or 1
+        collisions = [self._move(exp(twist / chords)) for _ in range(chords)]
+        return any(collisions)
+
+    def observe(self) -> Observation:
+        """Noise and cuts depend on the seed and the time alone, so not on how often anyone looks."""
+        elapsed_ns, colour, depth = self.stamp_ns - self._reset_ns, self.settings.colour, self.settings.depth
+        rng = np.random.default_rng([self._seed, 2, elapsed_ns])
+        colour_cut, depth_cut = (faults.is_cut(elapsed_ns / 1e9, rng.random()) for faults in (colour, depth))
+        view = self.render(self.world_T_camera)
+        rgb = noise.noisy_colour(view.rgb, rng, colour.noise)
+        depth_m = noise.noisy_depth(view.depth_m, rng, depth.noise, self._depth_distortion)
+        uncut = Frame(self.stamp_ns, self.camera, rgb, depth_m, action=self._action)
+        left = replace(uncut, rgb=None) if colour_cut else uncut
+        return Observation(left.only(Sensors.RGB) if depth_cut else left, uncut, self._boxes(view))
+
+    def _land(self, point: Array) -> Array:
+        return self.floor.snap(point)
+
+    def _move(self, before_T_after: Pose) -> bool:
+        wanted = self.world_T_base @ before_T_after
+        position, collided = self.floor.advance(self.world_T_base[:3, 3], wanted[:3, 3])
+        self.world_T_base = on_floor(position, yaw_rad(wanted))
+        return collided
+
+    def _boxes(self, view: View) -> dict[str, tuple[int, int, int, int]]:
+        names = {placed.instance: placed.name for placed in self.objects}
+        spans = ndimage.find_objects(view.instance) if names else []
+        return {
+            names[instance]: (span[1].start, span[0].start, span[1].stop, span[0].stop)
+            for instance, span in enumerate(spans, 1)
+            if span
+        }
+
+
+def on_floor(position: ArrayLike, heading_rad: float) -> Pose:
+    """`world_T_base` for a level robot."""
+    return make_pose(planar_pose(0, 0, heading_rad)[:3, :3], position)
