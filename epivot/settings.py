@@ -54,7 +54,7 @@ def load(defaults: Group, path: Path) -> Group:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(path.read_bytes())
+        content = yaml.safe_load(path.read_bytes().expandtabs(2))  # editors indent with tabs; YAML cannot
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except yaml.YAMLError as error:

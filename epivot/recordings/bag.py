@@ -120,14 +120,12 @@ class Bag(Recording):
         return tree.lookup(target, source)
 
     def _odometry_poses(self, topic: str) -> Iterator[tuple[int, Pose]]:
-        optical, body_T_optical = self._rig.optical_frame or "", None
+        optical = self._rig.optical_frame or ""
+        body = next((message.child_frame_id for message in self._storage.messages([topic])), optical)
+        body_T_optical = self._find_transform(body, optical)
+        if body_T_optical is None:
+            raise InputError(f"{topic} follows {body!r}, which has no TF to {optical!r}")
         for message in self._storage.messages([topic]):
-            if body_T_optical is None:
-                body_T_optical = self._find_transform(message.child_frame_id, optical)
-            if body_T_optical is None:
-                raise InputError(
-                    f"{topic} follows {message.child_frame_id!r}, which has no TF to {optical!r}"
-                )
             if (pose := decode_pose(message.pose.pose.position, message.pose.pose.orientation)) is not None:
                 yield stamp_ns(message), pose @ body_T_optical
 

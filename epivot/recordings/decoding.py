@@ -125,7 +125,7 @@ def _raw(message: Any, sample: str, channels: int) -> NDArray:
         )
     strides = (step, channels * dtype.itemsize, dtype.itemsize)
     image = np.ndarray((rows, width, channels), dtype, data, strides=strides)
-    return np.require(image[..., 0] if channels == 1 else image, sample, "CA")
+    return np.require(image[..., 0] if channels == 1 else image, sample, ["C", "A"])
 
 
 def _convert(image: NDArray, code: int, name: str) -> NDArray:

@@ -37,6 +37,8 @@ class Folder(Recording):
         if not self._rows:
             raise InputError(f"{path} lists no images: rgb.txt and depth.txt need `timestamp filename` lines")
         self.image_counts = {stream: len(rows) for stream, rows in self._rows.items()}
+        for stream in LISTS.keys() - self._rows.keys():
+            self.facts[stream.value.capitalize()] = f"none, as there is no {LISTS[stream]} that lists any"
         if calibration is None and (path / "camera.yaml").exists():
             calibration = path / "camera.yaml"
         remarks = " ".join(table.remarks for table in tables.values())

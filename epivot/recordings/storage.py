@@ -2,6 +2,7 @@
 
 import logging
 import re
+import weakref
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -42,10 +43,11 @@ class Storage:
         self.damage: str | None = None
         self._ros1 = self.path.is_file() and self.path.suffix in _ROS1_SUFFIXES
         try:
-            with self._reader() as reader:
-                found = {
-                    name: Topic(info.msgtype or "", info.msgcount) for name, info in reader.topics.items()
-                }
+            # Opened once, since that unpacks a bag that was compressed as a whole.
+            self._reader = rosbag1.Reader(path) if self._ros1 else rosbag2.Reader(path)
+            self._reader.open()
+            weakref.finalize(self, self._reader.close)
+            found = {name: Topic(t.msgtype or "", t.msgcount) for name, t in self._reader.topics.items()}
         except PermissionError:
             raise
         except Exception as error:  # rosbags passes on whatever its parsers and codecs raise
@@ -61,15 +63,14 @@ class Storage:
         return sorted(name for name, topic in self.topics.items() if topic.type in types)
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
-        """In the order in which they were received."""
+        """In the order in which they were received. Read one pass at a time."""
         given: Counter[str] = Counter()
         if topics and self.damage is None:
             try:
-                with self._reader() as reader:
-                    wanted = [connection for connection in reader.connections if connection.topic in topics]
-                    for connection, received_ns, data in reader.messages(wanted):
-                        given[connection.topic] += 1
-                        yield Record(connection.topic, connection.msgtype, received_ns, data)
+                wanted = [connection for connection in self._reader.connections if connection.topic in topics]
+                for connection, received_ns, data in self._reader.messages(wanted):
+                    given[connection.topic] += 1
+                    yield Record(connection.topic, connection.msgtype, received_ns, data)
                 return
             except Exception as error:
                 self._note_damage(error)
@@ -93,9 +94,6 @@ class Storage:
                 yield self.decode(record)
             except InputError:
                 continue
-
-    def _reader(self) -> rosbag1.Reader | rosbag2.Reader:
-        return rosbag1.Reader(self.path) if self._ros1 else rosbag2.Reader(self.path)
 
     def _salvage(self) -> Iterator[Record]:
         for file in bag_files(self.path):

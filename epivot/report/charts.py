@@ -26,7 +26,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#c5ccd6",
-    "axes.prop_cycle": matplotlib.cycler(color=[BLUE, AMBER, GREEN, VIOLET, RED, GREY]),
+    "axes.prop_cycle": f"cycler(color={[BLUE, AMBER, GREEN, VIOLET, RED, GREY]})",
     "grid.color": "#edf0f4",
     **dict.fromkeys(("axes.labelcolor", "xtick.color", "ytick.color"), "#5f6b7a"),
 }

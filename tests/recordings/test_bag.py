@@ -1,0 +1,164 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from epivot.camera import Camera
+from epivot.errors import InputError
+from epivot.frame import Sensors
+from epivot.geometry import camera_mount, exp, planar_pose
+from epivot.recordings import open_recording
+
+CAMERA = Camera.from_fov(160, 120, 70)
+STAMPS = [10**9 + index * 33_000_000 for index in range(30)]
+WALL = np.full((120, 160), 2000, np.uint16)
+
+
+def shade(index):
+    return np.full((120, 160, 3), (index, 100, 200), np.uint8)
+
+
+def camera_topics(bag, name="/camera", stamps=STAMPS):
+    entries = []
+    for index, stamp in enumerate(stamps):
+        entries.append((f"{name}/aligned_depth/image_raw", bag.image(WALL, "16UC1", stamp)))
+        entries.append((f"{name}/color/image_raw", bag.image(shade(index), "rgb8", stamp)))
+    entries.insert(5, (f"{name}/color/camera_info", bag.info(CAMERA)))  # late, and only once
+    return entries
+
+
+def test_topics_are_found_and_read(any_bag):
+    recording = open_recording(any_bag.write(camera_topics(any_bag)))
+    frames = list(recording.frames())
+    assert [frame.stamp_ns for frame in frames] == STAMPS
+    assert all(frame.camera == CAMERA and frame.depth_m[0, 0] == pytest.approx(2) for frame in frames)
+    assert np.array_equal(frames[7].rgb, shade(7))
+    assert len(list(recording.images())) == 60
+    assert len(list(open_recording(any_bag.file).frames(Sensors.DEPTH, stride=10))) == 3
+
+
+@pytest.mark.parametrize("kept", [0.3, 0.8])
+def test_a_cut_off_bag_gives_what_it_holds(any_bag, kept, caplog):
+    path = any_bag.write(camera_topics(any_bag))
+    content = any_bag.file.read_bytes()
+    any_bag.file.write_bytes(content[: int(kept * len(content))])
+    stamps = [frame.stamp_ns for frame in open_recording(path).frames()]
+    assert len(stamps) >= 30 * kept - 2
+    assert stamps == STAMPS[: len(stamps)]
+    assert "damaged" in caplog.text
+
+
+def test_a_bag_without_its_metadata_is_read(bag):
+    path = bag.write(camera_topics(bag))
+    (path / "metadata.yaml").unlink()
+    assert len(list(open_recording(path).frames())) == 30
+
+
+@pytest.mark.parametrize("name", ["a.bag", "a.mcap", "a.db3"])
+def test_a_file_that_is_no_bag_is_refused(tmp_path, name):
+    (tmp_path / name).write_bytes(b"not a bag\n" * 100)
+    with pytest.raises(InputError, match="not a readable bag"):
+        open_recording(tmp_path / name)
+
+
+def test_a_corrupt_image_costs_only_itself(bag, caplog):
+    entries = [("/camera_info", bag.info(CAMERA))]
+    for index, stamp in enumerate(STAMPS[:4]):
+        data = cv2.imencode(".jpg", shade(index))[1][: 50 if index == 0 else None]
+        entries += [
+            ("/image/compressed", bag.compressed(data, "jpeg", stamp)),
+            ("/depth", bag.image(WALL, "16UC1", stamp)),
+        ]
+    sensors = [frame.sensors for frame in open_recording(bag.write(entries)).frames()]
+    assert sensors == [Sensors.DEPTH] + 3 * [Sensors.RGBD]
+    assert "Skipped 1 × unreadable colour image (first: /image/compressed" in caplog.text
+
+
+def test_two_cameras_are_listed_and_can_be_chosen(bag):
+    path = bag.write(camera_topics(bag, "/front", STAMPS[:3]) + camera_topics(bag, "/rear", STAMPS[:5]))
+    with pytest.raises(InputError, match=r"--colour-topic: /front/color/image_raw \(rgb8\), /rear/color"):
+        open_recording(path)
+    with pytest.raises(InputError, match="no images on /side"):
+        open_recording(path, colour_topic="/side")
+    chosen = open_recording(
+        path, colour_topic="rear/color/image_raw", depth_topic="/rear/aligned_depth/image_raw"
+    )
+    assert len(list(chosen.frames())) == 5
+
+
+def test_one_cameras_many_topics_are_not_ambiguous(bag):
+    others = [
+        ("/camera/color/image_raw/compressed", bag.compressed(b"", "rgb8; jpeg compressed bgr8")),
+        ("/camera/infra1/image_rect_raw", bag.image(shade(0)[..., 0], "mono8", frame="infra")),
+        ("/camera/depth/image_rect_raw", bag.image(WALL, "16UC1", frame="depth")),
+        ("/camera/ir/image_raw", bag.image(WALL, "16UC1", frame="depth")),
+    ]
+    assert open_recording(bag.write(camera_topics(bag, stamps=STAMPS[:3]) + others)).facts == {
+        "Colour": "/camera/color/image_raw (rgb8)",
+        "Depth": "/camera/aligned_depth/image_raw (16UC1)",
+    }
+
+
+def test_depth_of_eight_bits_is_refused_unless_it_is_left_out(bag):
+    entries = [entry for entry in camera_topics(bag, stamps=STAMPS[:3]) if "depth" not in entry[0]]
+    recording = open_recording(bag.write([*entries, ("/camera/depth/image", bag.image(shade(0), "rgb8"))]))
+    with pytest.raises(InputError, match="/camera/depth/image: depth has encoding 'rgb8'"):
+        list(recording.frames())
+    assert len(list(recording.frames(Sensors.RGB))) == 3
+
+
+def test_unaligned_depth_is_registered_with_a_tf_that_comes_last(any_bag):
+    path = any_bag.write(
+        [
+            ("/color/image", any_bag.image(shade(0), "rgb8")),
+            ("/depth/image", any_bag.image(WALL, "16UC1", frame="depth")),
+            ("/color/camera_info", any_bag.info(CAMERA)),
+            ("/depth/camera_info", any_bag.info(Camera.from_fov(160, 120, 90), "depth")),
+            ("/tf_static", any_bag.tf("colour", "depth", exp([0, 0, 0.25, 0, 0, 0]))),
+        ]
+    )
+    (frame,) = open_recording(path).frames()
+    assert np.median(frame.depth_m) == pytest.approx(2.25)
+
+
+def test_changed_camera_info_applies_from_then_on(bag):
+    zoomed, entries = replace(CAMERA, fx=300.0, fy=300.0), []
+    for stamp, camera in zip(STAMPS, [CAMERA, CAMERA, zoomed], strict=False):
+        entries += [("/camera_info", bag.info(camera)), ("/image", bag.image(shade(0), "rgb8", stamp))]
+    assert [frame.camera for frame in open_recording(bag.write(entries)).frames()] == [CAMERA, CAMERA, zoomed]
+
+
+def test_a_calibration_file_stands_in_for_camera_info(bag, tmp_path):
+    path = bag.write([("/image", bag.image(shade(0), "rgb8"))])
+    with pytest.raises(InputError, match=r"no camera info for /image.*--camera"):
+        open_recording(path)
+    calibration = tmp_path / "camera.yaml"
+    calibration.write_text(
+        "{image_width: 160, image_height: 120, camera_matrix: {data: [90,0,80,0,90,60,0,0,1]}}"
+    )
+    assert next(open_recording(path, calibration=calibration).frames()).camera.fx == 90
+
+
+def test_images_without_stamps_take_the_time_of_recording(bag):
+    frames = list(open_recording(bag.write(camera_topics(bag, stamps=[0] * 4))).frames())
+    assert [frame.sensors for frame in frames] == 4 * [Sensors.RGBD]
+    assert frames[0].stamp_ns == 10**12 + 10**6
+
+
+def test_true_poses_come_from_odometry_or_tf_in_the_optical_frame(any_bag):
+    mount, places = camera_mount(0.5, 0.1), [planar_pose(0.1 * index, 0, 0.05 * index) for index in range(3)]
+    entries = [
+        *camera_topics(any_bag, stamps=STAMPS[:3]),
+        ("/tf_static", any_bag.tf("base", "colour", mount)),
+    ]
+    for stamp, place in zip(STAMPS, places, strict=False):
+        entries.append(("/ground_truth", any_bag.odometry("base", place, stamp)))
+        entries.append(("/tf", any_bag.tf("map", "odom", np.eye(4), stamp + 10**8)))
+        entries.append(("/tf", any_bag.tf("odom", "base", place, stamp)))
+    recording = open_recording(any_bag.write(entries))
+    for truth in (recording.ground_truth, recording.poses("map")):
+        assert truth.stamps_ns.tolist() == STAMPS[:3]
+        np.testing.assert_allclose(truth.poses, places @ mount, atol=1e-12)
+    with pytest.raises(InputError, match="/ground_truth"):
+        recording.poses("mocap")

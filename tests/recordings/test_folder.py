@@ -1,0 +1,123 @@
+import cv2
+import numpy as np
+import pytest
+
+from epivot.errors import InputError
+from epivot.frame import Sensors
+from epivot.recordings import open_recording
+
+CALIBRATION = "image_width: 32\nimage_height: 24\ncamera_matrix: {data: [30, 0, 16, 0, 30, 12, 0, 0, 1]}\n"
+STAMPS = [10**9 + index * 40_000_000 for index in range(12)]
+
+
+def make_folder(path, remark="5000 per metre", reading=10000, depth_every=1, calibration=CALIBRATION):
+    cv2.imwrite(str(path / "a view.png"), np.full((24, 32, 3), (10, 20, 30), np.uint8))
+    cv2.imwrite(str(path / "depth.png"), np.full((24, 32), reading, np.uint16))
+    (path / "rgb.txt").write_text("".join(f"{stamp / 1e9} a view.png\n" for stamp in STAMPS))
+    rows = [f"{stamp / 1e9 + 0.01:.3f} depth.png\n" for stamp in STAMPS[depth_every - 1 :: depth_every]]
+    (path / "depth.txt").write_text(f"# {remark}\n" + "".join(rows))
+    (path / "camera.yaml").write_text(calibration)
+    return path
+
+
+def first_depth_m(path, **options):
+    return float(next(open_recording(path, **options).frames()).depth_m[0, 0])
+
+
+def test_frames_and_images(tmp_path):
+    recording = open_recording(make_folder(tmp_path))
+    frames = list(recording.frames())
+    assert [(frame.stamp_ns, frame.depth_delay_s) for frame in frames] == [(stamp, 0.01) for stamp in STAMPS]
+    assert frames[0].rgb[0, 0].tolist() == [30, 20, 10]
+    assert [image.sensors for image in recording.images()] == 12 * [Sensors.RGB, Sensors.DEPTH]
+    assert next(recording.frames(Sensors.DEPTH)).stamp_ns == STAMPS[0] + 10_000_000
+    assert recording.ground_truth is None
+
+
+@pytest.mark.parametrize(("depth_every", "stride", "kept"), [(1, 5, [0, 5, 10]), (2, 4, [1, 5, 9])])
+def test_a_stride_keeps_pairs(tmp_path, depth_every, stride, kept):
+    frames = open_recording(make_folder(tmp_path, depth_every=depth_every)).frames(stride=stride)
+    assert [(frame.stamp_ns, frame.sensors) for frame in frames] == [(STAMPS[i], Sensors.RGBD) for i in kept]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda rows: "\ufeff" + "\r\n".join(rows) + "\r\n\r\n",
+        lambda rows: "timestamp,filename\n" + "\n".join(row.replace(" ", ",", 1) + ",," for row in rows),
+        lambda rows: "\n\n".join('"' + row.replace(" ", '";"', 1) + '"' for row in reversed(rows)),
+        lambda rows: "\n".join(" " + row.replace(" ", "\t", 1) + "  # kept" for row in rows),
+    ],
+)
+def test_lists_as_people_save_them(tmp_path, save):
+    listing = make_folder(tmp_path) / "rgb.txt"
+    listing.write_bytes(save(listing.read_text().splitlines()).encode())
+    assert [frame.stamp_ns for frame in open_recording(tmp_path).frames(Sensors.RGB)] == STAMPS
+
+
+@pytest.mark.parametrize(
+    ("remark", "key", "reading"),
+    [
+        ("depth maps, 5000 per metre, 0 = no reading", "", 10000),
+        ("depth maps, 1000 units per meter", "", 2000),
+        ("depth in millimetres", "", 2000),
+        ("depth (mm)", "", 2000),
+        ("unit: 0.25 mm", "", 8000),
+        ("scale factor: 1000", "", 2000),
+        ("5000 per metre", "depth_scale: 1000", 2000),
+        ("depth maps", "depth_scale: 0.001", 2000),
+        ("depth maps", "", 10000),
+    ],
+)
+def test_the_depth_scale_is_what_the_folder_states(tmp_path, remark, key, reading):
+    assert first_depth_m(
+        make_folder(tmp_path, remark, reading, calibration=CALIBRATION + key)
+    ) == pytest.approx(2)
+
+
+def test_depth_that_may_be_millimetres_is_not_guessed(tmp_path):
+    make_folder(tmp_path, "depth maps", 1500)
+    with pytest.raises(InputError, match=r"1\.50 m or 0\.30 m: pass --depth-scale"):
+        first_depth_m(tmp_path)
+    assert first_depth_m(tmp_path, depth_scale=1000) == pytest.approx(1.5)
+    assert len(list(open_recording(tmp_path).frames(Sensors.RGB))) == 12
+
+
+def test_without_a_calibration_it_says_what_to_do_unless_the_camera_is_tums(tmp_path):
+    (make_folder(tmp_path) / "camera.yaml").unlink()
+    with pytest.raises(InputError, match=r"no camera\.yaml.*--camera FILE"):
+        open_recording(tmp_path)
+    (make_folder(tmp_path, "file: 'rgbd_dataset_freiburg3_cabinet.bag'", 2000) / "camera.yaml").unlink()
+    frame = next(open_recording(tmp_path).frames(Sensors.DEPTH))
+    assert (frame.camera.fx, frame.depth_m[0, 0]) == pytest.approx((535.4, 0.4))
+
+
+def test_missing_and_corrupt_images_are_skipped_and_counted(tmp_path, caplog):
+    listing = make_folder(tmp_path) / "rgb.txt"
+    (tmp_path / "cut.png").write_bytes((tmp_path / "a view.png").read_bytes()[:-20])
+    listing.write_text(listing.read_text().replace("a view", "gone", 1).replace("a view", "cut", 1))
+    recording = open_recording(tmp_path)
+    assert [frame.sensors for frame in recording.frames()] == 2 * [Sensors.DEPTH] + 10 * [Sensors.RGBD]
+    assert recording.skipped == {"unreadable colour image": 2}
+    assert "rgb.txt, line 1: gone.png: No such file" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "cause"),
+    [
+        ("depth.png", np.ones((24, 32), np.uint8), "not 1 of uint8"),
+        ("depth.png", np.ones((18, 32), np.uint16), "depth is 32×18, but its calibration is 32×24"),
+        ("a view.png", np.ones((48, 64, 3), np.uint8), "calibration"),
+    ],
+)
+def test_a_stream_with_no_usable_image_is_an_error(tmp_path, name, image, cause):
+    cv2.imwrite(str(make_folder(tmp_path) / name), image)
+    with pytest.raises(InputError, match=cause):
+        list(open_recording(tmp_path).frames())
+
+
+def test_every_image_of_a_real_unsynchronised_recording_finds_its_partner(data):
+    frames = open_recording(data / "recordings/tum_xyz").frames()
+    delays_s = [frame.depth_delay_s for frame in frames if frame.sensors is Sensors.RGBD]
+    assert len(delays_s) == 399
+    assert max(map(abs, delays_s)) < 0.021

@@ -1,0 +1,88 @@
+import base64
+from html.parser import HTMLParser
+
+import cv2
+import numpy as np
+import pytest
+
+from epivot import report
+from epivot.frame import Sensors
+from epivot.geometry import planar_pose
+
+RED = np.full((600, 800, 3), (255, 0, 0), np.uint8)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def decoded(picture):
+    return cv2.imdecode(np.frombuffer(base64.b64decode(picture.uri.partition(",")[2]), np.uint8), 1)[
+        ..., ::-1
+    ]
+
+
+def drive(count):
+    log = report.TrackLog()
+    for index in range(count):
+        sensors, state = (Sensors.RGBD, "tracking") if index < 5 else (Sensors.RGB, "lost")
+        log.add(index * 10**8, planar_pose(0.1 * index, 0.01 * index**2, 0), sensors, state, 2.0 + index)
+    return log
+
+
+def test_the_page_stands_alone_and_text_stays_text(tmp_path):
+    name = '<script>"mug" & $\\cup_$</script>'
+    picture, floor = report.Picture(RED, name), report.Floor(np.eye(4, dtype=bool), (0, 1, 0, 1))
+    sections = [
+        report.Headline({name: name}),
+        report.Facts(name, {name: name}),
+        report.Table(name, [name], [[name]]),
+        report.Views(name, [picture]),
+        report.Objects(
+            name, [report.Match(picture, name, 0.5, [picture], name), report.Match(picture, None, 0)]
+        ),
+        report.Charts(name, [report.plan_chart({name: [[0, 0], [1, 1]]}, floor, {name: (1, 0)}, name)], name),
+    ]
+    report.write_report(tmp_path / "new/page.html", name, sections, name)
+    page = Page(tmp_path / "new/page.html")
+    assert "script" not in page.tags
+    assert page.text.count(name) == 22
+    assert "Unknown" in page.text
+    assert [link[:11] for link in page.links] == 5 * ["data:image/"]
+
+
+def test_pictures_are_small_and_keep_their_colours():
+    assert decoded(report.Picture(RED)).shape == (315, 420, 3)
+    assert decoded(report.Picture(RED))[0, 0] == pytest.approx([255, 0, 0], abs=3)
+    depth_m = np.kron([[0, 1, 5]], np.ones((32, 32))).astype(np.float32)
+    hole, near, far = decoded(report.Picture(depth_m))[16, 16::32].astype(int)
+    assert hole.max() < 10
+    assert near[0] > near[2]
+    assert far[0] < far[2]
+
+
+def test_odometry_sections_show_what_happened():
+    log = drive(9)
+    path, timeline, timing = report.odometry_sections(log, log.trajectory)
+    assert b"ground truth" in path.charts[0].svg
+    assert all(word in timeline.charts[0].svg for word in (b"position error", b"colour only", b"lost"))
+    assert b"depth only" not in timeline.charts[0].svg
+    assert timing.charts[0].title.startswith("Median 6.0 ms")
+
+
+def test_one_frame_without_ground_truth_is_enough():
+    assert [section.title for section in report.odometry_sections(drive(1), None)] == [
+        "Path",
+        "Sensors",
+        "Timing",
+    ]
