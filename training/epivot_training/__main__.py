@@ -1,0 +1,4 @@
+from epivot_training.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

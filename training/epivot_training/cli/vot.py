@@ -1,0 +1,29 @@
+import argparse
+from pathlib import Path
+
+
+def register(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser("vot", help="train the odometry network; the same command resumes a run")
+    parser.add_argument("data", type=Path, nargs="+", help="folders of shards")
+    parser.add_argument(
+        "--output", type=Path, required=True, help="folder for the checkpoint and TensorBoard"
+    )
+    parser.add_argument("--config", type=Path, help="YAML file of settings")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="one setting, as loop.steps=500"
+    )
+    parser.add_argument(
+        "--init", metavar="CHECKPOINT", help="weights to start from: a checkpoint, or `shipped`"
+    )
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from epivot import settings
+    from epivot_training.vot import recipe
+
+    chosen = settings.load(recipe.Recipe(), options.config) if options.config else recipe.Recipe()
+    chosen = settings.updated(chosen, dict(text.partition("=")[::2] for text in options.set), "--set")
+    initial = recipe.find_checkpoint(options.init) if options.init else None
+    checkpoint = recipe.train(chosen, options.data, options.output, initial)
+    print(f"Trained for {checkpoint.step} steps. Next: epivot-train export {options.output} --output MODEL")

@@ -1,0 +1,1 @@
+"""The Visual Odometry Transformer: its data, networks and losses."""

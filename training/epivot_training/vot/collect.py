@@ -1,0 +1,67 @@
+"""Fills a folder with shards, on every core. It needs no torch, so it runs wherever a simulator does."""
+
+import multiprocessing
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+from typing import TypeAlias
+
+import cv2
+import numpy as np
+from tqdm import tqdm
+
+from epivot.odometry.preprocess import ViewSettings
+from epivot.sim import Library, generate_home
+from epivot_training.vot import shards
+from epivot_training.vot.walks import WALK_LENGTH, Walker
+
+VIEWS_PER_SHARD = 512
+
+Walks: TypeAlias = Iterator[Iterable[shards.Sample]]
+Source: TypeAlias = Callable[[int, int], Walks]  # from a seed and a number of views
+
+
+def generated_homes(library: Path | None, seed: int, views: int) -> Walks:
+    walker = Walker(generate_home(seed, _library(library) if library else None), np.random.default_rng(seed))
+    return (walker.walk() for _ in range(0, views, WALK_LENGTH))
+
+
+def collect(
+    source: Source,
+    folder: Path,
+    view: ViewSettings,
+    views: int,
+    seed: int,
+    workers: int,
+    keep: int | None = None,
+) -> None:
+    """Shard k has seed `seed + k`, and one that exists is left as it is, so a stopped run carries on.
+
+    With `keep`, only that many of this run's newest shards stay on disk, for a trainer that reads along.
+    """
+    sizes = [min(VIEWS_PER_SHARD, views - start) for start in range(0, views, VIEWS_PER_SHARD)]
+    written: deque[Path] = deque()
+    make = partial(_write_shard, source, folder, view)
+    # A forked process cannot use its parent's OpenGL context or thread pools.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), cv2.setNumThreads, (1,))
+    try:
+        results = pool.map(make, range(seed, seed + len(sizes)), sizes)
+        for path in filter(None, tqdm(results, total=len(sizes), unit="shard", mininterval=2)):
+            written.append(path)
+            if keep and len(written) > keep:
+                written.popleft().unlink()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _write_shard(source: Source, folder: Path, view: ViewSettings, seed: int, views: int) -> Path | None:
+    path = folder / f"{seed:09d}{shards.SUFFIX}"
+    if path.exists():
+        return None
+    shards.write(path, shards.pack(source(seed, views), view), view)
+    return path
+
+
+_library = cache(Library.load)
