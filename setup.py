@@ -5,7 +5,13 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 PACKAGES = ["epivot", "epivot_ros", "vot_node", "retrieval_node", "habitat_bridge"]
-requirements = Path(__file__).with_name("requirements").joinpath("runtime.in").read_text().splitlines()
+root = Path(__file__).resolve().parent  # colcon runs a link to this file
+requirements = root.joinpath("requirements", "runtime.in").read_text().splitlines()
+
+
+def launch_files(folder: str) -> list[str]:
+    return sorted(str(path.relative_to(root)) for path in (root / "launch" / folder).glob("*.*"))
+
 
 setup(
     name="epivot",
@@ -17,5 +23,20 @@ setup(
     package_data={"epivot": ["py.typed", "models/*/*.onnx", "report/*.html"]},
     install_requires=[line for line in requirements if not line.startswith("#")],
     extras_require={"gpu": ["cuda-bindings>=12.8"]},
-    entry_points={"console_scripts": ["epivot = epivot.cli:main"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", ["resource/epivot"]),
+        ("share/epivot", ["package.xml"]),
+        ("share/epivot/hook", ["resource/path.dsv"]),
+        ("share/epivot/launch", launch_files(".")),
+        ("share/epivot/launch/cameras", launch_files("cameras")),
+    ],
+    entry_points={
+        "console_scripts": [
+            "epivot = epivot.cli:main",
+            "vot_node = vot_node.node:main",
+            "retrieval_node = retrieval_node.node:main",
+            "habitat_bridge = habitat_bridge.node:main",
+            "epivot_player = epivot_ros.player:main",
+        ]
+    },
 )

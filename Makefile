@@ -1,0 +1,73 @@
+# `make demo` and `make test` set up whatever they need, in .venv/, from the locked requirements.
+
+PYTHON ?= python3
+TRAINING := .venv/training
+HABITAT := .venv/habitat
+PIP := -m pip install --quiet --disable-pip-version-check --no-deps
+SOURCE := epivot epivot_ros vot_node retrieval_node habitat_bridge
+# ROS 2 is the one that is sourced, or else wheels.
+ROS := .venv/.ros-$(or $(ROS_DISTRO),wheels)
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test lint workspace clean
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+
+demo: workspace
+	@. ros_ws/install/setup.sh && python -m habitat_bridge.demo $(ARGS)
+
+test: lint workspace .venv/.launcher
+	. ros_ws/install/setup.sh && python -m pytest
+	$(TRAINING)/bin/python -m pytest training/tests
+	if [ -x $(HABITAT)/bin/python ]; then $(HABITAT)/bin/python -m pytest tests/sim; fi
+
+lint: .venv/.dev .venv/.training $(ROS)
+	ruff check .
+	ruff format --check .
+	mypy $(SOURCE)
+	$(TRAINING)/bin/mypy --cache-dir .mypy_cache/training training/epivot_training
+
+workspace: $(ROS)
+	@echo "Building ros_ws"
+	@cd ros_ws && python -m colcon build --symlink-install --base-paths ..
+
+clean:
+	rm -rf .venv ros_ws/build ros_ws/install ros_ws/log
+
+# A sourced ROS 2 brings Python packages of its own, built for the system's Python.
+.venv/pyvenv.cfg:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "epivot needs Python 3.10 or newer")'
+	$(PYTHON) -m venv $(if $(ROS_DISTRO),--system-site-packages) .venv || { rm -f $@; exit 1; }
+
+.venv/.runtime: requirements/runtime.txt setup.py | .venv/pyvenv.cfg
+	python $(PIP) -r $< -e .
+	@touch $@
+
+.venv/.dev: requirements/dev.txt | .venv/.runtime
+	python $(PIP) -r $<
+	@touch $@
+
+.venv/.training: requirements/training.txt setup.py training/setup.py | .venv/.runtime
+	$(PYTHON) -m venv $(TRAINING)
+	$(TRAINING)/bin/python $(PIP) -r $< -e . -e training
+	@touch $@
+
+$(ROS): requirements/ros.txt | .venv/.runtime
+	@$(if $(filter-out $@,$(wildcard .venv/.ros-*)),$(error .venv was set up for another ROS 2: run `make clean`))
+ifdef ROS_DISTRO
+	python -m pip install --quiet colcon-common-extensions
+else
+	@[ "$$(uname -sm)" = "Linux x86_64" ] || { echo "There are no ROS 2 wheels for this machine: source ROS 2"; exit 1; }
+	python $(PIP) -r $<
+endif
+	ros_ws/add_stand_ins.sh tf2_msgs vision_msgs
+	@touch $@
+
+# Without `ros2 launch`, tests run the launch files with play_launch. They skip where that cannot run.
+.venv/.launcher: requirements/ros-launcher.txt | $(ROS)
+ifndef ROS_DISTRO
+	ros_ws/add_stand_ins.sh composition_interfaces
+	-python $(PIP) -r $<
+endif
+	@touch $@

@@ -1,0 +1,175 @@
+"""A camera's topics as frames: paired, bounded in delay, and decoded only if they are used."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from rclpy.node import Node
+from std_msgs.msg import Int64MultiArray
+
+from epivot.errors import InputError
+from epivot.frame import Action, Frame, Sensors
+from epivot.recordings.decoding import stamp_ns
+from epivot.recordings.pairing import Pair, Pairer, Stream
+from epivot.recordings.recording import join
+from epivot.recordings.rig import Rig
+from epivot_ros import qos
+from epivot_ros.diagnostics import Status, restart, steady_timer
+from epivot_ros.image_stream import ImageStream
+from epivot_ros.lockstep import Follower, Step
+from epivot_ros.mounts import Mounts
+from epivot_ros.settings import NodeSettings
+
+_UNUSED = {Sensors.RGB: Stream.DEPTH, Sensors.DEPTH: Stream.COLOUR}
+_PLAUSIBLE_MEDIAN_M = (0.05, 100.0)
+_ERROR_SHOWN_S = 3.0
+
+
+class Arrival(NamedTuple):
+    stamp_ns: int
+    load: Callable[[], Frame | None]  # None when neither image can be used; diagnostics say why
+
+
+class CameraInput:
+    """Calls `on_frame` as each frame arrives.
+
+    Live, it skips to the newest frame when more than `backlog` wait. In lock-step it skips none, and holds a
+    frame back until `ready` accepts its stamp: call `update` when that may have changed.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        settings: NodeSettings,
+        on_frame: Callable[[Arrival], None],
+        *,
+        backlog: int,
+        ready: Callable[[int], bool],
+    ) -> None:
+        self._on_frame, self._backlog, self._ready = on_frame, backlog, ready
+        self.mounts = Mounts(node, self.update)
+        self._rig = Rig(self.mounts, settings.depth_scale)
+        self._streams = [
+            ImageStream(node, stream, settings, self._rig, self.update)
+            for stream in Stream
+            if stream is not _UNUSED.get(settings.sensors)
+        ]
+        self._follower = Follower(node) if settings.lockstep else None
+        self._pairer: Pairer[Any] = Pairer()
+        self._pairs: list[Pair[Any]] = []
+        self._actions: deque[Step] = deque(maxlen=8)
+        self._errors: dict[str, tuple[float, str]] = {}
+        self._latest: Frame | None = None
+        self._skipped = 0
+        profile = qos.latched() if settings.lockstep else qos.streaming(10)
+        self._steps = node.create_subscription(Int64MultiArray, "step", self._on_step, profile)
+        self._timer = steady_timer(node, 1.0, self.update)
+
+    @property
+    def optical_frame(self) -> str | None:
+        return self._rig.optical_frame
+
+    def update(self) -> None:
+        for message in qos.queued(self._steps):
+            self._read_step(message)
+        if self._follower is None:
+            self._update_live()
+        elif pair := self._follower.complete(self._streams, self._ready):
+            if pair.colour or pair.depth:
+                self._deliver(pair)
+            self._follower.acknowledge(pair.stamp_ns)
+
+    def status(self) -> Status:
+        """Call once a second."""
+        status = Status("camera", "images arrive", failed=all(stream.silent for stream in self._streams))
+        for stream in self._streams:
+            needs_info = stream.stream is Stream.COLOUR or self.optical_frame is None
+            status.problems += stream.check(needs_info)
+            status.values[f"{stream.stream.value} rate (Hz)"] = f"{stream.rate_hz:.1f}"
+        status.failed |= self.optical_frame is None
+        if self.optical_frame is not None:
+            recent_s = time.monotonic() - _ERROR_SHOWN_S
+            status.problems += [error for at_s, error in self._errors.values() if at_s > recent_s]
+        if any("no TF" in problem for problem in status.problems):
+            self.mounts.follow_tf()
+        status.problems += _implausible_depth(self._latest)
+        status.values |= {"frames skipped to keep up": self._skipped, "clock restarts": self._pairer.restarts}
+        for (stream_name, reason), count in self._pairer.dropped.items():
+            status.values[f"{stream_name.value} dropped for a {reason} stamp"] = count
+        return status
+
+    def _update_live(self) -> None:
+        dropped = self._pairer.dropped.copy()
+        images = [(stream.stream, image) for stream in self._streams for image in stream.take()]
+        now_s = time.monotonic()
+        for stream, image in images:
+            self._pairs += self._pairer.add(stream, stamp_ns(image), image, now_s)
+        self._pairs += self._pairer.poll(now_s)
+        for stream, reason in self._pairer.dropped - dropped:
+            self._report(reason, f"{stream.value} images with a {reason} stamp are dropped")
+        if len(self._pairs) > self._backlog:
+            self._skipped += len(self._pairs) - 1
+            del self._pairs[:-1]
+        if self._pairs:
+            self._deliver(self._pairs.pop(0))
+        # One frame a call, so that services and diagnostics get their turn under any load.
+        deadline_s = now_s if self._pairs else self._pairer.deadline_s
+        if deadline_s is None:
+            self._timer.cancel()
+        else:
+            restart(self._timer, deadline_s - time.monotonic())
+
+    def _deliver(self, pair: Pair[Any]) -> None:
+        self._on_frame(Arrival(pair.stamp_ns, partial(self._load, pair, self._action(pair.stamp_ns))))
+
+    def _load(self, pair: Pair[Any], action: Action | None) -> Frame | None:
+        colour = pair.colour and self._decode("colour", pair.colour, None)
+        depth = pair.depth and self._decode("depth", None, pair.depth)
+        self._latest = join(colour, depth)
+        return self._latest and replace(self._latest, action=action)
+
+    def _decode(self, name: str, colour: Any, depth: Any) -> Frame | None:
+        """One bad image does not cost the frame its other."""
+        try:
+            return self._rig.frame(colour, depth)
+        except InputError as error:
+            self._report(name, str(error))
+            return None
+
+    def _action(self, until_ns: int) -> Action | None:
+        """The action since the last frame that was used. Several are no guide to the motion."""
+        done = []
+        while self._actions and self._actions[0].stamp_ns <= until_ns:
+            done.append(self._actions.popleft().action)
+        return done[0] if len(done) == 1 else None
+
+    def _on_step(self, message: Int64MultiArray) -> None:
+        self._read_step(message)
+        self.update()
+
+    def _read_step(self, message: Int64MultiArray) -> None:
+        try:
+            step = Step.read(message)
+        except InputError as error:
+            self._report("step", str(error))
+            return
+        if step.action is not None:
+            self._actions.append(step)
+        if self._follower is not None:
+            self._follower.announce(step)
+
+    def _report(self, source: str, error: str) -> None:
+        self._errors[source] = (time.monotonic(), error)
+
+
+def _implausible_depth(frame: Frame | None) -> list[str]:
+    readings = np.empty(0) if frame is None or frame.depth_m is None else frame.depth_m[::8, ::8]
+    readings = readings[readings > 0]
+    nearest, farthest = _PLAUSIBLE_MEDIAN_M
+    if not readings.size or nearest <= np.median(readings) <= farthest:
+        return []
+    return [f"most depth lies outside {nearest:g} to {farthest:g} m: set depth_scale to its units a metre"]

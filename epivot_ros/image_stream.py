@@ -1,0 +1,152 @@
+"""One stream of a camera: its images, its camera info, and why either is missing."""
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import Subscription
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+
+from epivot.errors import InputError
+from epivot.recordings.decoding import is_rectified, stamp_ns
+from epivot.recordings.pairing import Stream
+from epivot.recordings.rig import Rig
+from epivot_ros import qos
+from epivot_ros.graph import why_silent
+from epivot_ros.settings import NodeSettings
+
+log = logging.getLogger(__name__)
+
+TOPICS = {Stream.COLOUR: "rgb", Stream.DEPTH: "depth"}
+_SILENCE_S = 2.0
+_LOCKSTEP_SILENCE_S = 60.0  # the source also waits for the other nodes, which may be compiling
+_LOSS_CURE = (
+    "start the camera with FASTRTPS_DEFAULT_PROFILES_FILE set to epivot's fastdds.xml, or use compressed "
+    "transport across a network"
+)
+
+
+class ImageStream:
+    """`on_message` is called whenever something has come; `take` gives the images."""
+
+    def __init__(
+        self, node: Node, stream: Stream, settings: NodeSettings, rig: Rig, on_message: Callable[[], None]
+    ) -> None:
+        self._node, self._settings, self._rig, self._on_message = node, settings, rig, on_message
+        self.stream, self.rate_hz = stream, 0.0
+        self.info_ns: int | None = None  # the stamp of the newest usable camera info
+        self._info_error = ""
+        self._received: list[Any] = []
+        self._counts: Counter[str] = Counter()
+        self._history = deque([(time.monotonic(), self._counts.copy())], maxlen=4)
+        self._last_image_s = time.monotonic()
+
+        # A transport's suffix goes on the remapped name, as in image_transport.
+        topic = node.resolve_topic_name(f"{TOPICS[stream]}/image")
+        transport = settings.image_transport if stream is Stream.COLOUR else settings.depth_transport
+        self._rectified = is_rectified(topic)
+        self._type = Image if transport == "raw" else CompressedImage
+        self._topic = f"{TOPICS[stream]}/image" if transport == "raw" else f"{topic}/{transport}"
+        self._images = self._subscribe(reliable=settings.qos == 1)
+        self._infos = self._subscribe_info(self._qos(reliable=False))
+        self._asked_for_latched_info = False
+
+    @property
+    def silent(self) -> bool:
+        limit_s = _LOCKSTEP_SILENCE_S if self._settings.lockstep else _SILENCE_S
+        return time.monotonic() - self._last_image_s > limit_s
+
+    def take(self) -> list[Any]:
+        images, self._received = [*self._received, *qos.queued(self._images)], []
+        self._take_infos()
+        if images:
+            self._counts["images"] += len(images)
+            self._last_image_s = time.monotonic()
+        return images
+
+    def check(self, needs_info: bool) -> list[str]:
+        """Call once a second. It mends what it can, and names the rest."""
+        self._take_infos()
+        self._history.append((time.monotonic(), self._counts.copy()))
+        (start_s, start), (end_s, end) = self._history[0], self._history[-1]
+        images, infos = end["images"] - start["images"], end["infos"] - start["infos"]
+        self.rate_hz = images / (end_s - start_s)
+        # Drivers send camera info with every image, and it is too small to get lost.
+        losing = infos >= 8 and images < 0.8 * infos and not self._settings.lockstep
+        problems = []
+        if self.silent:
+            problems.append(why_silent(self._node, self._images, _LOSS_CURE if losing else ""))
+        elif losing:
+            problems.append(f"{self._images.topic_name} loses images in transport: {_LOSS_CURE}")
+        if self._info_error:
+            problems.append(self._info_error)
+        elif self.info_ns is None:
+            self._ask_for_latched_info()
+            if needs_info and self._counts["images"]:
+                problems.append(f"no camera info: {why_silent(self._node, self._infos)}")
+        if self._settings.qos == 0 and not self._settings.lockstep and (losing or self.silent):
+            self._adapt_reliability(losing)
+        return problems
+
+    def _adapt_reliability(self, losing: bool) -> None:
+        offered = {profile.reliability for profile in self._offers(self._images)}
+        reliable = self._images.qos_profile.reliability == ReliabilityPolicy.RELIABLE
+        if reliable and ReliabilityPolicy.BEST_EFFORT in offered:
+            self._resubscribe(reliable=False)
+        elif losing and not reliable and offered == {ReliabilityPolicy.RELIABLE}:
+            self._resubscribe(reliable=True)
+
+    def _resubscribe(self, reliable: bool) -> None:
+        log.info("Switching to %s delivery on %s", "reliable" if reliable else "best-effort", self._topic)
+        self._node.destroy_subscription(self._images)
+        self._images = self._subscribe(reliable)
+
+    def _ask_for_latched_info(self) -> None:
+        """Some drivers publish it once. Asking every driver that way would make most of them complain."""
+        offered = {profile.durability for profile in self._offers(self._infos)}
+        if DurabilityPolicy.TRANSIENT_LOCAL in offered and not self._asked_for_latched_info:
+            self._asked_for_latched_info = True
+            self._subscribe_info(qos.latched())
+
+    def _offers(self, subscription: Subscription) -> list[QoSProfile]:
+        return [
+            found.qos_profile for found in self._node.get_publishers_info_by_topic(subscription.topic_name)
+        ]
+
+    def _qos(self, reliable: bool) -> QoSProfile:
+        if self._settings.lockstep:
+            return qos.latched()
+        return qos.streaming(self._settings.topic_queue_size, reliable=reliable)
+
+    def _subscribe(self, reliable: bool) -> Subscription:
+        return self._node.create_subscription(self._type, self._topic, self._on_image, self._qos(reliable))
+
+    def _subscribe_info(self, profile: QoSProfile) -> Subscription:
+        topic = f"{TOPICS[self.stream]}/camera_info"
+        if profile.durability == DurabilityPolicy.TRANSIENT_LOCAL:
+            return self._node.create_subscription(CameraInfo, topic, self._on_info, profile)
+        return qos.polled(self._node, CameraInfo, topic, profile)
+
+    def _on_image(self, message: Any) -> None:
+        self._received.append(message)
+        self._on_message()
+
+    def _on_info(self, message: CameraInfo) -> None:
+        self._read_info(message)
+        self._on_message()
+
+    def _take_infos(self) -> None:
+        for info in qos.queued(self._infos):
+            self._read_info(info)
+
+    def _read_info(self, message: CameraInfo) -> None:
+        self._counts["infos"] += 1
+        try:
+            self._rig.set_info(self.stream, message, self._rectified)
+            self.info_ns, self._info_error = stamp_ns(message), ""
+        except InputError as error:
+            self._info_error = f"{self._infos.topic_name}: {error}"

@@ -1,0 +1,119 @@
+"""Lock-step: a source sends the next frame only when its followers have finished the last.
+
+A live node cannot tell a cut stream from a slow one, except by a timeout, and timeouts depend on the machine.
+So the source announces on `step` what each frame holds, and every follower answers on `step_done`. All these
+topics are latched: nodes may start, or start again, in any order.
+"""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rclpy.node import Node
+from sensor_msgs.msg import Image
+from std_msgs.msg import Header, Int64MultiArray, MultiArrayDimension, MultiArrayLayout
+
+from epivot.errors import InputError
+from epivot.frame import Action, Frame
+from epivot.recordings.decoding import stamp_ns
+from epivot.recordings.pairing import Pair, Stream
+from epivot_ros import messages
+from epivot_ros.image_stream import ImageStream
+from epivot_ros.qos import latched
+
+_NONE = -1
+_PATIENCE_S = 10.0
+_FIELDS = "stamp_ns, colour_ns, depth_ns, action"
+_LAYOUT = MultiArrayLayout(dim=[MultiArrayDimension(label=_FIELDS, size=4, stride=4)])
+
+
+class Step(NamedTuple):
+    stamp_ns: int
+    colour_ns: int | None  # the stamp of the image, if there is one
+    depth_ns: int | None
+    action: Action | None  # carried out since the previous step
+
+    @classmethod
+    def of(cls, frame: Frame) -> "Step":
+        colour_ns = None if frame.rgb is None else frame.stamp_ns
+        depth_ns = None if frame.depth_m is None else frame.stamp_ns + round(frame.depth_delay_s * 1e9)
+        return cls(frame.stamp_ns, colour_ns, depth_ns, frame.action)
+
+    @classmethod
+    def read(cls, message: Int64MultiArray) -> "Step":
+        try:
+            at_ns, *rest = message.data
+            colour_ns, depth_ns, action = (None if value == _NONE else value for value in rest)
+            return cls(at_ns, colour_ns, depth_ns, None if action is None else Action(action))
+        except ValueError as error:
+            raise InputError(f"a step holds {_FIELDS}, with an action from -1 to 3") from error
+
+    @property
+    def is_blind(self) -> bool:
+        return self.colour_ns is None and self.depth_ns is None
+
+    def message(self) -> Int64MultiArray:
+        return Int64MultiArray(layout=_LAYOUT, data=[_NONE if part is None else int(part) for part in self])
+
+
+class Follower:
+    """Holds the announced images until all have come."""
+
+    def __init__(self, node: Node) -> None:
+        self._name = node.get_fully_qualified_name()
+        self._done = node.create_publisher(Header, "step_done", latched())
+        self._step: Step | None = None
+        self._images: dict[tuple[Stream, int | None], Image] = {}
+
+    def announce(self, step: Step) -> None:
+        self._step = step
+
+    def complete(self, streams: list[ImageStream], ready: Callable[[int], bool]) -> Pair[Image] | None:
+        """The announced frame, once. It is empty if the node does not subscribe to what it holds."""
+        for source in streams:
+            self._images |= {(source.stream, stamp_ns(image)): image for image in source.take()}
+        if (step := self._step) is None:
+            return None
+        stamps_ns = {Stream.COLOUR: step.colour_ns, Stream.DEPTH: step.depth_ns}
+        awaited = [(source, at_ns) for source in streams if (at_ns := stamps_ns[source.stream]) is not None]
+        if not all(
+            (source.stream, at_ns) in self._images and source.info_ns == at_ns for source, at_ns in awaited
+        ):
+            return None
+        if awaited and not ready(step.stamp_ns):
+            return None
+        colour, depth = map(self._images.get, stamps_ns.items())
+        self._step, self._images = None, {}
+        return Pair(step.stamp_ns, colour, depth)
+
+    def acknowledge(self, frame_ns: int) -> None:
+        self._done.publish(messages.header(frame_ns, self._name))
+
+
+class Leader:
+    """Calls `on_done` when as many nodes as `followers` have finished the frame that is awaited."""
+
+    def __init__(self, node: Node, followers: int, on_done: Callable[[], None]) -> None:
+        self._followers, self._on_done = followers, on_done
+        self._awaited_ns: int | None = None
+        self._finished: set[str] = set()
+        self._since_s = 0.0
+        node.create_subscription(Header, "step_done", self._acknowledged, latched(16))
+
+    @property
+    def missing(self) -> int:
+        return 0 if self._awaited_ns is None else self._followers - len(self._finished)
+
+    def expect(self, frame_ns: int) -> None:
+        self._awaited_ns, self._finished, self._since_s = frame_ns, set(), time.monotonic()
+
+    def problems(self) -> list[str]:
+        if not self.missing or time.monotonic() - self._since_s < _PATIENCE_S:
+            return []
+        return [f"waiting for {self.missing} of {self._followers} nodes with lockstep:=true"]
+
+    def _acknowledged(self, message: Header) -> None:
+        if self.missing and messages.nanoseconds(message.stamp) == self._awaited_ns:
+            self._finished.add(message.frame_id)
+            if not self.missing:
+                self._on_done()

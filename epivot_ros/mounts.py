@@ -1,0 +1,33 @@
+"""Where the sensors sit on the robot, from TF. `tf2_ros` would cost more than the odometry it serves."""
+
+from collections.abc import Callable
+
+from rclpy.node import Node
+from rclpy.subscription import Subscription
+from tf2_msgs.msg import TFMessage
+
+from epivot.geometry import Pose
+from epivot.recordings.transforms import TransformTree
+from epivot_ros import qos
+
+
+class Mounts(TransformTree):
+    def __init__(self, node: Node, on_change: Callable[[], None]) -> None:
+        super().__init__()
+        self._node, self._on_change = node, on_change
+        self._moving: Subscription | None = None
+        node.create_subscription(TFMessage, "/tf_static", self._receive_static, qos.latched(100))
+
+    def follow_tf(self) -> None:
+        """Also read /tf. It is busy on most robots, so ask only when /tf_static has not been enough."""
+        if self._moving is None:
+            self._moving = qos.polled(self._node, TFMessage, "/tf", qos.streaming(100, reliable=False))
+
+    def lookup(self, target: str, source: str) -> Pose | None:
+        for message in qos.queued(self._moving) if self._moving else ():
+            self.add(message)
+        return super().lookup(target, source)
+
+    def _receive_static(self, message: TFMessage) -> None:
+        self.add(message)
+        self._on_change()

@@ -1,0 +1,78 @@
+"""A node's process: the library's log in the ROS log, one line for an error, and a quiet exit on Ctrl-C."""
+
+import logging
+import signal
+from collections.abc import Callable
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from std_srvs.srv import Empty
+
+from epivot.errors import EpivotError
+
+_PACKAGES = ("epivot", "epivot_ros", "vot_node", "retrieval_node", "habitat_bridge")
+
+
+class Finished(Exception):
+    """Raised by a callback to end the process successfully."""
+
+
+class _RosLog(logging.Handler):
+    def __init__(self, node: Node) -> None:
+        super().__init__()
+        self.ros = node.get_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy ties a severity to the line that logs it.
+        if record.levelno >= logging.ERROR:
+            self.ros.error(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            self.ros.warning(self.format(record))
+        else:
+            self.ros.info(self.format(record))
+
+
+def log_to_ros(node: Node) -> None:
+    for package in _PACKAGES:
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [_RosLog(node)], False
+        logger.setLevel(logging.INFO)
+
+
+def serve(node: Node, name: str, action: Callable[[], None]) -> None:
+    def answer(_: Empty.Request, response: Empty.Response) -> Empty.Response:
+        action()
+        return response
+
+    node.create_service(Empty, name, answer)
+
+
+def run(make_node: Callable[[], Node]) -> int:
+    """Spin the node on one thread: a multi-threaded executor triples the cost and the delay of an image."""
+    signal.signal(signal.SIGINT, _interrupt_once)
+    node = None
+    try:
+        rclpy.init()
+        node = make_node()
+        rclpy.spin(node, SingleThreadedExecutor())
+    except (KeyboardInterrupt, Finished):
+        pass
+    except (EpivotError, OSError) as error:
+        logging.getLogger(__name__).error("%s", error)
+        return 1
+    except Exception:
+        if node is None or rclpy.ok():  # a signal ends the context under whichever call is running
+            raise
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if node is not None:
+            node.destroy_node()
+        rclpy.try_shutdown()
+    return 0
+
+
+def _interrupt_once(*_: object) -> None:
+    """A terminal and a launcher each send the signal."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise KeyboardInterrupt

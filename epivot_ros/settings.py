@@ -1,0 +1,40 @@
+"""The parameters that every node with a camera has. Names follow rtabmap_odom."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from epivot.frame import Sensors
+from epivot.settings import Settings
+
+
+class NodeSettings(Settings, frozen=True):
+    autostart: Annotated[
+        bool, Meta(description="Configure and activate at start-up. Turn off under a lifecycle manager.")
+    ] = True
+    sensors: Annotated[Sensors, Meta(description="The image streams to subscribe to.")] = Sensors.RGBD
+    image_transport: Annotated[
+        Literal["raw", "compressed"], Meta(description="`compressed` reads `rgb/image/compressed`.")
+    ] = "raw"
+    depth_transport: Annotated[
+        Literal["raw", "compressedDepth"],
+        Meta(description="`compressedDepth` reads `depth/image/compressedDepth`."),
+    ] = "raw"
+    depth_scale: Annotated[
+        float,
+        Meta(ge=0, description="Depth units a metre. 0: millimetres for integers, metres for floats."),
+    ] = 0.0
+    qos: Annotated[
+        Literal[0, 1, 2],
+        Meta(
+            description="1: reliable. 2: best effort. 0: best effort, then reliable if images get lost "
+            "and the publisher offers it."
+        ),
+    ] = 0
+    topic_queue_size: Annotated[
+        int, Meta(ge=1, le=1000, description="Images of each stream that DDS holds while the node is busy.")
+    ] = 10
+    lockstep: Annotated[
+        bool,
+        Meta(description="Follow the bridge or the player: take each frame on `step`, and acknowledge it."),
+    ] = False

@@ -1,0 +1,3 @@
+from habitat_bridge.node import main
+
+raise SystemExit(main())

@@ -1,0 +1,64 @@
+import argparse
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from epivot.errors import EpivotError
+from habitat_bridge.demo import drive
+from habitat_bridge.demo.results import Results
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "make demo ARGS=", description="Both nodes on a tour of a generated home."
+    )
+    parser.add_argument("--home", type=int, default=0, choices=range(10**6), metavar="SEED")
+    parser.add_argument("--seconds", type=int, choices=range(1, 3600), metavar="N", help="end the tour early")
+    parser.add_argument("--method", choices=["both", "network", "geometry"], default="both")
+    parser.add_argument("--output", type=Path, default=Path("out/demo"), metavar="FOLDER")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the nodes are stopped too
+    report = options.output.resolve() / "report.html"
+    try:
+        print("Building a home and enrolling its objects. A first run also compiles.", file=sys.stderr)
+        tour = drive.plan(options.home, options.seconds, options.output)
+        print(f"Starting the nodes for a drive of {len(tour.commands) + 1} frames.", file=sys.stderr)
+        drive.run(tour, options.method)
+        results = Results(tour)
+        figures = results.figures()
+        results.write_report(report, _headline(figures))
+    except (EpivotError, OSError) as error:
+        print(f"demo: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps({**figures, "report": str(report)}) if options.json else _summary(figures, report))
+    return 0
+
+
+def _headline(figures: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Driven": f"{figures['length_m']:.1f} m",
+        "ATE": f"{100 * figures['ate_m']:.1f} cm",
+        "Error at the end": f"{100 * figures['end_error_m']:.1f} cm",
+        "Frames lost": f"{figures['lost']}",
+        "Objects found": f"{len(figures['found_error_m'])} of {figures['objects']}",
+    }
+
+
+def _summary(figures: dict[str, Any], report: Path) -> str:
+    cuts = f"{figures['without_depth']} without depth, then {figures['without_colour']} without colour"
+    lines = {
+        "Frames": f"{figures['frames']} ({cuts})",
+        **_headline(figures),
+        **{f"  {name}": f"placed within {100 * m:.0f} cm" for name, m in figures["found_error_m"].items()},
+        "Wrongly placed": ", ".join(figures["mistakes"]) or "none",
+        "Report": report,
+    }
+    return "\n" + "\n".join(f"{name:<22}{value}" for name, value in lines.items())
+
+
+raise SystemExit(main())

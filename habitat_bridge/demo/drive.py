@@ -1,0 +1,112 @@
+"""Starts the three nodes, drives the tour in lock-step, and keeps what the nodes said."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+from std_msgs.msg import Header
+from tqdm import tqdm
+from vision_msgs.msg import Detection2DArray, Detection3DArray
+
+from epivot.recordings.decoding import stamp_ns
+from epivot.retrieval import Gallery
+from epivot.settings import describe
+from epivot.sim import BuiltinSimulator, SensorFaults, Tour, photograph
+from epivot_ros import qos
+from epivot_ros.messages import nanoseconds
+from habitat_bridge.demo.processes import Processes, keep_ros_on_this_machine
+from habitat_bridge.remote import Outcome, Remote
+from habitat_bridge.settings import BridgeSettings, start_text
+
+_RATE_HZ = 10.0
+_LOOKS_HZ = 2.5
+_AHEAD = 3  # commands in flight, so that the simulator and the nodes work side by side
+_COLOUR_NOISE = 0.2  # Habitat's own is that of a camera in the dark
+_DEPTH_CUT, _COLOUR_CUT = (0.3, 0.4), (0.62, 0.72)  # as fractions of the drive
+
+
+@dataclass
+class Drive:
+    settings: BridgeSettings
+    simulator: BuiltinSimulator
+    commands: list[tuple[float, float]]
+    gallery: Path
+    outcomes: list[Outcome] = field(default_factory=list)
+    detections: list[Detection2DArray] = field(default_factory=list)
+    objects: Detection3DArray = field(default_factory=Detection3DArray)
+    engines: dict[str, str] = field(default_factory=dict)
+
+
+def plan(home: int, seconds: float | None, folder: Path) -> Drive:
+    settings = BridgeSettings(home=home, camera="challenge", rate=_RATE_HZ, followers=2)
+    simulator = BuiltinSimulator(settings)
+    tour = Tour(simulator, 1 / _RATE_HZ)
+    commands = tour.commands[: None if seconds is None else round(seconds * _RATE_HZ)]
+
+    def period(fractions: tuple[float, float]) -> str:
+        return "-".join(f"{fraction * len(commands) / _RATE_HZ:.2f}" for fraction in fractions)
+
+    simulator.settings = settings = msgspec.structs.replace(
+        settings,
+        start=start_text(tour.start),
+        depth=SensorFaults(cut_during_s=period(_DEPTH_CUT)),
+        colour=SensorFaults(noise=_COLOUR_NOISE, cut_during_s=period(_COLOUR_CUT)),
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    drive = Drive(settings, simulator, commands, folder.resolve() / "gallery.db")
+    with Gallery(drive.gallery) as gallery:  # views that it has from an earlier run are not added again
+        for placed in simulator.objects:
+            for view in photograph(placed.name):
+                gallery.add(placed.name, view)
+    return drive
+
+
+def run(drive: Drive, method: str) -> None:
+    keep_ros_on_this_machine()
+    namespace = f"/demo_{os.getpid()}"
+    with Processes(namespace) as processes:
+        processes.start("vot_node", {"lockstep": True, "odometry.method": method, "odometry.planar": True})
+        processes.start(
+            "retrieval_node", {"lockstep": True, "gallery": str(drive.gallery), "max_update_rate": _LOOKS_HZ}
+        )
+        processes.start("habitat_bridge", {one.name: one.value for one in describe(drive.settings)})
+        rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+        try:
+            _drive(drive, Node("demo", namespace=namespace), processes)
+        finally:
+            rclpy.shutdown()
+
+
+def _drive(drive: Drive, node: Node, processes: Processes) -> None:
+    def keep_engines(message: DiagnosticArray) -> None:
+        for status in message.status:
+            if status.name.endswith(": engine"):
+                drive.engines[status.hardware_id.rpartition("/")[2]] = status.message
+
+    def keep_finished(done: Header) -> None:
+        finished[nanoseconds(done.stamp)] += 1
+
+    finished: Counter[int] = Counter()
+    node.create_subscription(
+        Detection2DArray, "detections", drive.detections.append, qos.output(lockstep=True)
+    )
+    node.create_subscription(Detection3DArray, "objects", partial(setattr, drive, "objects"), qos.latched())
+    node.create_subscription(Header, "step_done", keep_finished, qos.latched(16))
+    node.create_subscription(DiagnosticArray, "diagnostics", keep_engines, 10)
+    remote = Remote(node, processes.check)
+    drive.outcomes.append(remote.receive())
+    for command in drive.commands[:_AHEAD]:
+        remote.drive(*command)
+    for index in tqdm(range(len(drive.commands)), "Driving", unit="frame", leave=False, disable=None):
+        drive.outcomes.append(remote.receive())
+        for command in drive.commands[index + _AHEAD : index + _AHEAD + 1]:
+            remote.drive(*command)
+    remote.wait_until(lambda: finished[drive.outcomes[-1].stamp_ns] == 2 and len(drive.engines) == 2)
+    remote.wait_until(lambda: drive.detections and stamp_ns(drive.objects) == stamp_ns(drive.detections[-1]))

@@ -1,0 +1,130 @@
+"""The drive against the ground truth: figures for the terminal, and the report."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from vision_msgs.msg import Detection2D
+
+from epivot import report
+from epivot.frame import Sensors
+from epivot.geometry import distance_m, invert, transform
+from epivot.recordings.decoding import stamp_ns
+from epivot.retrieval import Gallery
+from epivot.retrieval.boxes import crop
+from epivot.sim import Observation
+from epivot.trajectory import Trajectory, compare
+from epivot_ros.detections import read_box
+from epivot_ros.messages import read_vector
+from habitat_bridge.demo.drive import Drive
+
+_FOUND_WITHIN_M = 0.5
+
+
+@dataclass
+class Results:
+    drive: Drive
+
+    def __post_init__(self) -> None:
+        outcomes = self.drive.outcomes
+        self.truth = Trajectory.from_poses((one.stamp_ns, one.world_T_base) for one in outcomes)
+        self.world_T_odom = outcomes[0].world_T_base
+        self.track = report.TrackLog()
+        for one in outcomes:
+            if one.odom_T_base is not None:
+                facts = Sensors(one.info["sensors"]), one.info["state"], float(one.info["milliseconds"])
+                self.track.add(one.stamp_ns, self.world_T_odom @ one.odom_T_base, *facts)
+
+        # How far from each object the robot believes it to be, and the memories that fit no object.
+        self.errors_m: dict[str, float] = {}
+        self.mistakes: list[str] = []
+        places = {placed.name: placed.position_m for placed in self.drive.simulator.objects}
+        for remembered in self.drive.objects.detections:
+            name = remembered.results[0].hypothesis.class_id
+            believed = transform(self.world_T_odom, read_vector(remembered.bbox.center.position))
+            error_m = math.dist(believed, places[name]) if name in places else math.inf
+            if error_m < _FOUND_WITHIN_M and name not in self.errors_m:
+                self.errors_m[name] = error_m
+            else:
+                self.mistakes.append(name)
+
+    def figures(self) -> dict[str, object]:
+        return {
+            "frames": len(self.track.states),
+            "without_depth": self.track.sensors.count(Sensors.RGB),
+            "without_colour": self.track.sensors.count(Sensors.DEPTH),
+            "lost": self.track.states.count("lost"),
+            "length_m": self.truth.length_m,
+            "ate_m": compare(self.track.trajectory, self.truth).ate_m,
+            "end_error_m": distance_m(invert(self.truth.poses[-1]) @ self.track.poses[-1][1]),
+            "objects": len(self.drive.simulator.objects),
+            "found_error_m": dict(sorted(self.errors_m.items())),
+            "mistakes": self.mistakes,
+        }
+
+    def write_report(self, path: Path, headline: dict[str, str]) -> None:
+        simulator, settings = self.drive.simulator, self.drive.settings
+        marks = {placed.name: placed.position_m.tolist() for placed in simulator.objects}
+        floor = report.Floor(*simulator.floor.top_down(self.world_T_odom[2, 3]))
+        sightings, samples = self._best_sightings(), self._sample_stamps()
+        seen = dict(self._observe_again({*samples, *map(stamp_ns, sightings.values())}))
+        views = [
+            report.Picture(image, f"{name} at {(at_ns - self.truth.stamps_ns[0]) / 1e9:.1f} s")
+            for at_ns in samples
+            if (frame := seen[at_ns].frame)
+            for name, image in (("Colour", frame.rgb), ("Depth", frame.depth_m))
+            if image is not None
+        ]
+        with Gallery(self.drive.gallery) as gallery:
+            matches = [self._match(one, seen[stamp_ns(one)], gallery) for one in sightings.values()]
+        run = {
+            "Camera": f"{simulator.camera.width}×{simulator.camera.height} at {settings.rate:g} Hz",
+            "No depth": f"{settings.depth.cut_during_s} s",
+            "No colour": f"{settings.colour.cut_during_s} s",
+            **self.drive.engines,
+        }
+        sections: list[report.Section] = [
+            report.Headline(headline),
+            *report.odometry_sections(self.track, self.truth, floor, marks),
+            report.Objects("Objects", matches),
+            report.Views("What the robot got", views),
+            report.Facts("Run", run),
+        ]
+        subtitle = "vot_node and retrieval_node on a simulated robot"
+        report.write_report(path, f"A tour of generated home {settings.home}", sections, subtitle)
+
+    def _best_sightings(self) -> dict[str, Detection2D]:
+        named = [one for frame in self.drive.detections for one in frame.detections if one.results]
+        named.sort(key=lambda one: one.results[0].hypothesis.score)
+        return dict(sorted({one.results[0].hypothesis.class_id: one for one in named}.items()))
+
+    def _sample_stamps(self) -> list[int]:
+        """One from the middle of the frames with each mix of sensors."""
+        stamps: dict[Sensors, list[int]] = {sensors: [] for sensors in Sensors}
+        for (at_ns, _), sensors in zip(self.track.poses, self.track.sensors, strict=True):
+            stamps[sensors].append(at_ns)
+        return [some[len(some) // 2] for some in stamps.values() if some]
+
+    def _observe_again(self, stamps_ns: set[int]) -> Iterator[tuple[int, Observation]]:
+        """The same commands give the very images that the nodes saw, so none had to be kept."""
+        simulator, settings = self.drive.simulator, self.drive.settings
+        simulator.reset(settings.world_T_start)
+        for outcome, command in zip(self.drive.outcomes, [*self.drive.commands, (0, 0)], strict=True):
+            if outcome.stamp_ns in stamps_ns:
+                yield outcome.stamp_ns, simulator.observe()
+            simulator.drive(*command, 1 / settings.rate)
+
+    def _match(self, detection: Detection2D, observation: Observation, gallery: Gallery) -> report.Match:
+        best = detection.results[0].hypothesis
+        assert observation.uncut.rgb is not None
+        views = {name: view for view, name in reversed(gallery.views().items())}
+        candidates = [
+            report.Picture(view, f"{one.class_id} {one.score:.2f}")
+            for one in (result.hypothesis for result in detection.results[:3])
+            if (view := gallery.crop(views[one.class_id])) is not None
+        ]
+        error_m = self.errors_m.get(best.class_id)
+        note = "not placed" if error_m is None else f"placed within {100 * error_m:.0f} cm"
+        seen = report.Picture(crop(observation.uncut.rgb, read_box(detection)), "seen")
+        return report.Match(seen, best.class_id, best.score, candidates, note)

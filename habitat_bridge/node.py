@@ -1,0 +1,141 @@
+"""Commands in; a simulated camera and the ground truth out. It runs habitat-sim or the built-in simulator."""
+
+import logging
+import time
+from collections import deque
+from typing import TypeAlias
+
+from geometry_msgs.msg import Twist
+from rclpy.node import Node
+from std_msgs.msg import UInt8
+from std_srvs.srv import Trigger
+
+from epivot.errors import InputError
+from epivot.frame import Action
+from epivot.sim import open_simulator
+from epivot_ros import qos
+from epivot_ros.camera_output import CameraOutput
+from epivot_ros.diagnostics import Diagnostics, Status, steady_timer
+from epivot_ros.lockstep import Leader, Step
+from epivot_ros.parameters import Parameters
+from epivot_ros.process import log_to_ros, run
+from habitat_bridge.settings import BridgeSettings
+from habitat_bridge.truth import Moment, Truth
+
+log = logging.getLogger(__name__)
+
+Command: TypeAlias = Action | Twist
+_COMMAND_TIMEOUT_S = 0.5  # in real time the robot stops when its driver does
+_READ_AT_RESET = ("seed", "start")
+
+
+class Bridge(Node):
+    def __init__(self) -> None:
+        super().__init__("habitat_bridge")
+        log_to_ros(self)
+        self._declared = Parameters(self, BridgeSettings(), _refusal)
+        settings = self._declared.read()
+        self._simulator = open_simulator(settings)
+        self._lockstep, self._period_s = settings.followers > 0, 1 / settings.rate
+        self._commands: deque[Command] = deque()
+        self._velocity, self._velocity_until_s = Twist(), 0.0
+        self._next: Moment | None = None  # simulated, and not yet published
+        self._steps = 0
+
+        self._camera = CameraOutput(self, self._simulator.base_T_camera, self._lockstep)
+        self._truth = Truth(self, self._simulator.objects, self._lockstep)
+        self._leader = Leader(self, settings.followers, self._advance)
+        self.create_subscription(Twist, "cmd_vel", self._on_velocity, qos.streaming(1000))
+        self.create_subscription(UInt8, "cmd_action", self._on_action, qos.streaming(1000))
+        self.create_service(Trigger, "reset_sim", self._on_reset)
+        Diagnostics(self, self._statuses)
+        if not self._lockstep:
+            steady_timer(self, self._period_s, self._tick)
+        self._reset()
+
+    def destroy_node(self) -> None:
+        self._simulator.close()
+        super().destroy_node()
+
+    def _on_velocity(self, message: Twist) -> None:
+        if self._lockstep:
+            self._obey(message)
+        else:
+            self._velocity, self._velocity_until_s = message, time.monotonic() + _COMMAND_TIMEOUT_S
+
+    def _on_action(self, message: UInt8) -> None:
+        if message.data in list(Action):
+            self._obey(Action(message.data))
+        else:
+            log.error(
+                "There is no action %d: 0 stops, 1 goes forward, 2 turns left and 3 right", message.data
+            )
+
+    def _on_reset(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        try:
+            self._reset()
+            response.success = True
+        except InputError as error:
+            response.message = str(error)
+        return response
+
+    def _tick(self) -> None:
+        self._obey(self._velocity if time.monotonic() < self._velocity_until_s else Twist())
+
+    def _reset(self) -> None:
+        settings = self._declared.read()
+        self._simulator.drive(0, 0, self._period_s)  # the first frame needs a stamp of its own
+        self._simulator.reset(settings.world_T_start, settings.seed)
+        self._commands.clear()
+        self._velocity_until_s = 0.0
+        self._next = Moment(self._simulator.observe(), self._simulator.world_T_base, is_start=True)
+        self._advance()
+
+    def _obey(self, command: Command) -> None:
+        self._commands.append(command)
+        self._advance()
+
+    def _advance(self) -> None:
+        """The next command is simulated while the followers work on the last."""
+        while True:
+            if self._next is not None and not self._leader.missing:
+                self._publish(self._next)
+                self._next = None
+            elif self._next is None and self._commands:
+                self._next = self._simulate(self._commands.popleft())
+            else:
+                return
+
+    def _simulate(self, command: Command) -> Moment | None:
+        try:
+            if isinstance(command, Action):
+                collided = self._simulator.step(command)
+            else:
+                collided = self._simulator.drive(command.linear.x, command.angular.z, self._period_s)
+        except InputError as error:
+            log.error("%s", error)
+            self._velocity_until_s = 0.0
+            return None
+        return Moment(self._simulator.observe(), self._simulator.world_T_base, collided)
+
+    def _publish(self, moment: Moment) -> None:
+        frame, uncut = moment.observation.frame, moment.observation.uncut
+        self._leader.expect(uncut.stamp_ns)
+        if frame is None:
+            self._camera.announce(Step(uncut.stamp_ns, None, None, uncut.action))
+        else:
+            self._camera.publish(frame)
+        self._truth.publish(moment)
+        self._steps += 1
+
+    def _statuses(self) -> list[Status]:
+        summary = "in lock-step" if self._lockstep else "in real time"
+        return [Status("simulator", summary, {"steps": self._steps}, self._leader.problems())]
+
+
+def _refusal(name: str) -> str:
+    return "" if name in _READ_AT_RESET else f"restart the bridge to change {name}"
+
+
+def main() -> int:
+    return run(Bridge)

@@ -1,0 +1,112 @@
+"""The other end of a simulation in lock-step: sends commands, and collects what each one led to."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import Twist
+from nav_msgs.msg import Odometry
+from rcl_interfaces.srv import SetParametersAtomically
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+from std_msgs.msg import Int64MultiArray, UInt8
+from std_srvs.srv import Empty, Trigger
+
+from epivot.errors import InputError
+from epivot.frame import Action
+from epivot.geometry import Pose
+from epivot.recordings.decoding import stamp_ns
+from epivot_ros import messages, qos
+from epivot_ros.lockstep import Step
+from habitat_bridge.settings import start_text
+from habitat_bridge.truth import COLLIDED
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    stamp_ns: int
+    world_T_base: Pose
+    collided: bool
+    odom_T_base: Pose | None  # None when both sensors were cut
+    info: dict[str, str]  # the odometry's state, sensors and milliseconds
+
+
+class Remote:
+    """`check` is called while it waits, and may raise if a node has died."""
+
+    def __init__(self, node: Node, check: Callable[[], None] = lambda: None) -> None:
+        self._node, self._check = node, check
+        self._executor = SingleThreadedExecutor(context=node.context)
+        self._executor.add_node(node)
+        self._velocities = node.create_publisher(Twist, "cmd_vel", qos.streaming(1000))
+        self._actions = node.create_publisher(UInt8, "cmd_action", qos.streaming(1000))
+        self._clients = {
+            name: node.create_client(kind, name)
+            for name, kind in (
+                ("habitat_bridge/set_parameters_atomically", SetParametersAtomically),
+                ("reset_sim", Trigger),
+                ("reset_odom", Empty),
+            )
+        }
+        self._steps: deque[Step] = deque()
+        self._messages: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+        profile = qos.output(lockstep=True)
+        node.create_subscription(Int64MultiArray, "step", lambda m: self._steps.append(Step.read(m)), profile)
+        for topic in ("ground_truth", "odom"):
+            node.create_subscription(Odometry, topic, partial(self._keep, topic), profile)
+            node.create_subscription(
+                DiagnosticArray, f"{topic}_info", partial(self._keep, "info " + topic), profile
+            )
+
+    def drive(self, speed_m_s: float, turn_rad_s: float) -> None:
+        self.wait_until(self._velocities.get_subscription_count)
+        self._velocities.publish(messages.twist([speed_m_s, 0, 0, 0, 0, turn_rad_s]))
+
+    def act(self, action: Action) -> None:
+        self.wait_until(self._actions.get_subscription_count)
+        self._actions.publish(UInt8(data=int(action)))
+
+    def reset(self, world_T_base: Pose, seed: int) -> None:
+        """Call it when every outcome has been received."""
+        values = [Parameter("start", value=start_text(world_T_base)), Parameter("seed", value=int(seed))]
+        request = SetParametersAtomically.Request(parameters=[value.to_parameter_msg() for value in values])
+        if not (result := self._call("habitat_bridge/set_parameters_atomically", request).result).successful:
+            raise InputError(result.reason)
+        self._call("reset_odom", Empty.Request())
+        if not (response := self._call("reset_sim", Trigger.Request())).success:
+            raise InputError(response.message)
+
+    def receive(self) -> Outcome:
+        """One outcome for the bridge's start, and then one for each command or reset, in their order."""
+        self.wait_until(lambda: self._steps)
+        step = self._steps.popleft()
+        self.wait_until(lambda: len(self._messages[step.stamp_ns]) == (2 if step.is_blind else 4))
+        found = self._messages.pop(step.stamp_ns)
+        world_T_base = messages.read_pose(found["ground_truth"].pose.pose)
+        assert world_T_base is not None
+        collided = found["info ground_truth"].status[0].message == COLLIDED
+        if step.is_blind:
+            return Outcome(step.stamp_ns, world_T_base, collided, None, {})
+        status = found["info odom"].status[0]
+        info = {"state": status.message, **{pair.key: pair.value for pair in status.values}}
+        return Outcome(
+            step.stamp_ns, world_T_base, collided, messages.read_pose(found["odom"].pose.pose), info
+        )
+
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self._check()
+            self._executor.spin_once(timeout_sec=0.1)
+
+    def _keep(self, name: str, message: Any) -> None:
+        self._messages[stamp_ns(message)][name] = message
+
+    def _call(self, name: str, request: Any) -> Any:
+        self.wait_until(self._clients[name].service_is_ready)
+        future = self._clients[name].call_async(request)
+        self.wait_until(future.done)
+        return future.result()

@@ -1,0 +1,7 @@
+<launch>
+  <!-- ros2 launch zed_wrapper zed_camera.launch.py camera_model:=zed2i publish_tf:=false (wrapper 5.1 or newer) -->
+  <arg name="rgb_topic" default="/zed/zed_node/rgb/color/rect/image"/>
+  <arg name="camera_info_topic" default="/zed/zed_node/rgb/color/rect/camera_info"/>
+  <arg name="depth_topic" default="/zed/zed_node/depth/depth_registered"/>
+  <arg name="depth_info_topic" default="/zed/zed_node/depth/depth_registered/camera_info"/>
+</launch>

@@ -1,0 +1,8 @@
+<launch>
+  <!-- Counts the nodes of nodes.launch.xml that are in lock-step. -->
+  <let name="followers" value="0"/>
+  <let name="followers" value="1" if="$(var lockstep)"/>
+  <let name="both" value="false"/>
+  <let name="both" value="$(var retrieval_lockstep)" if="$(var retrieval)"/>
+  <let name="followers" value="2" if="$(var both)"/>
+</launch>

@@ -1,0 +1,1 @@
+"""Object re-identification as a ROS 2 node."""

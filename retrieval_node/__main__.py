@@ -1,0 +1,3 @@
+from retrieval_node.node import main
+
+raise SystemExit(main())

@@ -1,0 +1,198 @@
+"""Colour, depth and odometry in; named objects and their places out."""
+
+import logging
+import os
+import time
+from collections import deque
+
+import numpy as np
+from nav_msgs.msg import Odometry
+from vision_msgs.msg import Detection2D, Detection2DArray
+
+from epivot.errors import EpivotError, InputError
+from epivot.frame import Frame, Sensors
+from epivot.geometry import Pose
+from epivot.recordings.decoding import stamp_ns
+from epivot.retrieval import Gallery, Identifier
+from epivot.retrieval.boxes import crop
+from epivot.retrieval.spotter import Spotter
+from epivot_ros import messages, qos
+from epivot_ros.camera_input import Arrival, CameraInput
+from epivot_ros.detections import read_box
+from epivot_ros.diagnostics import Status, engine_status
+from epivot_ros.graph import why_silent
+from epivot_ros.lifecycle import ManagedNode
+from epivot_ros.pose_history import PoseHistory
+from epivot_ros.process import run, serve
+from retrieval_node.outputs import Outputs
+from retrieval_node.settings import SpotterSettings
+
+log = logging.getLogger(__name__)
+
+_NICENESS = 10
+_KEPT_FRAMES = 30  # undecoded, for the boxes and poses that come after their image
+_ODOMETRY_LAG_NS = 500_000_000  # odometry that is further behind is not waited for
+
+
+class RetrievalNode(ManagedNode[SpotterSettings]):
+    def __init__(self) -> None:
+        super().__init__("retrieval_node", SpotterSettings())
+
+    def configure(self) -> None:
+        if self.settings.sensors is Sensors.DEPTH:
+            raise InputError("objects are identified by colour: sensors must be rgbd or rgb")
+        if not self.settings.lockstep:  # on a busy machine the odometry comes first
+            os.nice(max(_NICENESS - os.nice(0), 0))
+        self._spotter = Spotter(Identifier(Gallery(self.settings.gallery), self.settings.retrieval))
+        self._outputs = Outputs(self, self.settings)
+        self._poses = PoseHistory()
+        serve(self, "forget_objects", self._forget)
+
+    def activate(self) -> None:
+        self._frames: deque[Arrival] = deque(maxlen=_KEPT_FRAMES)
+        self._boxes: Detection2DArray | None = None
+        self._looked_ns: int | None = None
+        self._rest_until_s, self._looks, self._failure = 0.0, 0, ""
+        self._camera = CameraInput(self, self.settings, self._on_frame, backlog=1, ready=self._has_inputs)
+        profile = qos.latched() if self.settings.lockstep else qos.streaming(10, reliable=False)
+        if self.settings.subscribe_boxes:
+            self._detector = self.create_subscription(Detection2DArray, "boxes", self._on_boxes, profile)
+        if self.settings.subscribe_odom:
+            self._odometry = self.create_subscription(Odometry, "odom", self._on_odometry, profile)
+        self.create_subscription(Detection2D, "enrol", self._enrol, 10)
+
+    def release(self) -> None:
+        if spotter := vars(self).pop("_spotter", None):
+            spotter.identifier.gallery.close()
+
+    def statuses(self) -> list[Status]:
+        return [self._camera.status(), self._object_status(), engine_status(self._spotter.identifier.engines)]
+
+    def _on_frame(self, arrival: Arrival) -> None:
+        if self._frames and arrival.stamp_ns <= self._frames[-1].stamp_ns:  # the clock jumped back
+            self._frames.clear()
+            self._looked_ns = None
+        self._frames.append(arrival)
+        self._look_if_due()
+
+    def _on_boxes(self, message: Detection2DArray) -> None:
+        self._boxes = [message, *qos.queued(self._detector)][-1]
+        self._camera.update()
+        self._look_if_due()
+
+    def _on_odometry(self, first: Odometry) -> None:
+        for message in (first, *qos.queued(self._odometry)):
+            previous = self._poses.newest
+            if previous is not None and _at_origin(message) and not _at_origin(previous):  # it was reset
+                self._poses.clear()
+                self._forget()
+            self._poses.add(message)
+        self._camera.update()
+        self._look_if_due()
+
+    def _has_inputs(self, frame_ns: int) -> bool:
+        """In lock-step, whether everything that belongs to the frame has come."""
+        odometry, boxes = self._poses.newest, self._boxes
+        placed = odometry is not None and stamp_ns(odometry) == frame_ns and self._mount() is not None
+        boxed = boxes is not None and stamp_ns(boxes) == frame_ns
+        return (placed or not self.settings.subscribe_odom) and (boxed or not self.settings.subscribe_boxes)
+
+    def _look_if_due(self) -> None:
+        arrival, started_s = self._choose(), time.monotonic()
+        if arrival is None or (started_s < self._rest_until_s and not self.settings.lockstep):
+            return
+        # A tenth of slack, or a camera at that very rate would lose every other frame to jitter.
+        period_ns = 0.9e9 / self.settings.max_update_rate
+        if self._looked_ns is not None and arrival.stamp_ns - self._looked_ns < period_ns:
+            return
+        if (frame := arrival.load()) and frame.rgb is not None:
+            self._looked_ns, self._looks, self._failure = frame.stamp_ns, self._looks + 1, ""
+            try:
+                self._look(frame)
+            except EpivotError as error:  # such as a gallery that is locked, or on a full disk
+                self._failure = str(error)
+            self._rest_until_s = started_s + (time.monotonic() - started_s) / self.settings.cpu_budget
+
+    def _choose(self) -> Arrival | None:
+        """The newest frame whose boxes, or else whose pose, has come."""
+        if self.settings.subscribe_boxes:
+            return self._boxes and self._frame_of(self._boxes)
+        frames, odometry = list(self._frames), self._poses.newest
+        if frames and odometry and 0 < frames[-1].stamp_ns - stamp_ns(odometry) < _ODOMETRY_LAG_NS:
+            frames = [frame for frame in frames if frame.stamp_ns <= stamp_ns(odometry)]
+        return frames[-1] if frames else None
+
+    def _frame_of(self, message: Detection2D | Detection2DArray) -> Arrival | None:
+        """A message without a stamp means the newest frame."""
+        at_ns = stamp_ns(message)
+        return next((frame for frame in reversed(self._frames) if at_ns in (0, frame.stamp_ns)), None)
+
+    def _look(self, frame: Frame) -> None:
+        odom_T_base, base_T_camera = self._poses.at(frame.stamp_ns), self._mount()
+        odom_T_camera = None if odom_T_base is None or base_T_camera is None else odom_T_base @ base_T_camera
+        boxes = self._boxes and [read_box(detection) for detection in self._boxes.detections]
+        spotted = self._spotter.look(frame, odom_T_camera, boxes)
+        header = messages.header(frame.stamp_ns, self._camera.optical_frame or "")
+        self._outputs.publish_view(header, frame, spotted)
+        if odom_T_camera is not None:
+            self._publish_memory(frame.stamp_ns)
+
+    def _publish_memory(self, at_ns: int) -> None:
+        odom = self._poses.newest.header.frame_id if self._poses.newest else ""
+        self._outputs.publish_memory(messages.header(at_ns, odom), self._spotter.memory.objects)
+
+    def _mount(self) -> Pose | None:
+        odometry, optical = self._poses.newest, self._camera.optical_frame
+        if odometry is None or optical is None:
+            return None
+        return self._camera.mounts.lookup(odometry.child_frame_id, optical)
+
+    def _forget(self) -> None:
+        self._spotter.memory.clear()
+        self._publish_memory(0)
+
+    def _enrol(self, message: Detection2D) -> None:
+        name = message.results[0].hypothesis.class_id if message.results else message.id
+        arrival = self._frame_of(message)
+        frame = arrival.load() if arrival else None
+        try:
+            if frame is None or frame.rgb is None:
+                raise InputError(f"none of the last {_KEPT_FRAMES} frames has colour and the box's stamp")
+            self._spotter.identifier.enrol(name, crop(frame.rgb, read_box(message)))
+            log.info("Enrolled a view of %r", name)
+        except EpivotError as error:
+            log.error("Cannot enrol %r: %s", name, error)
+
+    def _object_status(self) -> Status:
+        remembered = len(self._spotter.memory.objects)
+        status = Status("objects", "looking", {"frames looked at": self._looks, "remembered": remembered})
+        try:
+            status.values["enrolled"] = len(self._spotter.identifier.gallery.objects())
+        except EpivotError as error:
+            self._failure = str(error)
+        if self._failure:
+            status.problems, status.failed = [self._failure], True
+        elif not status.values["enrolled"]:
+            status.problems.append(f"{self.settings.gallery} is empty: fill it with `epivot gallery add`")
+        if self.settings.subscribe_boxes and self._boxes is None:
+            status.problems.append(why_silent(self, self._detector))
+        elif self._boxes and self._frames and not self._looks and not self._frame_of(self._boxes):
+            status.problems.append(f"the boxes' stamps match none of the last {_KEPT_FRAMES} images")
+        if self.settings.subscribe_odom and self._frames and self._mount() is None:
+            self._camera.mounts.follow_tf()
+            cause = (
+                "no TF from its base to the camera"
+                if self._poses.newest
+                else why_silent(self, self._odometry)
+            )
+            status.problems.append(f"places are not remembered without odometry: {cause}")
+        return status
+
+
+def _at_origin(odometry: Odometry) -> bool:
+    pose = messages.read_pose(odometry.pose.pose)
+    return pose is not None and np.allclose(pose, np.eye(4), rtol=0, atol=1e-9)
+
+
+def main() -> int:
+    return run(RetrievalNode)

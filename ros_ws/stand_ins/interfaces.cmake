@@ -1,0 +1,10 @@
+# Generates a package's msg/ and srv/ files against the dependencies in its package.xml.
+find_package(ament_cmake REQUIRED)
+find_package(rosidl_default_generators REQUIRED)
+ament_package_xml()
+foreach(dependency ${${PROJECT_NAME}_BUILD_DEPENDS})
+  find_package(${dependency} REQUIRED)
+endforeach()
+file(GLOB interfaces RELATIVE ${PROJECT_SOURCE_DIR} msg/*.msg srv/*.srv)
+rosidl_generate_interfaces(${PROJECT_NAME} ${interfaces} DEPENDENCIES ${${PROJECT_NAME}_BUILD_DEPENDS})
+ament_package()

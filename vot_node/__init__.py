@@ -1,0 +1,1 @@
+"""Visual odometry as a ROS 2 node."""

@@ -1,0 +1,3 @@
+from vot_node.node import main
+
+raise SystemExit(main())

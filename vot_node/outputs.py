@@ -1,0 +1,94 @@
+"""Estimates of the camera's motion as the robot's: REP 103 and REP 105."""
+
+from collections import deque
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import PoseStamped
+from nav_msgs.msg import Odometry, Path
+from rclpy.node import Node
+from sensor_msgs.msg import PointCloud2
+from std_msgs.msg import Header
+from tf2_msgs.msg import TFMessage
+
+from epivot import geometry
+from epivot.frame import Frame
+from epivot.geometry import Array, Pose
+from epivot.odometry import Estimate
+from epivot_ros import messages, qos
+from vot_node.settings import VotSettings
+
+_VARIANCE_LIMITS = (1e-9, 1e6)  # filters take zero for total trust, and break on huge values
+_PATH_STEP_M = 0.05
+_PATH_POSES = 1000  # serialising more would delay a frame
+_CLOUD_STRIDE_PX = 4
+
+
+class Outputs:
+    def __init__(self, node: Node, settings: VotSettings) -> None:
+        self._settings = settings
+        profile = qos.output(settings.lockstep)
+        self._odometry = node.create_publisher(Odometry, "odom", profile)
+        self._info = node.create_publisher(DiagnosticArray, "odom_info", profile)
+        self._paths = node.create_publisher(Path, "odom_path", qos.streaming(1))
+        self._tf = node.create_publisher(TFMessage, "/tf", 100) if settings.publish_tf else None
+        if settings.publish_cloud:
+            self._make_cloud = messages.cloud_maker()
+            self._clouds = node.create_publisher(PointCloud2, "keyframe_cloud", qos.streaming(2))
+        self._path: deque[PoseStamped] = deque(maxlen=_PATH_POSES)
+
+    def publish(self, estimate: Estimate, odom_T_camera: Pose, base_T_camera: Pose, spent_ms: float) -> None:
+        odom, base = self._settings.odom_frame_id, self._settings.frame_id
+        odom_T_base = odom_T_camera @ geometry.invert(base_T_camera)
+        message = Odometry(header=messages.header(estimate.stamp_ns, odom), child_frame_id=base)
+        message.pose.pose = messages.pose(odom_T_base)
+        # ROS wants a pose's uncertainty along the fixed axes, but about the robot's own position.
+        odom_axes_T_camera = geometry.make_pose(odom_T_base[:3, :3], np.zeros(3)) @ base_T_camera
+        message.pose.covariance = _covariance(odom_axes_T_camera, estimate.covariance)
+        message.twist.twist = messages.twist(geometry.adjoint(base_T_camera) @ estimate.twist)
+        message.twist.covariance = _covariance(base_T_camera, estimate.twist_covariance)
+        self._odometry.publish(message)
+        if self._tf is not None:
+            inverted = self._settings.invert_tf
+            edge = (base, odom, geometry.invert(odom_T_base)) if inverted else (odom, base, odom_T_base)
+            self._tf.publish(TFMessage(transforms=[messages.transform(estimate.stamp_ns, *edge)]))
+        if self._settings.lockstep or self._info.get_subscription_count():
+            self._info.publish(_info(message.header, estimate, spent_ms))
+        end = messages.read_vector(self._path[-1].pose.position) if self._path else np.inf
+        if np.linalg.norm(odom_T_base[:3, 3] - end) > _PATH_STEP_M:
+            self._path.append(PoseStamped(header=message.header, pose=message.pose.pose))
+
+    def publish_path(self) -> None:
+        if self._path and self._paths.get_subscription_count():
+            self._paths.publish(Path(header=self._path[-1].header, poses=list(self._path)))
+
+    def publish_cloud(self, frame: Frame, odom_T_camera: Pose) -> None:
+        if frame.depth_m is None or not self._clouds.get_subscription_count():
+            return
+        rows, columns = np.nonzero(frame.depth_m[::_CLOUD_STRIDE_PX, ::_CLOUD_STRIDE_PX])
+        pixels = np.column_stack([columns, rows]) * _CLOUD_STRIDE_PX
+        camera = frame.camera.resized(frame.depth_m.shape[1], frame.depth_m.shape[0])
+        if len(pixels):
+            points = camera.rays(pixels) * frame.depth_m[pixels[:, 1], pixels[:, 0], None]
+            header = messages.header(frame.stamp_ns, self._settings.odom_frame_id)
+            in_odom = geometry.transform(odom_T_camera, points).astype(np.float32)
+            self._clouds.publish(self._make_cloud(header, in_odom))
+
+    def clear_path(self) -> None:
+        self._path.clear()
+
+
+def _covariance(target_T_camera: Pose, covariance: Array) -> Array:
+    least, most = _VARIANCE_LIMITS
+    moved = geometry.transform_covariance(target_T_camera, covariance) + least * np.eye(6)
+    shrink = np.sqrt(np.minimum(most / np.diag(moved), 1))  # rows and columns alike, so it stays valid
+    return ((moved + moved.T) / 2 * np.outer(shrink, shrink)).ravel()
+
+
+def _info(header: Header, estimate: Estimate, spent_ms: float) -> DiagnosticArray:
+    values = {
+        "sensors": estimate.sensors.value,
+        "scale_measured": estimate.scale_measured,
+        "milliseconds": f"{spent_ms:.2f}",
+    }
+    return messages.info(header, "odometry", estimate.state.value, values)

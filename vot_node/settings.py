@@ -1,0 +1,25 @@
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from epivot.odometry import OdometrySettings
+from epivot_ros.settings import NodeSettings
+
+
+class VotSettings(NodeSettings, frozen=True):
+    frame_id: Annotated[
+        str, Meta(min_length=1, description="The robot's base. TF must connect it to the camera.")
+    ] = "base_link"
+    odom_frame_id: Annotated[str, Meta(min_length=1, description="The frame that poses are in.")] = "odom"
+    publish_tf: Annotated[
+        bool, Meta(description="Publish odom → base on /tf. Turn off when a filter or the wheels do.")
+    ] = True
+    invert_tf: Annotated[
+        bool, Meta(description="Publish base → odom instead, for a base that already has a parent.")
+    ] = False
+    subscribe_wheels: Annotated[
+        bool, Meta(description="Use `wheel_odom` for the motion that the images leave open.")
+    ] = False
+    subscribe_imu: Annotated[bool, Meta(description="Use the gyroscope on `imu` in the same way.")] = False
+    publish_cloud: Annotated[bool, Meta(description="Publish each keyframe's points.")] = False
+    odometry: OdometrySettings = field(default_factory=OdometrySettings)
