@@ -2,7 +2,7 @@
 
 from epivot.cli.runner import run_commands
 
-COMMANDS: tuple[str, ...] = ("track", "gallery", "identify", "engine", "doctor")
+COMMANDS: tuple[str, ...] = ("track", "gallery", "identify", "navigate", "engine", "doctor")
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -82,7 +82,7 @@ class NavMesh:
         return TopDown(free, (x0, x0 + CELL_M * free.shape[1], y1 - CELL_M * free.shape[0], y1))
 
     def _sample_indoors(self) -> Array:
-        """Points of the largest island that reaches down to the ground. The others are roofs and table tops."""
+        """Points of the largest island that reaches the ground. The others are roofs and table tops."""
         self._pathfinder.seed(0)
         islands: list[list[Array]] = []
         for _ in range(_SAMPLES):
@@ -173,7 +173,7 @@ class HabitatSimulator(Simulator):
         self._map_floor(None)
 
     def _map_floor(self, stored: Path | None) -> None:
-        """A stored mesh serves if it is for this robot. Habitat's default one floats 0.2 m above the floor."""
+        """A stored mesh serves if it is for this robot. Habitat's default floats 0.2 m above the floor."""
         pathfinder, wanted = self._sim.pathfinder, self._habitat.NavMeshSettings()
         wanted.set_defaults()
         wanted.agent_radius, wanted.agent_height = ROBOT_RADIUS_M, ROBOT_HEIGHT_M

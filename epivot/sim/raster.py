@@ -1,4 +1,4 @@
-"""The renderer's inner loops: find the triangle that each pixel sees, then shade each pixel once.
+"""Finds the triangle that each pixel sees.
 
 Triangles are rasterised in homogeneous form. For corners p0, p1, p2 in the optical frame, the ray of a pixel
 hits the triangle where its products with p1 × p2, p2 × p0 and p0 × p1 all have the sign of their determinant.
@@ -15,15 +15,14 @@ from numpy.typing import NDArray
 NEAR_M = 0.01
 CLUSTER_SIZE = 32
 _SEAM_PX = 1e-4  # neighbouring triangles overlap by this much, so that rounding opens no cracks
-_ALTERNATE_BYTES = 0x00FF00FF00FF  # a texel is red, green and blue in 16-bit lanes, blended in one multiply
 
-_compile = njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
-_inline = njit(cache=True, fastmath=True, error_model="numpy", inline="always")
+compiled = njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
+inlined = njit(cache=True, fastmath=True, error_model="numpy", inline="always")
 
 Vector = tuple[float, float, float]
 
 
-@_inline
+@inlined
 def _project(projection: NDArray, x: float, y: float, z: float) -> Vector:
     """A world point as (column × depth, row × depth, depth)."""
     m = projection
@@ -34,7 +33,7 @@ def _project(projection: NDArray, x: float, y: float, z: float) -> Vector:
     )
 
 
-@_inline
+@inlined
 def _corners(projection: NDArray, triangles: NDArray, index: int) -> tuple[Vector, Vector, Vector]:
     t = triangles
     return (
@@ -44,7 +43,7 @@ def _corners(projection: NDArray, triangles: NDArray, index: int) -> tuple[Vecto
     )
 
 
-@_inline
+@inlined
 def _cross(a: Vector, b: Vector, scale: float) -> Vector:
     return (
         (a[1] * b[2] - a[2] * b[1]) * scale,
@@ -53,20 +52,33 @@ def _cross(a: Vector, b: Vector, scale: float) -> Vector:
     )
 
 
-@_inline
+@inlined
 def _determinant(a: Vector, b: Vector, c: Vector) -> float:
     normal = _cross(b, c, 1.0)
     return a[0] * normal[0] + a[1] * normal[1] + a[2] * normal[2]
 
 
-@_inline
+@inlined
+def _edges(a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector, Vector]:
+    scale = 1 / _determinant(a, b, c)
+    return _cross(b, c, scale), _cross(c, a, scale), _cross(a, b, scale)
+
+
+@inlined
+def corner_weights(projection: NDArray, triangles: NDArray, index: int) -> tuple[Vector, Vector, Vector]:
+    """Each corner's barycentric weight over depth, as the factors of column, row and 1."""
+    a, b, c = _corners(projection, triangles, index)
+    return _edges(a, b, c)
+
+
+@inlined
 def _pixels_between(low: float, high: float, size: int) -> tuple[int, int]:
     """The first pixel centre in an interval, and the one after the last."""
     first = math.ceil(min(max(low - _SEAM_PX, 0.0), size))
     return first, math.floor(max(min(high + _SEAM_PX, size - 1.0), -1.0)) + 1
 
 
-@_inline
+@inlined
 def _narrow(edge: Vector, row: int, left: float, right: float) -> tuple[float, float]:
     """What remains of a row's span on the inner side of an edge."""
     value = edge[1] * row + edge[2]
@@ -77,7 +89,7 @@ def _narrow(edge: Vector, row: int, left: float, right: float) -> tuple[float, f
     return left, right if value >= -_SEAM_PX * abs(edge[1]) else -2.0
 
 
-@_compile
+@compiled
 def _clusters_in_view(projection: NDArray, boxes: NDArray, width: int, height: int) -> NDArray:
     """Clusters whose boxes (centre, half size) touch the viewing pyramid, nearest first."""
     column, row, depth = projection[0], projection[1], projection[2]
@@ -97,7 +109,7 @@ def _clusters_in_view(projection: NDArray, boxes: NDArray, width: int, height: i
     return found[np.argsort(depths[:count])]
 
 
-@_inline
+@inlined
 def _is_hidden(projection: NDArray, boxes: NDArray, cluster: int, inverse_depth: NDArray) -> bool:
     """Whether all that has been drawn over a cluster's box lies in front of it."""
     left, right, top, bottom, nearest = 1e9, -1e9, 1e9, -1e9, 0.0
@@ -124,7 +136,7 @@ def _is_hidden(projection: NDArray, boxes: NDArray, cluster: int, inverse_depth:
     return True
 
 
-@_compile
+@compiled
 def find_visible(
     projection: NDArray, triangles: NDArray, two_sided: NDArray, boxes: NDArray, width: int, height: int
 ) -> tuple[NDArray, NDArray]:
@@ -147,8 +159,7 @@ def find_visible(
                 first_row, end_row = _pixels_between(min(ys), max(ys), height)
                 if first >= end or first_row >= end_row:
                     continue
-            scale = 1 / determinant
-            p, q, r = _cross(b, c, scale), _cross(c, a, scale), _cross(a, b, scale)
+            p, q, r = _edges(a, b, c)
             slope = p[0] + q[0] + r[0]
             for row in range(first_row, end_row):
                 left, right = _narrow(p, row, float(first), end - 1.0)
@@ -162,93 +173,3 @@ def find_visible(
                     if inverse_depth[row, column] < w < 1 / NEAR_M:
                         inverse_depth[row, column], seen[row, column] = w, index
     return inverse_depth, seen
-
-
-@_inline
-def _blend(a: int, b: int, weight: int) -> int:
-    """Packed texels, with `weight` 256ths of the second."""
-    return ((a * (256 - weight) + b * weight + 0x008000800080) >> 8) & _ALTERNATE_BYTES
-
-
-@_inline
-def _sample(texels: NDArray, levels: NDArray, level: int, u: float, v: float) -> int:
-    """A bilinear sample of one mipmap level, whose sides are powers of two."""
-    start, width, height = levels[level, 0], levels[level, 1], levels[level, 2]
-    x, y = math.floor(u * width * 256) - 128, math.floor(v * height * 256) - 128
-    left, right = (x >> 8) & (width - 1), ((x >> 8) + 1) & (width - 1)
-    top, bottom = start + ((y >> 8) & (height - 1)) * width, start + (((y >> 8) + 1) & (height - 1)) * width
-    upper = _blend(texels[np.uint64(top + left)], texels[np.uint64(top + right)], x & 255)
-    lower = _blend(texels[np.uint64(bottom + left)], texels[np.uint64(bottom + right)], x & 255)
-    return _blend(upper, lower, y & 255)
-
-
-@_compile
-def shade(
-    projection: NDArray,
-    seen: NDArray,
-    triangles: NDArray,
-    faces: NDArray,
-    attributes: NDArray,
-    mipmaps: NDArray,
-    levels: NDArray,
-    texels: NDArray,
-) -> NDArray:
-    """The colour image. `attributes` is (u, v, red, green, blue) by vertex, `mipmaps` the first and last level
-    by triangle, and `levels` each level's start in `texels`, width and height."""
-    height, width = seen.shape
-    rgb = np.zeros((height, width, 3), np.uint8)
-    # Each attribute over depth, and last 1 / depth, as a plane over the image. Rows repeat their triangles.
-    cached, planes = np.full(1024, -1, np.int32), np.empty((1024, 6, 3))
-    for row in range(height):
-        for column in range(width):
-            index = seen[row, column]
-            if index < 0:
-                continue
-            slot = np.uint64(index & 1023)
-            if cached[slot] != index:
-                cached[slot] = index
-                a, b, c = _corners(projection, triangles, index)
-                scale = 1 / _determinant(a, b, c)
-                p, q, r = _cross(b, c, scale), _cross(c, a, scale), _cross(a, b, scale)
-                i, j, k = faces[index, 0], faces[index, 1], faces[index, 2]
-                for term in range(3):
-                    planes[slot, 5, term] = p[term] + q[term] + r[term]
-                    for n in range(5):
-                        planes[slot, n, term] = (
-                            p[term] * attributes[i, n]
-                            + q[term] * attributes[j, n]
-                            + r[term] * attributes[k, n]
-                        )
-            depth = 1 / _plane_at(planes, slot, 5, column, row)
-            first, last = mipmaps[np.uint64(index), 0], mipmaps[np.uint64(index), 1]
-            texel = texels[np.uint64(levels[first, 0])]
-            if last > first:
-                u = _plane_at(planes, slot, 0, column, row) * depth
-                v = _plane_at(planes, slot, 1, column, row) * depth
-                detail = _mipmap_level(planes, slot, u, v, levels[first, 1] * depth, levels[first, 2] * depth)
-                level = min(first + (detail >> 8), last)
-                texel = _sample(texels, levels, level, u, v)
-                if detail and level < last:
-                    texel = _blend(texel, _sample(texels, levels, level + 1, u, v), detail & 255)
-            for channel in range(3):
-                light = _plane_at(planes, slot, 2 + channel, column, row) * depth
-                rgb[row, column, channel] = min(
-                    max(((texel >> 16 * channel) & 255) * light + 0.5, 0.0), 255.0
-                )
-    return rgb
-
-
-@_inline
-def _plane_at(planes: NDArray, slot: int, attribute: int, column: int, row: int) -> float:
-    return planes[slot, attribute, 0] * column + planes[slot, attribute, 1] * row + planes[slot, attribute, 2]
-
-
-@_inline
-def _mipmap_level(planes: NDArray, slot: int, u: float, v: float, u_scale: float, v_scale: float) -> int:
-    """In 256ths: log2 of the texels that one pixel covers, letting oblique surfaces stay twice as sharp."""
-    across = ((planes[slot, 0, 0] - u * planes[slot, 5, 0]) * u_scale) ** 2
-    across += ((planes[slot, 1, 0] - v * planes[slot, 5, 0]) * v_scale) ** 2
-    down = ((planes[slot, 0, 1] - u * planes[slot, 5, 1]) * u_scale) ** 2
-    down += ((planes[slot, 1, 1] - v * planes[slot, 5, 1]) * v_scale) ** 2
-    squared = np.float32(max(min(across, down), 0.25 * max(across, down), 1.0))
-    return (np.float32(squared).view(np.int32) - 0x3F800000) >> 16  # a float's bits are nearly its logarithm

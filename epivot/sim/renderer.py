@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from epivot.camera import Camera
 from epivot.errors import InputError
 from epivot.geometry import Pose, invert
-from epivot.sim import raster
+from epivot.sim import raster, shading
 from epivot.sim.scene import Image, Scene, join
 
 MAX_TEXTURE_SIDE_PX = 4096
@@ -32,8 +32,7 @@ class Renderer:
         self._triangles = vertices[self._faces]
         self._boxes = _cluster_boxes(self._triangles)
         self._two_sided = np.array([mesh.two_sided for mesh in meshes])[mesh_of_face]
-        instances = np.array([mesh.instance for mesh in meshes])[mesh_of_face]
-        self._instances = np.append(instances, 0).astype(np.int32)  # the last is for "no triangle", −1
+        self._instances = np.array([mesh.instance for mesh in meshes], np.int32)[mesh_of_face]
         uv, colours = (np.concatenate([getattr(mesh, name) for mesh in meshes]) for name in ("uv", "colours"))
         self._attributes = np.concatenate([uv, colours], axis=1, dtype=np.float32)
         textures = [_WHITE if mesh.texture is None else mesh.texture for mesh in meshes]
@@ -50,9 +49,8 @@ class Renderer:
             projection, self._triangles, self._two_sided, self._boxes, camera.width, camera.height
         )
         surfaces = self._faces, self._attributes, self._mipmaps, self._levels, self._texels
-        rgb = raster.shade(projection, seen, self._triangles, *surfaces)
-        depth_m = np.divide(1, inverse_depth, out=inverse_depth, where=seen >= 0)
-        return View(rgb, depth_m, self._instances.take(seen))
+        rgb = shading.shade(projection, seen, self._triangles, *surfaces)
+        return View(rgb, *shading.depth_and_instance(inverse_depth, seen, self._instances))
 
 
 def _cluster_order(triangles: NDArray) -> NDArray:

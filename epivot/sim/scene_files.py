@@ -1,4 +1,4 @@
-"""Scenes from and to mesh files. trimesh is imported late: it is slow to load, and generated homes need none."""
+"""Scenes from and to mesh files. trimesh is imported late: it is slow, and generated homes need none."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _Z_UP_T_Y_UP = make_pose([[1, 0, 0], [0, 0, -1], [0, 1, 0]], [0, 0, 0])
 
 
 def load_scene(path: Path, up: Up = "auto") -> Scene:
-    """A `.glb`, `.gltf`, `.obj` or `.ply` in metres, turned so that Z is up. Its floor is the lowest storey."""
+    """A `.glb`, `.gltf`, `.obj` or `.ply` in metres, turned to Z up. Its floor is the lowest storey."""
     meshes = _read(path)
     if (_stated_up(path, up) or _likely_up(path, meshes)) == "y":
         meshes = [mesh.moved(_Z_UP_T_Y_UP) for mesh in meshes]

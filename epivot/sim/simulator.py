@@ -21,7 +21,7 @@ from epivot.sim.settings import SimulatorSettings
 ACTION_S = 1.0  # how long a discrete action takes
 _START_NS = 1_000_000_000  # ROS reads a stamp of zero as "unset"
 _MAX_DRIVE_S = 3600.0
-_OFF_FLOOR_M = 0.5
+OFF_FLOOR_M = 0.5  # a start or goal may be this far from free floor
 
 
 class TopDown(NamedTuple):
@@ -63,6 +63,7 @@ class Simulator(abc.ABC):
         self.settings, self.camera, self.base_T_camera = settings, settings.intrinsics, settings.base_T_camera
         self.stamp_ns = _START_NS  # never goes back, even at a reset
         self.reset()
+        self.observe()  # loads the compiled loops now, so that no frame waits for them
 
     @abc.abstractmethod
     def render(self, world_T_camera: Pose) -> View:
@@ -85,7 +86,7 @@ class Simulator(abc.ABC):
         if not np.isfinite(world_T_base).all():
             raise InputError("the robot's start pose is not finite")
         wanted = world_T_base[:3, 3]
-        if not math.dist(position := self._land(wanted), wanted) < _OFF_FLOOR_M:
+        if not math.dist(position := self.floor.snap(wanted), wanted) < OFF_FLOOR_M:
             raise InputError(f"the robot cannot stand at {wanted.round(2).tolist()}: no free floor is near")
         self.world_T_base = on_floor(position, yaw_rad(world_T_base))
         self._reset_ns = self.stamp_ns
@@ -119,9 +120,6 @@ class Simulator(abc.ABC):
         uncut = Frame(self.stamp_ns, self.camera, rgb, depth_m, action=self._action)
         left = replace(uncut, rgb=None) if colour_cut else uncut
         return Observation(left.only(Sensors.RGB) if depth_cut else left, uncut, self._boxes(view))
-
-    def _land(self, point: Array) -> Array:
-        return self.floor.snap(point)
 
     def _move(self, before_T_after: Pose) -> bool:
         wanted = self.world_T_base @ before_T_after

@@ -10,7 +10,7 @@ from epivot.camera import Camera
 from epivot.errors import InputError
 from epivot.geometry import Array, Pose, camera_mount, exp, planar_pose, yaw_rad
 from epivot.sim.builtin import BuiltinSimulator
-from epivot.sim.floor import CELL_M, FloorMap
+from epivot.sim.floor import CELL_M
 from epivot.sim.homes.objects import lit_object
 from epivot.sim.renderer import Renderer
 from epivot.sim.scene import Image, PlacedObject, Scene, bounds
@@ -39,7 +39,7 @@ def photograph(name: str, sides: int = 8, size_px: int = 224) -> list[Image]:
 
 
 class Tour:
-    """Velocity commands, one for each `period_s`, that take the robot from `start` to a good view of each object.
+    """Velocity commands, one for each `period_s`, that lead from `start` to a good view of each object.
 
     `simulator.reset(tour.start)`, then `simulator.drive(*command, period_s)` for each command, hits nothing.
     """
@@ -52,7 +52,7 @@ class Tour:
                 f"a tour needs {1 / _MAX_PERIOD_S:g} commands a second or more, and at most 1 m/s"
             )
         self._period_s, self._limits = period_s, np.array([speed_m_s, turn_rad_s])
-        self._floor: FloorMap = simulator.floor
+        self._floor = simulator.floor.main
         stops = [(placed, _viewpoints(simulator, placed)) for placed in simulator.objects]
         stops = [(placed, points) for placed, points in stops if len(points)]
         if not stops:
@@ -102,8 +102,8 @@ class Tour:
 
 
 def _viewpoints(simulator: BuiltinSimulator, placed: PlacedObject, count: int = 4) -> Array:
-    """The roomy places from which most of an object shows, just far enough away for its foot to be in view."""
-    floor, camera, base_T_camera = simulator.floor, simulator.camera, simulator.base_T_camera
+    """Roomy places from which most of an object shows, just far enough for its foot to be in view."""
+    floor, camera, base_T_camera = simulator.floor.main, simulator.camera, simulator.base_T_camera
     lowest_ray = base_T_camera[:3, :3] @ camera.rays([camera.cx, camera.height])[0]
     distance_m = base_T_camera[2, 3] * lowest_ray[0] / -lowest_ray[2] + 0.55
     views = []

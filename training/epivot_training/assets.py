@@ -117,7 +117,7 @@ def _meshes(scene: trimesh.Scene, rotation: NDArray, size_m: NDArray) -> list[Me
 
 
 def _simplify(corners: NDArray, cell_m: float) -> tuple[NDArray, NDArray, NDArray]:
-    """Merges the corners within each cell, keeping creases. Returns vertices, faces and each vertex's corner."""
+    """Merges the corners in each cell, but not creases. Gives vertices, faces and each vertex's corner."""
     points = corners.reshape(-1, 3)
     _, cell = np.unique(np.round(points / cell_m).astype(int) @ (1 << 24, 1 << 12, 1), return_inverse=True)
     means = np.column_stack([np.bincount(cell, axis) for axis in points.T]) / np.bincount(cell)[:, None]

@@ -56,7 +56,7 @@ def office_chair(materials: Materials) -> Piece:
 def dining_set(materials: Materials) -> Piece:
     rng, seat = materials.rng, chair(materials)
     width, depth = rng.uniform(1.0, 1.9), rng.uniform(0.75, 1.0)
-    piece = table(materials, width, depth, 0.75, rng.integers(2, 7))
+    piece = table(materials, width, depth, 0.75, int(rng.integers(2, 7)))
     for side, yaw in ((-1, 0.0), (1, math.pi)):
         for x in (-width / 4, width / 4):
             piece.add(
@@ -68,7 +68,7 @@ def dining_set(materials: Materials) -> Piece:
 def desk(materials: Materials) -> Piece:
     rng = materials.rng
     width, depth = rng.uniform(1.1, 1.9), rng.uniform(0.6, 0.85)
-    piece = table(materials, width, depth, 0.74, rng.integers(4, 11))
+    piece = table(materials, width, depth, 0.74, int(rng.integers(4, 11)))
     piece.add(monitor(materials, rng.uniform(0.4, 0.65)), pose_at((0, -0.15, 0.74), rng.normal(0, 0.2)))
     piece.box(materials.metal(), (0.2, 0.45, 0.42), (width / 2 - 0.25, 0, 0))
     seat = materials.pick([chair, office_chair, office_chair])(materials)

@@ -130,12 +130,8 @@ def _light(interior: Interior) -> list[Mesh]:
     spread = 0.35 if interior.materials.library else 0.05
     exposure = math.exp(rng.normal(-spread / 3, spread))
     warmth = 1 + np.array([1, 0, -1.6]) * rng.normal(0.035, spread / 5)
-    lamp = Piece()
-    lamp.blob(
-        small_things.LAMPLIGHT,
-        (*rng.uniform(0.3, 0.5) * np.array([1, rng.choice([1, 1, 3])]), 0.1),
-        roundness=0.6,
-    )
+    lamp, lamp_m = Piece(), rng.uniform(0.3, 0.5)
+    lamp.blob(small_things.LAMPLIGHT, (lamp_m, lamp_m * rng.choice([1, 1, 3]), 0.1), roundness=0.6)
     counts = np.clip(np.round(size_m / 4.5), 1, 3).astype(int)
     reach_m = max(2.6, 0.5 * (size_m / counts).max(), 0.8 * interior.height_m)
     for cell in np.ndindex(*counts):

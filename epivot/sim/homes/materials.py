@@ -44,7 +44,7 @@ class Materials:
     _drawn: dict[tuple[Pattern, int], Image] = field(default_factory=dict)
 
     def pick(self, items: Sequence[Item]) -> Item:
-        return items[self.rng.integers(len(items))]
+        return items[int(self.rng.integers(len(items)))]
 
     def wall(self) -> Material:
         tint, chance = (
@@ -54,7 +54,7 @@ class Materials:
         if chance < 0.55:
             return self._make(tint, textures.plaster, 1, 2.5)
         if chance < 0.65:
-            return self._make(self.pick([tint, (0.8, 0.5, 0.4)]), textures.bricks, 1.1, 1.6)
+            return self._make(self.pick([tint, np.array([0.8, 0.5, 0.4])]), textures.bricks, 1.1, 1.6)
         return self._make(tint, self.pick([textures.motif, textures.stripes, textures.tiles]), 0.7, 1.5)
 
     def floor(self) -> Material:

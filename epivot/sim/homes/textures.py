@@ -46,13 +46,13 @@ def wood(rng: Generator) -> Image:
 
 
 def planks(rng: Generator) -> Image:
-    shades, joints = _blocks(rng, rng.integers(8, 17), rng.integers(1, 4), rng.random(17), 1)
+    shades, joints = _blocks(rng, int(rng.integers(8, 17)), int(rng.integers(1, 4)), rng.random(17), 1)
     return _grey(_grain(rng) * (1 - rng.uniform(0.1, 0.3) * shades) * (1 - 0.3 * joints) * 1.1)
 
 
 def tiles(rng: Generator) -> Image:
     count = rng.choice([2, 4, 8])
-    shades, joints = _blocks(rng, count, count, np.zeros(count), rng.integers(1, 3))
+    shades, joints = _blocks(rng, count, count, np.zeros(count), int(rng.integers(1, 3)))
     field = 0.95 - rng.uniform(0, 0.18) * shades + rng.uniform(0.005, 0.03) * noise(rng, 1.3)
     if rng.random() < 0.2:
         field *= 1 - rng.uniform(0.2, 0.8) * (np.add.outer(*[(_RAMP * count).astype(int)] * 2) % 2)
@@ -60,7 +60,7 @@ def tiles(rng: Generator) -> Image:
 
 
 def bricks(rng: Generator) -> Image:
-    shades, joints = _blocks(rng, 16, rng.integers(3, 7), np.arange(16) / 2, 2)
+    shades, joints = _blocks(rng, 16, int(rng.integers(3, 7)), np.arange(16) / 2, 2)
     return _grey(np.where(joints, rng.uniform(0.5, 1), 0.85 - 0.25 * shades) + 0.04 * noise(rng, 0.7))
 
 

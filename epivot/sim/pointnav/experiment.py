@@ -2,22 +2,37 @@
 
 import atexit
 import multiprocessing
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import cv2
 
 from epivot.errors import EpivotError
+from epivot.odometry import Odometry, OdometrySettings
 from epivot.sim import open_simulator
 from epivot.sim.pointnav.episodes import Episode
 from epivot.sim.pointnav.policy import load_policy
-from epivot.sim.pointnav.robots import Robot
+from epivot.sim.pointnav.robots import Robot, TrackingRobot
 from epivot.sim.pointnav.rollout import Rollout, run_episode
 from epivot.sim.settings import SimulatorSettings
 from epivot.sim.simulator import Simulator
+
+RobotMaker: TypeAlias = Callable[[Simulator], Robot]  # a class, a module's function, or a partial of one
+
+
+def with_odometry(settings: OdometrySettings, simulator: Simulator) -> Robot:
+    """A robot that tracks itself with epivot."""
+    return TrackingRobot(simulator, Odometry(settings, simulator.base_T_camera))
+
+
+def default_jobs() -> int:
+    """One a core, but few enough for their scenes to fit in memory."""
+    return min(len(os.sched_getaffinity(0)), 16)
 
 
 @dataclass(frozen=True)
@@ -25,7 +40,7 @@ class Experiment:
     """What each process needs to build its own simulator, robot and policy."""
 
     simulator: SimulatorSettings
-    make_robot: Callable[[Simulator], Robot]  # a class or a module's function, so that it can be sent
+    make_robot: RobotMaker
     policy: str = ""  # for `load_policy`
 
     def run(self, episodes: Sequence[Episode], jobs: int = 1) -> Iterator[Rollout]:
@@ -46,12 +61,9 @@ class Experiment:
 
 class _Runner:
     def __init__(self, experiment: Experiment) -> None:
-        self._make_policy = load_policy(experiment.policy)
+        make_policy = load_policy(experiment.policy)
         self._simulator = open_simulator(experiment.simulator)
-        self._robot, self._policy = (
-            experiment.make_robot(self._simulator),
-            self._make_policy(self._simulator.floor),
-        )
+        self._robot, self._policy = experiment.make_robot(self._simulator), make_policy(self._simulator.floor)
 
     def run(self, episode: Episode) -> Rollout:
         return run_episode(episode, self._robot, self._policy, self._simulator.floor)

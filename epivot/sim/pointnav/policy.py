@@ -24,7 +24,7 @@ _COLLISION_COST_M = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Situation:
-    goal_m: Array  # (forward, left, up) from the base, as the odometry believes
+    goal_m: Array  # (forward, left) from the base, as the odometry believes
     look: Callable[[], Frame]  # noisy colour and depth; as in the paper, cuts affect only the odometry
     world_T_base: Pose  # the truth, for a planner that stands in for obstacle avoidance
 
@@ -40,7 +40,7 @@ class Policy(Protocol):
 
 
 class Follower:
-    """Takes the shortest way to where the odometry believes the goal is. Only odometry error makes it fail."""
+    """Takes the shortest way to where the odometry believes the goal is, so only odometry fails it."""
 
     def __init__(self, floor: Floor) -> None:
         self._floor = floor
@@ -49,10 +49,10 @@ class Follower:
         pass
 
     def act(self, situation: Situation) -> Action:
-        if math.hypot(*situation.goal_m[:2]) < STOP_WITHIN_M:
+        if math.hypot(*situation.goal_m) < STOP_WITHIN_M:
             return Action.STOP
         here = situation.world_T_base[:3, 3]
-        path = self._path_towards(here, transform(situation.world_T_base, situation.goal_m))
+        path = self._path_towards(here, transform(situation.world_T_base, (*situation.goal_m, 0)))
         if path is None or length_m(path) < STOP_WITHIN_M * 0.75:
             return Action.STOP  # the believed goal is inside something, and this is as close as it gets
         turns = self._best_turns(here, yaw_rad(situation.world_T_base), self._waypoint(path))
@@ -71,7 +71,7 @@ class Follower:
     def _waypoint(self, path: Array) -> Array:
         """The first corner that is not close: headings are compared by short, quick searches to it."""
         along_m = np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()
-        return path[min(np.searchsorted(along_m, _LOOK_AHEAD_M) + 1, len(path) - 1)]
+        return path[min(int(np.searchsorted(along_m, _LOOK_AHEAD_M)) + 1, len(path) - 1)]
 
     def _best_turns(self, here: Array, heading_rad: float, waypoint: Array) -> int:
         """How many left turns (right, if negative) come before the step that leaves the least way to go."""

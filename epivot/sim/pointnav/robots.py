@@ -34,7 +34,7 @@ class Posed(Protocol):
 
 
 class Tracker(Protocol):
-    """`epivot.odometry.Odometry`, or a rival. It gets what a robot has: images, calibration and the action."""
+    """`Odometry`, or a rival. It gets what a robot has: images, calibration and the action."""
 
     def reset(self) -> None: ...
 

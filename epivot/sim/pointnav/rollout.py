@@ -12,7 +12,7 @@ from epivot.geometry import Array, invert, transform
 from epivot.sim.pointnav.episodes import Episode, length_m
 from epivot.sim.pointnav.policy import Policy, Situation
 from epivot.sim.pointnav.robots import Robot
-from epivot.sim.simulator import Floor
+from epivot.sim.simulator import OFF_FLOOR_M, Floor
 
 MAX_STEPS = 500
 
@@ -30,20 +30,18 @@ class Rollout:
 
 
 def run_episode(episode: Episode, robot: Robot, policy: Policy, floor: Floor) -> Rollout:
-    outcomes, actions, stopped = [robot.reset(episode.world_T_start, episode.seed)], [], False
+    actions: list[Action] = []
+    outcomes, stopped = [robot.reset(episode.world_T_start, episode.seed)], False
     start, goal_m = outcomes[0], floor.snap(episode.goal_m)
-    shortest = (
-        floor.shortest_path(start.world_T_base[:3, 3], goal_m)
-        if math.dist(goal_m, episode.goal_m) < 0.5
-        else None
-    )
+    on_the_floor = math.dist(goal_m, episode.goal_m) < OFF_FLOOR_M
+    shortest = floor.shortest_path(start.world_T_base[:3, 3], goal_m) if on_the_floor else None
     if shortest is None or not length_m(shortest):
         raise InputError(f"episode {episode.name} has no way from its start to its goal in this simulator")
     world_T_odom = start.world_T_base @ invert(start.odom_T_base)
     policy.reset()
     while not stopped and len(actions) < MAX_STEPS:
         world_T_base, odom_T_base, _ = outcomes[-1]
-        believed_goal_m = transform(invert(world_T_odom @ odom_T_base), goal_m)
+        believed_goal_m = transform(invert(world_T_odom @ odom_T_base), goal_m)[:2]
         action = _checked(policy.act(Situation(believed_goal_m, robot.look, world_T_base)))
         if not (stopped := action is Action.STOP):
             actions.append(action)

@@ -1,0 +1,160 @@
+"""The VOT paper's robustness tables: PointNav with each sensor dropped, and with more depth noise.
+
+python benchmarks/navigation.py SCENE... [--simulator habitat] [--episodes 100] [--tables references]
+
+The ICP baseline needs `pip install open3d`.
+"""
+
+import argparse
+import importlib.util
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from epivot.frame import Action, Frame
+from epivot.geometry import Pose, exp, invert, log, planar_pose, yaw_rad
+from epivot.odometry import OdometrySettings
+from epivot.settings import updated
+from epivot.sim import Simulator, SimulatorSettings, open_simulator
+from epivot.sim.noise import noisy_motion
+from epivot.sim.pointnav.episodes import Episode, sample_episodes
+from epivot.sim.pointnav.experiment import Experiment, RobotMaker, default_jobs, with_odometry
+from epivot.sim.pointnav.metrics import steps_of, summarise
+from epivot.sim.pointnav.robots import DeadReckoningRobot, OracleRobot, Robot, TrackingRobot
+from epivot.sim.pointnav.rollout import Rollout
+
+TABLES = ("references", "drops", "noise", "icp")
+HEADER = "| Odometry | Condition | Success | SPL | SoftSPL | To goal, m | Step error, cm | Step error, ° |"
+
+Faults = tuple[tuple[str, float], ...]
+
+
+class Icp:
+    """Open3D's point-to-point ICP between consecutive depth images, started from the action's mean motion."""
+
+    def __init__(self, base_T_camera: Pose, voxel_m: float = 0.05, reach_m: float = 0.15) -> None:
+        import open3d
+
+        self._open3d, self._base_T_camera, self._voxel_m, self._reach_m = (
+            open3d,
+            base_T_camera,
+            voxel_m,
+            reach_m,
+        )
+        rng = np.random.default_rng(0)
+        self._mean_motion = {
+            action: exp(np.mean([log(noisy_motion(action, rng)) for _ in range(2000)], axis=0))
+            for action in Action
+        }
+        self.reset()
+
+    def reset(self) -> None:
+        self.odom_T_camera, self._previous = self._base_T_camera, None
+
+    def track(self, frame: Frame) -> "Icp":
+        cloud = self._cloud_in_base(frame)
+        if frame.action is not None:
+            motion = self._mean_motion[frame.action]
+            if self._previous is not None and cloud.has_points() and self._previous.has_points():
+                align = self._open3d.pipelines.registration.registration_icp
+                motion = align(cloud, self._previous, self._reach_m, motion).transformation
+            # Like the paper's networks, it keeps only the motion in the plane.
+            level = planar_pose(motion[0, 3], motion[1, 3], yaw_rad(motion))
+            self.odom_T_camera = (
+                self.odom_T_camera @ invert(self._base_T_camera) @ level @ self._base_T_camera
+            )
+        self._previous = cloud
+        return self
+
+    def _cloud_in_base(self, frame: Frame) -> Any:
+        camera, open3d = frame.camera, self._open3d
+        lens = open3d.camera.PinholeCameraIntrinsic(camera.width, camera.height, camera.matrix)
+        cloud = open3d.geometry.PointCloud.create_from_depth_image(
+            open3d.geometry.Image(frame.depth_m), lens, invert(self._base_T_camera), stride=2
+        )
+        return cloud.voxel_down_sample(self._voxel_m)
+
+
+def with_icp(simulator: Simulator) -> Robot:
+    return TrackingRobot(simulator, Icp(simulator.base_T_camera))
+
+
+def conditions(table: str) -> Iterator[tuple[str, str, Faults]]:
+    """Each row's odometry, label and settings."""
+    if table == "references":
+        yield from (("oracle", "", ()), ("actions", "", ()))
+    elif table == "drops":
+        for sensor in ("colour", "depth"):
+            for chance in (0, 0.25, 0.5, 0.75, 1):
+                faults = ((f"{sensor}.cut_probability", chance),) if chance else ()
+                yield "epivot", f"{sensor} dropped, p = {chance}", faults
+    else:
+        for sensors in ("RGB-D", "depth") if table == "noise" else ("depth",):
+            for scale in (1, 2, 5):
+                noise = (("depth.noise", scale),) if scale != 1 else ()
+                cut = (("colour.cut_probability", 1),) if sensors == "depth" else ()
+                yield "epivot" if table == "noise" else "ICP", f"{sensors}, depth noise ×{scale}", noise + cut
+
+
+def figures(rollouts: list[Rollout]) -> str:
+    means, steps = summarise(rollouts), steps_of(rollouts)
+    success, spl, soft_spl, distance = means.values()
+    cells = (
+        f"{100 * success.value:.1f} ({100 * success.low:.0f} to {100 * success.high:.0f})",
+        *(f"{100 * mean.value:.1f}" for mean in (spl, soft_spl)),
+        *(f"{value:.2f}" for value in (distance.value, 100 * steps.error_m.mean(), steps.error_deg.mean())),
+    )
+    return " | ".join(cells)
+
+
+def main(options: argparse.Namespace) -> None:
+    robots: dict[str, RobotMaker] = {
+        "oracle": OracleRobot,
+        "actions": DeadReckoningRobot,
+        "epivot": partial(with_odometry, OdometrySettings(method=options.method)),
+        "ICP": with_icp,
+    }
+    plan: dict[SimulatorSettings, list[Episode]] = {}
+    for scene in options.scenes:
+        settings = SimulatorSettings(options.simulator, scene)
+        with closing(open_simulator(settings)) as simulator:
+            plan[settings] = sample_episodes(simulator.floor, options.episodes, options.seed)
+
+    @cache  # the tables share some rows
+    def measure(odometry: str, faults: Faults) -> str:
+        rollouts = (
+            rollout
+            for settings, episodes in plan.items()
+            for rollout in Experiment(updated(settings, dict(faults)), robots[odometry]).run(
+                episodes, options.jobs
+            )
+        )
+        return figures(
+            list(tqdm(rollouts, odometry, len(plan) * options.episodes, leave=False, disable=None))
+        )
+
+    for table in options.tables:
+        print(f"\n{HEADER}\n{'|---' * 8}|")
+        for odometry, label, faults in conditions(table):
+            print(f"| {odometry} | {label} | {measure(odometry, faults)} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("scenes", nargs="+", metavar="SCENE")
+    parser.add_argument("--simulator", choices=("builtin", "habitat"), default="builtin")
+    parser.add_argument("--method", choices=("both", "network", "geometry"), default="both")
+    parser.add_argument("--episodes", type=int, default=100, help="in each scene")
+    parser.add_argument("--tables", choices=TABLES, nargs="+", default=TABLES)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=default_jobs())
+    arguments = parser.parse_args()
+    if "icp" in arguments.tables and not importlib.util.find_spec("open3d"):
+        parser.error("the ICP baseline needs `pip install open3d`; or leave it out with --tables")
+    main(arguments)
