@@ -2,7 +2,7 @@
 
 from epivot.cli.runner import run_commands
 
-COMMANDS = ("collect", "vot", "export")
+COMMANDS = ("collect", "vot", "evaluate", "export")
 
 
 def main(arguments: list[str] | None = None) -> int:

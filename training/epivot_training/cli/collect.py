@@ -3,23 +3,59 @@ import os
 from functools import partial
 from pathlib import Path
 
+from epivot.cli.recording_options import add_recording_options, open_with_options
+from epivot.errors import InputError
+
 
 def register(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser("collect", help="write training or measuring data for the odometry network")
+    parser = commands.add_parser(
+        "collect",
+        help="write training or measuring data for the odometry network",
+        description="From a recording with poses; from PointNav episodes, if a simulator, scene or robot "
+        "camera is named or the network is `paper`; otherwise from varied walks through generated homes.",
+    )
+    parser.add_argument("recording", type=Path, nargs="?", metavar="RECORDING", help="a TUM folder or a bag")
     parser.add_argument("--output", type=Path, required=True, help="folder for the shards")
-    parser.add_argument("--views", type=int, default=20_000, help="how many to render (default: %(default)s)")
+    parser.add_argument("--network", choices=("guided", "paper"), help="whose input size to store")
+    parser.add_argument("--config", type=Path, help="a training run's YAML file, for the same purpose")
     parser.add_argument("--seed", type=int, default=0, help="the first shard's seed; the next ones count up")
-    parser.add_argument("--workers", type=int, default=os.cpu_count(), help="processes (default: one a core)")
-    parser.add_argument("--keep", type=int, metavar="N", help="delete all but this run's newest N shards")
-    parser.add_argument("--library", type=Path, help="meshes and photographs to mix into generated homes")
+    group = parser.add_argument_group("simulation")
+    group.add_argument("--views", type=int, default=20_000, help="how many to render (default: %(default)s)")
+    group.add_argument("--workers", type=int, default=os.cpu_count(), help="processes (default: one a core)")
+    group.add_argument("--keep", type=int, metavar="N", help="delete all but this run's newest N shards")
+    group.add_argument("--library", type=Path, help="meshes and photographs to mix into the varied walks")
+    group.add_argument("--simulator", choices=("builtin", "habitat"), help="for PointNav episodes")
+    group.add_argument("--scene", metavar="FILE", help="a building; default: generated homes")
+    group.add_argument("--robot-camera", choices=("paper", "challenge"), help="level, or pitched 20° down")
+    add_recording_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
-    from epivot.odometry.preprocess import ViewSettings
-    from epivot_training.vot import collect
+    from epivot import settings
+    from epivot.sim import SimulatorSettings
+    from epivot_training.vot import collect, episodes, recorded, views
 
+    if min(options.views, options.workers, options.keep or 1) < 1 or options.seed < 0:
+        raise InputError("--views, --workers and --keep must be 1 or more, and --seed 0 or more")
+    network, view = views.configured_view(options.config, options.network)
+    named = {"simulator": options.simulator, "scene": options.scene, "camera": options.robot_camera}
+    named = {name: value for name, value in named.items() if value}
+    pointnav = bool(named) or (network == "paper" and not options.recording)
+    if sum(map(bool, (options.recording, pointnav, options.library))) > 1:
+        raise InputError("choose one source: a recording, PointNav episodes, or varied walks with --library")
+
+    if options.recording:
+        recording = open_with_options(options.recording, options)
+        truth = recording.poses(options.truth) if options.truth else recording.ground_truth
+        count = recorded.collect_recording(recording, truth, options.output, view, options.seed)
+        print(f"Collected {count} views. Next: epivot-train vot {options.output} --init shipped --output RUN")
+        return
     source = partial(collect.generated_homes, options.library)
+    if pointnav:
+        source = partial(episodes.follower_walks, settings.updated(SimulatorSettings(), named))
+    # Shards are numbered by seed, so each building needs a name of its own to share a folder.
+    name = "-".join(["pointnav", *(Path(value).stem for value in named.values()), ""]) if pointnav else ""
     collect.collect(
-        source, options.output, ViewSettings(), options.views, options.seed, options.workers, options.keep
+        source, options.output, view, options.views, options.seed, options.workers, options.keep, name
     )

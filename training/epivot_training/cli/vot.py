@@ -19,11 +19,9 @@ def register(commands: argparse._SubParsersAction) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from epivot import settings
     from epivot_training.vot import recipe
 
-    chosen = settings.load(recipe.Recipe(), options.config) if options.config else recipe.Recipe()
-    chosen = settings.updated(chosen, dict(text.partition("=")[::2] for text in options.set), "--set")
+    chosen = recipe.configured(options.config, dict(text.partition("=")[::2] for text in options.set))
     initial = recipe.find_checkpoint(options.init) if options.init else None
     checkpoint = recipe.train(chosen, options.data, options.output, initial)
     print(f"Trained for {checkpoint.step} steps. Next: epivot-train export {options.output} --output MODEL")

@@ -36,6 +36,7 @@ def collect(
     seed: int,
     workers: int,
     keep: int | None = None,
+    prefix: str = "",
 ) -> None:
     """Shard k has seed `seed + k`, and one that exists is left as it is, so a stopped run carries on.
 
@@ -43,7 +44,7 @@ def collect(
     """
     sizes = [min(VIEWS_PER_SHARD, views - start) for start in range(0, views, VIEWS_PER_SHARD)]
     written: deque[Path] = deque()
-    make = partial(_write_shard, source, folder, view)
+    make = partial(_write_shard, source, folder, prefix, view)
     # A forked process cannot use its parent's OpenGL context or thread pools.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), cv2.setNumThreads, (1,))
     try:
@@ -56,8 +57,10 @@ def collect(
         pool.shutdown(cancel_futures=True)
 
 
-def _write_shard(source: Source, folder: Path, view: ViewSettings, seed: int, views: int) -> Path | None:
-    path = folder / f"{seed:09d}{shards.SUFFIX}"
+def _write_shard(
+    source: Source, folder: Path, prefix: str, view: ViewSettings, seed: int, views: int
+) -> Path | None:
+    path = folder / f"{prefix}{seed:09d}{shards.SUFFIX}"
     if path.exists():
         return None
     shards.write(path, shards.pack(source(seed, views), view), view)

@@ -45,10 +45,13 @@ class Network(nn.Module, abc.ABC):
     def layers(self) -> list[nn.Module]:
         """The modules that an engine may run in FP16 or INT8. All else stays in FP32."""
 
-    def predict(self, pairs: Pairs) -> Tensors:
+    def encode_pairs(self, pairs: Pairs) -> tuple[Tensors, Tensors]:
         both = self.encode(pairs.rgb, pairs.depth_m, pairs.intrinsics, pairs.sensors)
         key, new = ({name: value.chunk(2)[half] for name, value in both.items()} for half in (0, 1))
-        return self.relate(key, new, one_hot(pairs.action, NO_ACTION + 1).float())
+        return key, new
+
+    def predict(self, pairs: Pairs) -> Tensors:
+        return self.relate(*self.encode_pairs(pairs), one_hot(pairs.action, NO_ACTION + 1).float())
 
     def forward(self, pairs: Pairs) -> Tensors:
         return self.losses(pairs)

@@ -1,11 +1,13 @@
 """Everything that decides a training run, and the run itself."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
 import torch
 from msgspec import Meta
 
+from epivot import settings
 from epivot.settings import Settings, updated
 from epivot_training import loop
 from epivot_training.checkpoint import Checkpoint
@@ -13,14 +15,16 @@ from epivot_training.loop import Fraction, LoopSettings
 from epivot_training.vot.augment import AugmentSettings, augment
 from epivot_training.vot.guided import GuidedSettings, GuidedVot
 from epivot_training.vot.network import Network, Pairs
+from epivot_training.vot.paper import PAPER_RECIPE, PaperSettings, PaperVot
 from epivot_training.vot.pool import Pool
 
 SHIPPED_WEIGHTS = Path(__file__).parents[1] / "weights" / "vot.safetensors"
 
 
 class Recipe(Settings):
-    network: Annotated[Literal["guided"], Meta(description="Which network to train.")] = "guided"
+    network: Annotated[Literal["guided", "paper"], Meta(description="Which network to train.")] = "guided"
     guided: GuidedSettings = GuidedSettings()
+    paper: PaperSettings = PaperSettings()
     augment: AugmentSettings = AugmentSettings()
     loop: LoopSettings = LoopSettings()
     gaps: Annotated[
@@ -29,8 +33,18 @@ class Recipe(Settings):
     pool_views: Annotated[int, Meta(ge=2, description="Views held in memory, at 90 kB each.")] = 40_000
 
 
+def configured(config: Path | None, overrides: Mapping[str, str]) -> Recipe:
+    """The chosen network's own defaults, then the file, then the overrides."""
+
+    def applied(defaults: Recipe) -> Recipe:
+        return updated(settings.load(defaults, config) if config else defaults, overrides, "--set")
+
+    recipe = applied(Recipe())
+    return applied(updated(Recipe(), PAPER_RECIPE)) if recipe.network == "paper" else recipe
+
+
 def build(recipe: Recipe) -> Network:
-    return GuidedVot(recipe.guided)
+    return PaperVot(recipe.paper) if recipe.network == "paper" else GuidedVot(recipe.guided)
 
 
 def load(path: Path) -> Network:
@@ -45,6 +59,8 @@ def train(recipe: Recipe, data: list[Path], folder: Path, initial: Path | None =
     network = build(recipe).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if initial:
         Checkpoint.read(initial).load_weights(network)
+    elif isinstance(network, PaperVot):
+        network.load_pretrained()
     pool = Pool(data, network.view, recipe.pool_views, device, recipe.loop.seed + loop.rank())
 
     vary = torch.compile(augment, dynamic=False, disable=not recipe.loop.compile)
