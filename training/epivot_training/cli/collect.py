@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
         count = recorded.collect_recording(recording, truth, options.output, view, options.seed)
         print(f"Collected {count} views. Next: epivot-train vot {options.output} --init shipped --output RUN")
         return
-    source = partial(collect.generated_homes, options.library)
+    source: collect.Source = partial(collect.generated_homes, options.library)
     if pointnav:
         source = partial(episodes.follower_walks, settings.updated(SimulatorSettings(), named))
     # Shards are numbered by seed, so each building needs a name of its own to share a folder.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from epivot import geometry
 from epivot.geometry import Array
@@ -39,6 +40,7 @@ def _by_step(results: Mapping[str, Results], errors: Mapping[str, Array]) -> Cha
             axes.set(
                 xlabel=f"true {_UNITS[row]}", yscale="log", title=ACTION_NAMES[actions[column]] * (row == 0)
             )
+            _label_plainly(axes.yaxis)
             rows[row, 0].set_ylabel(f"error in {_UNITS[row]}")
         figure.legend(keys.values(), keys, loc="outside upper right", ncol=len(keys))
         return figure_chart(figure)
@@ -61,8 +63,14 @@ def _shares(errors: Mapping[str, Array]) -> Chart:
             for name, error in errors.items():
                 axes.semilogx(np.percentile(error[:, index], shares), shares, label=name)
             axes.set(xlabel=f"error in {_UNITS[index]}", ylabel="pairs (%)")
+            _label_plainly(axes.xaxis)
             axes.legend()
         return figure_chart(figure)
+
+
+def _label_plainly(logarithmic: Axis) -> None:
+    logarithmic.set_major_formatter("{x:g}")
+    logarithmic.set_minor_formatter("")
 
 
 def _sizes(motions: Array) -> Array:

@@ -68,7 +68,7 @@ def evaluate(
         steps.append((truth, actions))
         given = actions if use_actions else np.full_like(actions, NO_ACTION)
         for sensors, flags in _FLAGS.items():
-            has = (shard.sensors >= flags).all(1)
+            has = np.asarray((shard.sensors >= flags).all(1))
             if (both := has[keys] & has[keys + gap]).any():
                 found = predict(_only(shard, flags), keys[both], keys[both] + gap, given[both])
                 parts.setdefault(sensors.value, []).append((truth[both], actions[both], *found))

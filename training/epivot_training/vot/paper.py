@@ -46,7 +46,7 @@ _UNKNOWN_VARIANCE = 0.25  # m² and rad², for an action or a mix of sensors tha
 _OFF_PLANE_VARIANCE = 1e-4
 
 
-class PaperSettings(Settings):
+class PaperSettings(Settings, frozen=True):
     view: ViewSettings = PAPER_VIEW
     backbone: Annotated[str, Meta(description="`multimae`, or a timm ViT or ResNet by name.")] = "multimae"
     pretrained: Annotated[str, Meta(description="A file of the backbone's weights, or `timm`.")] = ""
@@ -86,7 +86,9 @@ class PaperVot(Network):
         """Only scaling: every layer sees both frames. A hole in depth reads as the near limit."""
         images = {"rgb": rgb, "depth": (depth_m.clamp(_NEAR_M, _FAR_M) - _NEAR_M) / (_FAR_M - _NEAR_M)}
         present = dict(zip(CHANNELS, sensors.unbind(1), strict=True))
-        scaled = {name: self.standardise[name](images[name], present[name]) for name in self._sensors}
+        scaled = {
+            f"scaled_{name}": self.standardise[name](images[name], present[name]) for name in self._sensors
+        }
         measured = avg_pool2d((depth_m > 0).float(), 8)
         coarse_m = torch.where(measured > 0, avg_pool2d(depth_m, 8) / measured.clamp(min=1e-3), 2.5)
         kept = torch.stack([present[name] for name in self._sensors], 1).clamp(max=1)
@@ -115,7 +117,7 @@ class PaperVot(Network):
             action = action.sum(1, keepdim=True) * (
                 torch.arange(NO_ACTION + 1, device=action.device) == NO_ACTION
             )
-        images = [torch.cat([key[name], new[name]], 2) for name in self._sensors]
+        images = [torch.cat([key[f"scaled_{name}"], new[f"scaled_{name}"]], 2) for name in self._sensors]
         return images, key["present"] * new["present"], action
 
     def losses(self, pairs: Pairs) -> Tensors:
@@ -132,7 +134,11 @@ class PaperVot(Network):
         images, present, tokens = self.joint_input(key, new, one_hot(actions, NO_ACTION + 1).float())
         if self.training:
             present = self.dropped(shared)[key_rows % count]
-        steps = self._steps(images, present, tokens) if len(used) else 0 * self.head[-1].bias.expand(0, 3)
+        steps = (
+            self._steps(images, present, tokens)
+            if len(used)
+            else self.head(truth.new_zeros(0, self.backbone.width))
+        )
         forward, backward = steps[: len(used)], steps[len(used) :]
         if self.training:
             self._note_errors(forward.detach() - truth[used], tokens[: len(used)])

@@ -6,6 +6,7 @@ import pickle
 import re
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -31,10 +32,10 @@ class MultiMae(Transformer):
         super().__init__()
         self.width = width
         self.input_adapters = nn.ModuleDict({name: _Adapter(CHANNELS[name], width) for name in sensors})
-        norm = partial(nn.LayerNorm, eps=1e-6)
+        norm: Any = partial(nn.LayerNorm, eps=1e-6)
         self.encoder = nn.ModuleList(
             Block(width, width // 64, qkv_bias=True, norm_layer=norm) for _ in range(layers)
-        )  # type: ignore[arg-type]
+        )
         self.action_tokens = nn.Parameter(torch.randn(NO_ACTION + 1, width))
 
     @property

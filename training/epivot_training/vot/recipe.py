@@ -21,7 +21,7 @@ from epivot_training.vot.pool import Pool
 SHIPPED_WEIGHTS = Path(__file__).parents[1] / "weights" / "vot.safetensors"
 
 
-class Recipe(Settings):
+class Recipe(Settings, frozen=True):
     network: Annotated[Literal["guided", "paper"], Meta(description="Which network to train.")] = "guided"
     guided: GuidedSettings = GuidedSettings()
     paper: PaperSettings = PaperSettings()

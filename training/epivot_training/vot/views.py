@@ -10,7 +10,7 @@ CHANNELS = {"rgb": 3, "depth": 1}
 PAPER_VIEW = ViewSettings(width=160, height=80, resize="nearest")
 
 
-class _Views(settings.Settings):
+class _Views(settings.Settings, frozen=True):
     network: Literal["guided", "paper"] = "guided"
     guided: ViewSettings = ViewSettings()
     paper: ViewSettings = PAPER_VIEW
