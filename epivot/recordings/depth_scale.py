@@ -32,10 +32,11 @@ def stated_scale(calibration: Mapping[str, Any], remarks: str) -> DepthScale | N
     for key in _KEYS:
         if key in calibration:
             return DepthScale(units_per_metre(calibration[key]), f"`{key}` in the calibration file")
-    if match := _STATEMENT.search(remarks):
-        return DepthScale(units_per_metre(match[1] or match[2]), "stated in depth.txt")
-    if match := _MILLIMETRES.search(remarks):
-        return DepthScale(units_per_metre(float(match[1] or 1) / 1000), "stated in depth.txt")
+    # "Scale 1" says nothing about the unit, and "75 mm" is some length of the camera's.
+    stated = [float(match[1] or match[2]) for match in _STATEMENT.finditer(remarks)]
+    stated += [mm / 1000 for match in _MILLIMETRES.finditer(remarks) if (mm := float(match[1] or 1)) <= 1]
+    if scale := next((scale for scale in stated if scale not in (0, 1)), None):
+        return DepthScale(units_per_metre(scale), "stated in depth.txt")
     if "rgbd_dataset_freiburg" in remarks:
         return DepthScale(TUM_UNITS_PER_M, "a TUM RGB-D sequence")
     return None

@@ -44,6 +44,9 @@ def decompress(data: bytes | memoryview) -> NDArray:
         raise InputError(f"the image is larger than {MAX_SIDE_PX} px a side") from error
     except (OSError, SyntaxError, ValueError, IndexError) as error:
         raise InputError("the image is damaged, or not in a known format") from error
+    # OpenCV 4 would fill in the rest of a JPEG that lacks its end marker.
+    if header.format == "JPEG" and bytes(data).rfind(b"\xff\xd9") < 0:
+        raise InputError("the image is damaged: it is cut off")
     image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if image is None:
         raise InputError("the image is damaged")

@@ -62,6 +62,7 @@ def test_lists_as_people_save_them(tmp_path, save):
         ("depth maps, 1000 units per meter", "", 2000),
         ("depth in millimetres", "", 2000),
         ("depth (mm)", "", 2000),
+        ("baseline 75 mm, scale 1, values in mm", "", 2000),
         ("unit: 0.25 mm", "", 8000),
         ("scale factor: 1000", "", 2000),
         ("5000 per metre", "depth_scale: 1000", 2000),
