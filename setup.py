@@ -36,6 +36,7 @@ setup(
             "vot_node = vot_node.node:main",
             "retrieval_node = retrieval_node.node:main",
             "habitat_bridge = habitat_bridge.node:main",
+            "epivot_navigator = habitat_bridge.navigator:main",
             "epivot_player = epivot_ros.player:main",
         ]
     },

@@ -21,7 +21,7 @@ class CameraOutput:
     def __init__(self, node: Node, base_T_camera: Pose, lockstep: bool) -> None:
         profile = qos.latched() if lockstep else qos.streaming(5)
         self._clock = node.create_publisher(Clock, "/clock", qos.latched())
-        self._steps = node.create_publisher(Int64MultiArray, "step", profile)
+        self._steps = node.create_publisher(Int64MultiArray, "step", qos.output(lockstep))
         self._streams = [
             (
                 node.create_publisher(CameraInfo, f"{TOPICS[stream]}/camera_info", profile),

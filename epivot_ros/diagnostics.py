@@ -1,6 +1,7 @@
 """A node's health, on /diagnostics once a second (REP 107) and in the log whenever it changes."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ from epivot_ros.messages import key_values
 log = logging.getLogger(__name__)
 
 PERIOD_S = 1.0
+_QUIET_S = 10.0  # a problem that comes and goes faster than this is logged once
 
 
 @dataclass
@@ -30,7 +32,8 @@ class Diagnostics:
     def __init__(self, node: Node, collect: Callable[[], Iterable[Status]]) -> None:
         self._node, self._collect = node, collect
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._logged: dict[str, list[str]] = {}
+        self._logged_s: dict[str, float] = {}
+        self._warned: set[str] = set()
         steady_timer(node, PERIOD_S, self._publish)
 
     def _publish(self) -> None:
@@ -53,13 +56,16 @@ class Diagnostics:
         )
 
     def _log_changes(self, status: Status) -> None:
-        logged = self._logged.get(status.part, [])
+        now_s = time.monotonic()
+        self._logged_s = {text: at_s for text, at_s in self._logged_s.items() if now_s - at_s < _QUIET_S}
         for problem in status.problems:
-            if problem not in logged:
+            if problem not in self._logged_s:
                 log.warning("%s: %s", status.part, problem)
-        if logged and not status.problems:
+                self._warned.add(status.part)
+            self._logged_s[problem] = now_s
+        if status.part in self._warned and not status.problems:
             log.info("%s: %s", status.part, status.summary)
-        self._logged[status.part] = status.problems
+            self._warned.remove(status.part)
 
 
 def engine_status(engines: Sequence[Engine]) -> Status:

@@ -70,7 +70,8 @@ class ImageStream:
 
     def check(self, needs_info: bool) -> list[str]:
         """Call once a second. It mends what it can, and names the rest."""
-        self._take_infos()
+        if self.silent:  # otherwise `take` does, so that both counts are of the same moment
+            self._take_infos()
         self._history.append((time.monotonic(), self._counts.copy()))
         (start_s, start), (end_s, end) = self._history[0], self._history[-1]
         images, infos = end["images"] - start["images"], end["infos"] - start["infos"]

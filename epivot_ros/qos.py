@@ -21,7 +21,7 @@ def streaming(depth: int, *, reliable: bool = True) -> QoSProfile:
 
 def output(lockstep: bool) -> QoSProfile:
     """In lock-step no result may be missed, not even by a subscriber that is still being discovered."""
-    return latched(1000) if lockstep else streaming(10)
+    return latched(256) if lockstep else streaming(10)
 
 
 class _Never(ReentrantCallbackGroup):

@@ -45,8 +45,8 @@ class Bridge(Node):
         self._camera = CameraOutput(self, self._simulator.base_T_camera, self._lockstep)
         self._truth = Truth(self, self._simulator.objects, self._lockstep)
         self._leader = Leader(self, settings.followers, self._advance)
-        self.create_subscription(Twist, "cmd_vel", self._on_velocity, qos.streaming(1000))
-        self.create_subscription(UInt8, "cmd_action", self._on_action, qos.streaming(1000))
+        self.create_subscription(Twist, "cmd_vel", self._on_velocity, qos.streaming(256))
+        self.create_subscription(UInt8, "cmd_action", self._on_action, qos.streaming(256))
         self.create_service(Trigger, "reset_sim", self._on_reset)
         Diagnostics(self, self._statuses)
         if not self._lockstep:

@@ -9,10 +9,10 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import Twist
 from nav_msgs.msg import Odometry
-from rcl_interfaces.srv import SetParametersAtomically
+from rcl_interfaces.srv import GetParameters, SetParametersAtomically
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
-from rclpy.parameter import Parameter
+from rclpy.parameter import Parameter, parameter_value_to_python
 from std_msgs.msg import Int64MultiArray, UInt8
 from std_srvs.srv import Empty, Trigger
 
@@ -20,14 +20,15 @@ from epivot.errors import InputError
 from epivot.frame import Action
 from epivot.geometry import Pose
 from epivot.recordings.decoding import stamp_ns
+from epivot.settings import describe, updated
 from epivot_ros import messages, qos
 from epivot_ros.lockstep import Step
-from habitat_bridge.settings import start_text
+from habitat_bridge.settings import BridgeSettings, start_text
 from habitat_bridge.truth import COLLIDED
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Reading:
     stamp_ns: int
     world_T_base: Pose
     collided: bool
@@ -42,12 +43,13 @@ class Remote:
         self._node, self._check = node, check
         self._executor = SingleThreadedExecutor(context=node.context)
         self._executor.add_node(node)
-        self._velocities = node.create_publisher(Twist, "cmd_vel", qos.streaming(1000))
-        self._actions = node.create_publisher(UInt8, "cmd_action", qos.streaming(1000))
+        self._velocities = node.create_publisher(Twist, "cmd_vel", qos.streaming(256))
+        self._actions = node.create_publisher(UInt8, "cmd_action", qos.streaming(256))
         self._clients = {
             name: node.create_client(kind, name)
             for name, kind in (
                 ("habitat_bridge/set_parameters_atomically", SetParametersAtomically),
+                ("habitat_bridge/get_parameters", GetParameters),
                 ("reset_sim", Trigger),
                 ("reset_odom", Empty),
             )
@@ -62,6 +64,13 @@ class Remote:
                 DiagnosticArray, f"{topic}_info", partial(self._keep, "info " + topic), profile
             )
 
+    def bridge_settings(self) -> BridgeSettings:
+        names = [setting.name for setting in describe(BridgeSettings())]
+        values = self._call("habitat_bridge/get_parameters", GetParameters.Request(names=names)).values
+        return updated(
+            BridgeSettings(), dict(zip(names, map(parameter_value_to_python, values), strict=True))
+        )
+
     def drive(self, speed_m_s: float, turn_rad_s: float) -> None:
         self.wait_until(self._velocities.get_subscription_count)
         self._velocities.publish(messages.twist([speed_m_s, 0, 0, 0, 0, turn_rad_s]))
@@ -71,7 +80,7 @@ class Remote:
         self._actions.publish(UInt8(data=int(action)))
 
     def reset(self, world_T_base: Pose, seed: int) -> None:
-        """Call it when every outcome has been received."""
+        """Call it when every reading has been received."""
         values = [Parameter("start", value=start_text(world_T_base)), Parameter("seed", value=int(seed))]
         request = SetParametersAtomically.Request(parameters=[value.to_parameter_msg() for value in values])
         if not (result := self._call("habitat_bridge/set_parameters_atomically", request).result).successful:
@@ -80,8 +89,8 @@ class Remote:
         if not (response := self._call("reset_sim", Trigger.Request())).success:
             raise InputError(response.message)
 
-    def receive(self) -> Outcome:
-        """One outcome for the bridge's start, and then one for each command or reset, in their order."""
+    def receive(self) -> Reading:
+        """One reading for the bridge's start, and then one for each command or reset, in their order."""
         self.wait_until(lambda: self._steps)
         step = self._steps.popleft()
         self.wait_until(lambda: len(self._messages[step.stamp_ns]) == (2 if step.is_blind else 4))
@@ -90,10 +99,10 @@ class Remote:
         assert world_T_base is not None
         collided = found["info ground_truth"].status[0].message == COLLIDED
         if step.is_blind:
-            return Outcome(step.stamp_ns, world_T_base, collided, None, {})
+            return Reading(step.stamp_ns, world_T_base, collided, None, {})
         status = found["info odom"].status[0]
         info = {"state": status.message, **{pair.key: pair.value for pair in status.values}}
-        return Outcome(
+        return Reading(
             step.stamp_ns, world_T_base, collided, messages.read_pose(found["odom"].pose.pose), info
         )
 

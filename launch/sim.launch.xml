@@ -7,6 +7,9 @@
   <arg name="camera" default="paper" description="paper or challenge"/>
   <arg name="cut_colour" default="" description="Seconds without colour, such as 10-20,35-40"/>
   <arg name="cut_depth" default="" description="Seconds without depth"/>
+  <arg name="navigate" default="false" description="Run PointNav episodes, print their scores and end"/>
+  <arg name="episodes" default="10"/>
+  <arg name="lockstep" default="$(var navigate)" description="Each command is one step, however slow the machine"/>
   <arg name="use_sim_time" default="true"/>
   <arg name="boxes_topic" default="true_boxes"/>
 
@@ -22,6 +25,12 @@
     <param name="colour.cut_during_s" value="$(var cut_colour)" type="str"/>
     <param name="depth.cut_during_s" value="$(var cut_depth)" type="str"/>
     <param name="followers" value="$(var followers)"/>
+    <param from="$(var params_file)"/>
+  </node>
+
+  <node pkg="epivot" exec="epivot_navigator" namespace="$(var namespace)" output="screen" on_exit="shutdown"
+        if="$(var navigate)">
+    <param name="episodes" value="$(var episodes)"/>
     <param from="$(var params_file)"/>
   </node>
 </launch>

@@ -22,7 +22,7 @@ from epivot.sim import BuiltinSimulator, SensorFaults, Tour, photograph
 from epivot_ros import qos
 from epivot_ros.messages import nanoseconds
 from habitat_bridge.demo.processes import Processes, keep_ros_on_this_machine
-from habitat_bridge.remote import Outcome, Remote
+from habitat_bridge.remote import Reading, Remote
 from habitat_bridge.settings import BridgeSettings, start_text
 
 _RATE_HZ = 10.0
@@ -38,7 +38,7 @@ class Drive:
     simulator: BuiltinSimulator
     commands: list[tuple[float, float]]
     gallery: Path
-    outcomes: list[Outcome] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
     detections: list[Detection2DArray] = field(default_factory=list)
     objects: Detection3DArray = field(default_factory=Detection3DArray)
     engines: dict[str, str] = field(default_factory=dict)
@@ -101,12 +101,12 @@ def _drive(drive: Drive, node: Node, processes: Processes) -> None:
     node.create_subscription(Header, "step_done", keep_finished, qos.latched(16))
     node.create_subscription(DiagnosticArray, "diagnostics", keep_engines, 10)
     remote = Remote(node, processes.check)
-    drive.outcomes.append(remote.receive())
+    drive.readings.append(remote.receive())
     for command in drive.commands[:_AHEAD]:
         remote.drive(*command)
     for index in tqdm(range(len(drive.commands)), "Driving", unit="frame", leave=False, disable=None):
-        drive.outcomes.append(remote.receive())
+        drive.readings.append(remote.receive())
         for command in drive.commands[index + _AHEAD : index + _AHEAD + 1]:
             remote.drive(*command)
-    remote.wait_until(lambda: finished[drive.outcomes[-1].stamp_ns] == 2 and len(drive.engines) == 2)
+    remote.wait_until(lambda: finished[drive.readings[-1].stamp_ns] == 2 and len(drive.engines) == 2)
     remote.wait_until(lambda: drive.detections and stamp_ns(drive.objects) == stamp_ns(drive.detections[-1]))

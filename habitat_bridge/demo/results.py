@@ -27,11 +27,11 @@ class Results:
     drive: Drive
 
     def __post_init__(self) -> None:
-        outcomes = self.drive.outcomes
-        self.truth = Trajectory.from_poses((one.stamp_ns, one.world_T_base) for one in outcomes)
-        self.world_T_odom = outcomes[0].world_T_base
+        readings = self.drive.readings
+        self.truth = Trajectory.from_poses((one.stamp_ns, one.world_T_base) for one in readings)
+        self.world_T_odom = readings[0].world_T_base
         self.track = report.TrackLog()
-        for one in outcomes:
+        for one in readings:
             if one.odom_T_base is not None:
                 facts = Sensors(one.info["sensors"]), one.info["state"], float(one.info["milliseconds"])
                 self.track.add(one.stamp_ns, self.world_T_odom @ one.odom_T_base, *facts)
@@ -110,9 +110,9 @@ class Results:
         """The same commands give the very images that the nodes saw, so none had to be kept."""
         simulator, settings = self.drive.simulator, self.drive.settings
         simulator.reset(settings.world_T_start)
-        for outcome, command in zip(self.drive.outcomes, [*self.drive.commands, (0, 0)], strict=True):
-            if outcome.stamp_ns in stamps_ns:
-                yield outcome.stamp_ns, simulator.observe()
+        for reading, command in zip(self.drive.readings, [*self.drive.commands, (0, 0)], strict=True):
+            if reading.stamp_ns in stamps_ns:
+                yield reading.stamp_ns, simulator.observe()
             simulator.drive(*command, 1 / settings.rate)
 
     def _match(self, detection: Detection2D, observation: Observation, gallery: Gallery) -> report.Match:

@@ -1,0 +1,130 @@
+"""habitat_bridge against the simulator that it wraps, and against plain facts about axes."""
+
+import math
+
+import numpy as np
+import pytest
+from geometry_msgs.msg import Twist
+from nav_msgs.msg import Odometry
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import CameraInfo, Image
+from std_msgs.msg import Header, Int64MultiArray, UInt8
+from std_srvs.srv import Trigger
+from tf2_msgs.msg import TFMessage
+from vision_msgs.msg import Detection2DArray
+
+from epivot.frame import Action
+from epivot.geometry import invert, transform, yaw_rad
+from epivot.recordings.decoding import decode_camera, decode_colour, decode_depth, stamp_ns
+from epivot.recordings.transforms import TransformTree
+from epivot.sim import BuiltinSimulator, SensorFaults, SimulatorSettings, Tour
+from epivot_ros import messages, qos
+from epivot_ros.detections import read_box
+from epivot_ros.lockstep import Step
+from habitat_bridge.settings import start_text
+
+
+@pytest.fixture(scope="module")
+def start(home):
+    return Tour(home, 0.1).start
+
+
+def test_lock_step_gives_exactly_the_simulators_frames_and_waits_for_its_follower(graph, home, start):
+    parameters = {
+        "home": 2,
+        "seed": 7,
+        "start": start_text(start),
+        "followers": 1,
+        "depth.cut_during_s": "2-3",
+    }
+    graph.start("habitat_bridge", parameters)
+    twin = BuiltinSimulator(SimulatorSettings(seed=7, depth=SensorFaults(cut_during_s="2-3")), home.scene)
+    twin.reset(start)
+    topics = {
+        "step": Int64MultiArray,
+        "rgb/image": Image,
+        "depth/image": Image,
+        "rgb/camera_info": CameraInfo,
+        "ground_truth": Odometry,
+        "true_boxes": Detection2DArray,
+        "clock": Clock,
+    }
+    got = {topic: graph.listen(kind, topic, qos.latched(10)) for topic, kind in topics.items()}
+    done = graph.node.create_publisher(Header, "step_done", qos.latched())
+    commands, actions = graph.publisher(UInt8, "cmd_action"), [Action.LEFT, Action.RIGHT, Action.FORWARD]
+    for number in (9, *actions):
+        commands.publish(UInt8(data=int(number)))
+
+    for index, action in enumerate([None, *actions]):
+        if action:
+            twin.step(action)
+        expected = twin.observe()
+        graph.until(lambda i=index: all(len(got[topic]) > i for topic in topics if topic != "depth/image"))
+        if index == 0:
+            assert graph.status("simulator")[1]["steps"] == "1"
+        step = Step.read(got["step"][index])
+        assert (step.action, step.depth_ns is None) == (action, index == 2)
+        assert (
+            messages.nanoseconds(got["clock"][index].clock)
+            == step.stamp_ns
+            == stamp_ns(got["rgb/image"][index])
+        )
+        assert decode_camera(got["rgb/camera_info"][index]) == twin.camera
+        np.testing.assert_array_equal(decode_colour(got["rgb/image"][index]), expected.frame.rgb)
+        if step.depth_ns:
+            graph.until(
+                lambda at=step.depth_ns: got["depth/image"] and stamp_ns(got["depth/image"][-1]) == at
+            )
+            np.testing.assert_array_equal(decode_depth(got["depth/image"][-1]), expected.frame.depth_m)
+        np.testing.assert_allclose(
+            messages.read_pose(got["ground_truth"][index].pose.pose), twin.world_T_base, atol=1e-9
+        )
+        assert {one.id: read_box(one) for one in got["true_boxes"][index].detections} == expected.boxes
+        done.publish(messages.header(step.stamp_ns, "follower"))
+    assert len(got["depth/image"]) == 3
+    assert any(boxes.detections for boxes in got["true_boxes"])
+
+
+def test_real_time_obeys_cmd_vel_with_ros_axes_and_can_be_reset(graph, start):
+    graph.start(
+        "habitat_bridge", {"home": 2, "start": start_text(start), "depth.noise": 0, "camera": "challenge"}
+    )
+    truth, depths = graph.listen(Odometry, "ground_truth"), graph.listen(Image, "depth/image", 2)
+    infos, mounts = graph.listen(CameraInfo, "depth/camera_info"), TransformTree()
+    graph.node.create_subscription(TFMessage, "tf_static", mounts.add, qos.latched(10))
+    base_T_camera = graph.until(
+        lambda: (
+            depths
+            and infos
+            and "base_link" in mounts.ancestors(depths[0].header.frame_id)
+            and [mounts.lookup("base_link", depths[0].header.frame_id)]
+        )
+    )[0]
+    camera = decode_camera(infos[0])
+    column, row = camera.width // 2, camera.height - 1
+    floor_m = transform(base_T_camera, camera.rays([column, row])[0] * decode_depth(depths[0])[row, column])
+    assert floor_m[0] > 0.5 and np.abs(floor_m[1:]).max() < 0.03
+
+    def moved():
+        return invert(start) @ messages.read_pose(truth[-1].pose.pose)
+
+    commands = graph.publisher(Twist, "cmd_vel")
+    commands.publish(messages.twist([math.nan, 0, 0, 0, 0, 0]))
+    graph.until(
+        lambda: truth and moved()[0, 3] > 0.15,
+        lambda: commands.publish(messages.twist([0.3, 0, 0, 0, 0, 0.4])),
+    )
+    assert moved()[1, 3] > 0.01 and yaw_rad(moved()) > 0.1
+    assert any(
+        np.allclose(messages.read_twist(one.twist.twist), [0.3, 0, 0, 0, 0, 0.4], atol=1e-6) for one in truth
+    )
+    graph.until(
+        lambda: not messages.read_twist(truth[-1].twist.twist).round(9).any()
+    )  # its driver fell silent
+
+    assert graph.call(Trigger, "reset_sim").success
+    graph.until(lambda: np.allclose(moved(), np.eye(4)))
+    assert graph.set("habitat_bridge", {"start": "500 500 0 0"}).successful
+    assert "cannot stand" in graph.call(Trigger, "reset_sim").message
+    assert "restart" in graph.set("habitat_bridge", {"home": 3}).reason
+    assert np.diff([stamp_ns(one) for one in truth]).min() > 0

@@ -1,0 +1,176 @@
+"""Cameras' habits and faults, as vot_node meets them."""
+
+import array
+import signal
+
+import cv2
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticStatus
+from nav_msgs.msg import Odometry
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from tf2_msgs.msg import TFMessage
+
+from epivot.geometry import distance_m, invert
+from epivot.recordings.decoding import decode_depth, stamp_ns
+from epivot_ros import messages, qos
+
+
+def assert_tracks(camera, send=None):
+    poses = camera.graph.listen(Odometry, "odom")
+    camera.track(poses, 12, send)
+    first, last = (messages.read_pose(poses[index].pose.pose) for index in (-10, -1))
+    truth = camera.motion(stamp_ns(poses[-10]), stamp_ns(poses[-1]))
+    assert distance_m(invert(truth) @ invert(first) @ last) < 0.01
+
+
+def test_silence_names_the_topic_and_the_others_of_its_type(vot, vot_process):
+    graph = vot()
+    graph.node.create_publisher(Image, "camera/color/image_raw", 1)
+    status = graph.problem("camera", f"{graph.namespace}/camera/color/image_raw")
+    assert f"nothing publishes {graph.namespace}/rgb/image" in status.message
+    assert status.level == DiagnosticStatus.ERROR
+    assert f"nothing publishes {graph.namespace}/depth/image" in vot_process.output
+
+
+def test_a_best_effort_camera_works_by_default_and_is_named_when_it_cannot(vot, driver):
+    camera = driver(vot(), reliable=False)
+    assert_tracks(camera)
+    vot(qos=1).problem("camera", "incompatible QoS", camera.send)
+
+
+def test_lost_images_are_named_with_the_cure_and_delivery_becomes_reliable(vot, driver):
+    graph = vot()
+    camera = driver(graph)
+    status = graph.problem("camera", "loses images", lambda: camera.send(["rgb"] * (camera.frames % 3 == 0)))
+    assert "fastdds.xml" in status.message
+    topic, reliable = f"{graph.namespace}/rgb/image", qos.streaming(1).reliability
+    graph.until(
+        lambda: (
+            [s.qos_profile.reliability for s in graph.node.get_subscriptions_info_by_topic(topic)]
+            == [reliable]
+        )
+    )
+
+    for publisher in camera.images.values():  # the camera comes back with another QoS
+        graph.node.destroy_publisher(publisher)
+    camera = driver(graph, reliable=False)
+    camera.stamp_ns *= 2
+    poses = graph.listen(Odometry, "odom")
+    graph.until(lambda: poses and stamp_ns(poses[-1]) in camera.truth, lambda: camera.send(["rgb"]))
+
+
+def test_camera_info_may_be_late_empty_and_latched_once(vot, driver):
+    graph = vot()
+    camera, poses = driver(graph, info=False), graph.listen(Odometry, "odom")
+    graph.problem("camera", "no camera info", camera.send)
+    graph.problem("camera", "camera info is empty", lambda: camera.info.publish(CameraInfo()))
+    assert not poses
+    graph.node.destroy_publisher(camera.info)
+    once = graph.node.create_publisher(CameraInfo, "rgb/camera_info", qos.latched())
+    once.publish(messages.camera_info(messages.header(0, "lens"), camera.camera))
+    vot()  # long after it was sent
+    assert_tracks(camera)
+
+
+def test_a_camera_may_change_its_resolution(vot, driver):
+    camera = driver(vot())
+    assert_tracks(camera)
+    camera.camera = camera.camera.resized(180, 102)
+    assert_tracks(camera)
+
+
+def test_no_pose_is_published_until_the_mount_is_known(vot, driver):
+    graph = vot(frame_id="chassis")
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+    status = graph.problem("odometry", "frame_id:=base_link", camera.send)
+    assert "no TF from 'chassis' to 'lens'" in status.message
+    assert status.level == DiagnosticStatus.ERROR
+    assert not poses
+    moving = graph.publisher(TFMessage, "tf")
+    edge = TFMessage(transforms=[messages.transform(0, "chassis", "base_link", np.eye(4))])
+    graph.until(lambda: poses, lambda: (moving.publish(edge), camera.send()))
+    assert_tracks(camera)
+
+
+def test_an_optical_frame_taken_for_the_base_is_named(vot, driver):
+    graph = vot(frame_id="lens")
+    graph.problem("odometry", "looks straight up", driver(graph).send)
+
+
+def test_odd_stamps_are_dropped_and_a_looping_bag_is_followed(vot, driver):
+    graph = vot(use_sim_time=True)  # with no /clock at all
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+    assert_tracks(camera)
+
+    def repeat():
+        camera.stamp_ns -= camera.period_ns
+        camera.send()
+
+    camera.sway = 0
+    graph.problem("camera", "repeated stamp", repeat)
+    stamps = [stamp_ns(pose) for pose in poses]
+    assert stamps == sorted(set(stamps))
+
+    camera.stamp_ns = 10**9
+    graph.until(lambda: stamp_ns(poses[-1]) < 50 * 10**9, camera.send)
+    camera.sway = 1
+    assert_tracks(camera)
+    assert graph.status("camera")[1]["clock restarts"] == "1"
+
+
+def test_a_bad_image_is_named_and_does_not_cost_the_other_stream(vot, driver):
+    graph = vot()
+    camera = driver(graph)
+
+    def grey_depth(name, image):
+        image.encoding = "mono8" if name == "depth" else image.encoding
+        return image
+
+    status = graph.problem("camera", "depth has encoding 'mono8'", lambda: camera.send(change=grey_depth))
+    assert "16UC1" in status.message
+    assert graph.status("odometry", lambda s: len(s.values) > 1)[1]["sensors"] == "rgb"
+
+
+def test_millimetres_in_floats_are_named_and_can_be_scaled(vot, driver):
+    def in_millimetres(name, image):
+        return messages.image(image.header, decode_depth(image) * 1000) if name == "depth" else image
+
+    graph = vot()
+    camera = driver(graph)
+    graph.problem("camera", "depth_scale", lambda: camera.send(change=in_millimetres))
+    vot(depth_scale=1000)
+    assert_tracks(camera, lambda: camera.send(change=in_millimetres))
+
+
+def test_compressed_transports(vot, driver):
+    graph = vot(image_transport="compressed", depth_transport="compressedDepth")
+    camera = driver(graph)
+    colour = graph.publisher(CompressedImage, "rgb/image/compressed")
+    depth = graph.publisher(CompressedImage, "depth/image/compressedDepth")
+
+    def send():
+        view = camera.advance()
+        header = messages.header(camera.stamp_ns, "lens")
+        jpeg = array.array("B", cv2.imencode(".jpg", view.rgb[..., ::-1])[1].tobytes())
+        png = array.array("B", bytes(12) + cv2.imencode(".png", np.uint16(view.depth_m * 1000))[1].tobytes())
+        camera.info.publish(messages.camera_info(header, camera.camera))
+        colour.publish(CompressedImage(header=header, format="rgb8; jpeg compressed bgr8", data=jpeg))
+        depth.publish(CompressedImage(header=header, format="16UC1; compressedDepth png", data=png))
+
+    assert_tracks(camera, send)
+
+
+def test_a_backlog_is_skipped_for_the_newest_frame(vot, driver, vot_process):
+    graph = vot(qos=1)
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+    assert_tracks(camera)
+    camera.sway, before_ns = 0.1, camera.stamp_ns
+    vot_process.popen.send_signal(signal.SIGSTOP)
+    try:
+        for _ in range(9):
+            camera.send()
+    finally:
+        vot_process.popen.send_signal(signal.SIGCONT)
+    graph.until(lambda: stamp_ns(poses[-1]) == camera.stamp_ns)
+    used = sum(stamp_ns(pose) > before_ns for pose in poses)
+    assert used + int(graph.status("camera")[1]["frames skipped to keep up"]) >= 9 > used

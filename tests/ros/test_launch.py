@@ -1,0 +1,139 @@
+"""Each launch file, through a real launcher, and the workspaces that hold them."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import yaml
+from nav_msgs.msg import Odometry
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import CameraInfo, Image
+from vision_msgs.msg import Detection2DArray, Detection3DArray
+
+from epivot.geometry import invert
+from epivot.odometry import Odometry as Tracker
+from epivot.odometry import OdometrySettings
+from epivot.recordings import open_recording
+from epivot.recordings.decoding import stamp_ns
+from epivot.sim import SensorFaults, SimulatorSettings, open_simulator
+from epivot.sim.pointnav.episodes import sample_episodes
+from epivot.sim.pointnav.experiment import with_odometry
+from epivot.sim.pointnav.metrics import summarise
+from epivot.sim.pointnav.policy import Follower
+from epivot.sim.pointnav.rollout import run_episode
+from epivot.trajectory import Trajectory
+from epivot_ros import messages, qos
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_replay_at_full_rate_loses_no_frame_and_agrees_with_the_library(launch, graph, data):
+    path, output = data / "recordings/tum_xyz", graph.folder / "poses of run 1.txt"
+    process = launch("replay.launch.xml", recording=path, output=output, gallery=graph.folder / "gallery.db")
+    detections = graph.listen(Detection2DArray, "detections")
+    graph.until(lambda: detections)
+    assert process.wait() == 0
+    odometry = Tracker()
+    expected = Trajectory.from_poses(
+        (f.stamp_ns, odometry.track(f).odom_T_camera) for f in open_recording(path).frames()
+    )
+    replayed = Trajectory.read(output)
+    np.testing.assert_array_equal(replayed.stamps_ns, expected.stamps_ns)
+    np.testing.assert_allclose(replayed.poses, expected.poses, atol=1e-5)
+
+
+def test_episodes_through_the_nodes_match_those_in_process(launch, graph):
+    """Some steps lack colour, some depth, and some both."""
+    cuts = {"colour": {"cut_probability": 0.25}, "depth": {"cut_probability": 0.25}}
+    (file := graph.folder / "cuts.yaml").write_text(
+        yaml.dump({"/**/habitat_bridge": {"ros__parameters": cuts}})
+    )
+    process = launch(
+        "sim.launch.xml", navigate="true", episodes=2, home=2, seed=3, retrieval="false", params_file=file
+    )
+    truth = graph.listen(Odometry, "ground_truth", qos.latched(256))
+    poses = graph.listen(Odometry, "odom", qos.latched(256))
+    graph.until(lambda: process.popen.poll() is not None)
+
+    faults = SensorFaults(cut_probability=0.25)
+    simulator = open_simulator(SimulatorSettings(home=2, seed=3, colour=faults, depth=faults))
+    robot, floor = with_odometry(OdometrySettings(), simulator), simulator.floor
+    rollouts = [
+        run_episode(episode, robot, Follower(floor), floor) for episode in sample_episodes(floor, 2, 3)
+    ]
+    true_poses = np.concatenate([rollout.true_poses for rollout in rollouts])
+    np.testing.assert_allclose(
+        [messages.read_pose(one.pose.pose) for one in truth[1:]], true_poses, atol=1e-6
+    )
+    assert 10 < len(poses) < len(truth)
+    logs = process.output + "".join(
+        path.read_text() for path in graph.folder.glob("play_log/latest/node/*/out")
+    )
+    scores = json.loads(logs[logs.index('{"success"') :].splitlines()[0])
+    assert scores == pytest.approx({name: mean.value for name, mean in summarise(rollouts).items()})
+
+
+def test_sim_runs_both_nodes_in_real_time(launch, graph):
+    launch("sim.launch.xml", method="geometry", gallery=graph.folder / "gallery.db", subscribe_boxes="true")
+    poses, detections = graph.listen(Odometry, "odom"), graph.listen(Detection2DArray, "detections")
+    graph.until(lambda: len(poses) > 5 and detections)
+    assert np.linalg.norm(messages.read_pose(poses[-1].pose.pose)[:3, 3]) < 0.05
+
+
+def test_robot_runs_both_nodes_on_a_camera_preset(launch, graph, driver):
+    launch("robot.launch.xml", camera="oak", gallery=graph.folder / "gallery.db", depth_topic="depth/image")
+    camera = driver(graph, mounted=False)
+    camera.mount(topic="/tf_static")
+    camera.images["rgb"] = graph.node.create_publisher(Image, "/oak/rgb/image_raw", qos_profile_sensor_data)
+    camera.info = graph.node.create_publisher(CameraInfo, "/oak/rgb/camera_info", qos_profile_sensor_data)
+    poses, places = graph.listen(Odometry, "odom"), graph.listen(Detection3DArray, "detections_3d")
+    graph.until(lambda: poses and places, camera.send)
+    camera.track(poses, 10)
+    first, last = (messages.read_pose(poses[index].pose.pose) for index in (-10, -1))
+    truth = camera.motion(stamp_ns(poses[-10]), stamp_ns(poses[-1]))
+    np.testing.assert_allclose(invert(first) @ last, truth, atol=0.02)
+
+
+@pytest.mark.parametrize("camera", ["realsense", "zed", "oak", "orbbec", "kinect"])
+def test_a_preset_sets_every_topic(camera):
+    arguments = ElementTree.parse(ROOT / f"launch/cameras/{camera}.launch.xml").getroot()
+    general = {one.get("name") for one in ElementTree.parse(ROOT / "launch/nodes.launch.xml").iter("arg")}
+    assert (
+        len({one.get("name") for one in arguments} & general)
+        == len({one.get("default") for one in arguments})
+        == 4
+    )
+
+
+def test_colcon_builds_it_in_a_users_own_workspace(tmp_path):
+    leave_out = shutil.ignore_patterns(".*", "__pycache__", "build", "install", "log", "out", "*.egg-info")
+    shutil.copytree(ROOT, tmp_path / "src/epivot", ignore=leave_out)
+    subprocess.run([sys.executable, "-m", "colcon", "build"], cwd=tmp_path, check=True)
+    shutil.rmtree(tmp_path / "src")
+    installed = tmp_path / "install/epivot"
+    assert [path.name for path in (tmp_path / "build").iterdir() if path.is_dir()] == [
+        "epivot"
+    ]  # no stand-in
+    for folder, pattern in (
+        ("launch", "share/epivot/launch"),
+        ("epivot/models", "lib/*/*-packages/epivot/models"),
+    ):
+        (place,) = installed.glob(pattern)
+        files = [
+            path.relative_to(ROOT / folder)
+            for path in (ROOT / folder).rglob("*")
+            if path.suffix not in ("", ".md")
+        ]
+        assert [file for file in files if not (place / file).is_file()] == []
+    assert {"vot_node", "retrieval_node", "habitat_bridge"} < {
+        path.name for path in (installed / "lib/epivot").iterdir()
+    }
+    where = f"{sys.executable} -c 'import vot_node; print(vot_node)'"
+    script = f". install/setup.sh && command -v epivot && epivot --help && {where}"
+    lines = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, text=True).splitlines()
+    assert str(installed) in lines[0] and str(installed) in lines[-1]

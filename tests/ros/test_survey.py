@@ -1,0 +1,24 @@
+import sys
+
+from tf2_msgs.msg import TFMessage
+
+from epivot_ros import messages, qos
+
+
+def test_it_prints_the_launch_line_that_fits_the_running_camera(graph, driver):
+    camera, prefix = driver(graph, reliable=False, mounted=False), graph.namespace
+    edges = [("odom", "chassis"), ("chassis", "lens")]
+    tree = TFMessage(transforms=[messages.transform(0, *edge, camera.base_T_camera) for edge in edges])
+    graph.node.create_publisher(TFMessage, "/tf_static", qos.latched()).publish(tree)
+    process = graph.spawn([sys.executable, "-m", "epivot_ros.survey"])
+    graph.until(lambda: process.popen.poll() is not None, camera.send)
+    assert process.output.split() == [
+        *["ros2", "launch", "epivot", "robot.launch.xml"],
+        f"rgb_topic:={prefix}/rgb/image",
+        f"camera_info_topic:={prefix}/rgb/camera_info",
+        f"depth_topic:={prefix}/depth/image",
+        f"depth_info_topic:={prefix}/rgb/camera_info",
+        "frame_id:=chassis",
+        "publish_tf:=false",
+        "odom_topic:=visual_odom",
+    ]

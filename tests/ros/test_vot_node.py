@@ -1,0 +1,166 @@
+"""What vot_node publishes, and its services."""
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from nav_msgs.msg import Odometry, Path
+from sensor_msgs.msg import Imu
+from std_srvs.srv import Empty
+from tf2_msgs.msg import TFMessage
+
+from epivot.geometry import angle_rad, distance_m, exp, invert, log, planar_pose
+from epivot.recordings.decoding import stamp_ns
+from epivot.recordings.transforms import decode_pose
+from epivot_ros import messages, qos
+
+
+def pose_of(message):
+    return messages.read_pose(message.pose.pose)
+
+
+def error_since(camera, first, last):
+    return invert(camera.motion(stamp_ns(first), stamp_ns(last))) @ invert(pose_of(first)) @ pose_of(last)
+
+
+def test_odometry_is_of_the_base_with_a_body_twist_and_valid_covariances(vot, driver):
+    graph = vot()
+    camera, poses, edges = driver(graph), graph.listen(Odometry, "odom"), graph.listen(TFMessage, "tf")
+    paths = graph.listen(Path, "odom_path")
+    camera.track(poses, 25)
+    last = poses[-1]
+    assert (last.header.frame_id, last.child_frame_id) == ("odom", "base_link")
+    error = error_since(camera, poses[0], last)
+    assert distance_m(error) < 0.01 < 0.1 < max(distance_m(pose_of(pose)) for pose in poses)
+    assert angle_rad(error) < 0.005
+
+    twist = log(camera.motion(stamp_ns(last) - camera.period_ns, stamp_ns(last))) * 1e9 / camera.period_ns
+    np.testing.assert_allclose(messages.read_twist(last.twist.twist), twist, atol=0.04)
+    assert np.abs(twist).max() > 0.1
+    for message in poses:
+        for covariance in (message.pose.covariance.reshape(6, 6), message.twist.covariance.reshape(6, 6)):
+            np.testing.assert_array_equal(covariance, covariance.T)
+            assert 0 < np.linalg.eigvalsh(covariance).min() <= np.diag(covariance).max() <= 1e6 + 1
+
+    edge = graph.until(lambda: [e for m in edges for e in m.transforms if stamp_ns(e) == stamp_ns(last)])[0]
+    assert (edge.header.frame_id, edge.child_frame_id) == ("odom", "base_link")
+    np.testing.assert_allclose(
+        decode_pose(edge.transform.translation, edge.transform.rotation), pose_of(last)
+    )
+    assert graph.until(lambda: paths and len(paths[-1].poses) > 2 and paths[-1]).header.frame_id == "odom"
+
+
+def test_tf_can_be_inverted_or_left_to_another_node(vot, driver):
+    graph = vot(invert_tf=True, odom_frame_id="visual")
+    camera, poses, edges = driver(graph), graph.listen(Odometry, "odom"), graph.listen(TFMessage, "tf")
+    camera.track(poses, 5)
+    edge = graph.until(lambda: [e for m in edges for e in m.transforms if stamp_ns(e) == camera.stamp_ns])[0]
+    assert (edge.header.frame_id, edge.child_frame_id) == ("base_link", "visual")
+    base_T_odom = decode_pose(edge.transform.translation, edge.transform.rotation)
+    np.testing.assert_allclose(base_T_odom @ pose_of(poses[-1]), np.eye(4), atol=1e-9)
+
+    vot(publish_tf=False)
+    graph.until(lambda: graph.node.count_publishers("tf") == 0 and graph.node.count_publishers("odom") == 1)
+
+
+def test_poses_go_on_while_either_stream_is_cut_and_use_it_again(vot, driver):
+    graph = vot()
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+    infos = graph.listen(DiagnosticArray, "odom_info")
+
+    def uses(sensors):
+        return lambda: infos and infos[-1].status[0].values[0].value == sensors
+
+    for streams, sensors in [
+        (["rgb", "depth"], "rgbd"),
+        (["rgb"], "rgb"),
+        (["rgb", "depth"], "rgbd"),
+        (["depth"], "depth"),
+    ]:
+        camera.track(poses, 8, streams=streams)
+        graph.until(uses(sensors), lambda streams=streams: camera.send(streams))
+    assert distance_m(error_since(camera, poses[0], poses[-1])) < 0.03
+    status = graph.problem("camera", "rgb/image has a publisher", lambda: camera.send(["depth"]))
+    assert status.level == DiagnosticStatus.WARN
+
+
+def test_pause_resume_and_reset(vot, driver):
+    graph = vot()
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+    camera.track(poses, 8)
+    graph.call(Empty, "pause_odom")
+    camera.sway, paused_ns = 0, camera.stamp_ns
+    graph.problem("odometry", "paused", camera.send)
+    assert stamp_ns(poses[-1]) == paused_ns
+    graph.call(Empty, "resume_odom")
+    camera.track(poses, 2)
+    assert distance_m(pose_of(poses[-1])) > 0.02
+    graph.call(Empty, "reset_odom")
+    camera.track(poses, 2)
+    assert distance_m(pose_of(poses[-1])) < 0.002
+
+
+def blind(name, image):
+    image.data = type(image.data)("B", bytes(len(image.data)))
+    return image
+
+
+def test_a_covered_camera_is_reported_and_its_covariance_grows(vot, driver):
+    graph = vot()
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+    camera.track(poses, 5)
+    seeing = poses[-1]
+    graph.problem("odometry", "lost", lambda: camera.send(change=blind))
+    camera.track(poses, 1, change=blind)
+    assert pose_of(poses[-1]) is not None
+    assert poses[-1].pose.covariance[0] > 100 * seeing.pose.covariance[0]
+    assert poses[-1].twist.covariance[0] > 10 * seeing.twist.covariance[0]
+
+
+def test_wheels_carry_a_covered_camera(vot, driver):
+    graph = vot(subscribe_wheels=True)
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+    graph.problem("odometry", "nothing publishes " + graph.namespace + "/wheel_odom", camera.send)
+    wheels, elsewhere = graph.publisher(Odometry, "wheel_odom"), planar_pose(5, -3, 2)
+
+    def turn_wheels(name, image):
+        if name == "rgb":  # half a frame off the images, and ahead of them
+            message = Odometry(header=messages.header(camera.stamp_ns + 3 * camera.period_ns // 2, "wheels"))
+            message.child_frame_id = "base_link"
+            message.pose.pose = messages.pose(elsewhere @ camera.pose(camera.frames + 1.5))
+            wheels.publish(message)
+        return blind(name, image)
+
+    graph.status(
+        "odometry",
+        lambda s: "wheel_odom" not in s.message,
+        lambda: camera.track(poses, 3, change=turn_wheels),
+    )
+    first = len(poses)
+    camera.track(poses, 40, change=turn_wheels)
+    assert max(distance_m(error_since(camera, poses[first], pose)) for pose in poses[first:]) < 0.02
+
+
+def test_a_gyroscope_turns_a_covered_camera(vot, driver):
+    graph = vot(subscribe_imu=True)
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+    imu, base_T_imu, spin = (
+        graph.publisher(Imu, "imu"),
+        exp([0, 0, 0, np.pi / 2, 0, 0]),
+        np.array([0, 0, 0.5]),
+    )
+    camera.sway = 0
+    camera.track(poses, 2)
+
+    def spin_base(name, image):
+        if name == "rgb":
+            header = messages.header(camera.stamp_ns - 1000, "imu_link")
+            imu.publish(Imu(header=header, angular_velocity=messages.vector(base_T_imu[:3, :3].T @ spin)))
+        return blind(name, image)
+
+    graph.problem("odometry", "no TF from 'base_link' to 'imu_link'", lambda: camera.send(change=spin_base))
+    mount = TFMessage(transforms=[messages.transform(0, "base_link", "imu_link", base_T_imu)])
+    graph.node.create_publisher(TFMessage, "tf_static", qos.latched()).publish(mount)
+    graph.status(
+        "odometry", lambda s: "imu" not in s.message, lambda: camera.track(poses, 3, change=spin_base)
+    )
+    camera.track(poses, 5, change=spin_base)
+    np.testing.assert_allclose(messages.read_vector(poses[-1].twist.twist.angular), spin, atol=0.02)
