@@ -36,7 +36,7 @@ Faults = tuple[tuple[str, float], ...]
 class Icp:
     """Open3D's point-to-point ICP between consecutive depth images, started from the action's mean motion."""
 
-    def __init__(self, base_T_camera: Pose, voxel_m: float = 0.05, reach_m: float = 0.15) -> None:
+    def __init__(self, base_T_camera: Pose, voxel_m: float = 0.05, reach_m: float = 0.05) -> None:
         import open3d
 
         self._open3d, self._base_T_camera, self._voxel_m, self._reach_m = (
@@ -74,7 +74,7 @@ class Icp:
         camera, open3d = frame.camera, self._open3d
         lens = open3d.camera.PinholeCameraIntrinsic(camera.width, camera.height, camera.matrix)
         cloud = open3d.geometry.PointCloud.create_from_depth_image(
-            open3d.geometry.Image(frame.depth_m), lens, invert(self._base_T_camera), stride=2
+            open3d.geometry.Image(frame.depth_m), lens, invert(self._base_T_camera), depth_scale=1, stride=2
         )
         return cloud.voxel_down_sample(self._voxel_m)
 

@@ -105,8 +105,6 @@ class HabitatSimulator(Simulator):
         self._files = tempfile.TemporaryDirectory(prefix="epivot-")
         if settings.scene:
             path, placed = Path(settings.scene), Scene([])
-            if not path.is_file():
-                raise InputError(f"there is no scene file at {path}")
             self._sim = self._open(path, up_axis(path, settings.up), settings)
         else:
             home, path = generate_home(settings.home), Path(self._files.name, "home.glb")
@@ -150,9 +148,14 @@ class HabitatSimulator(Simulator):
         agent.sensor_specifications = [habitat.CameraSensorSpec() for _ in range(2)]
         for sensor, kind in zip(agent.sensor_specifications, ("COLOR", "DEPTH"), strict=True):
             sensor.uuid, sensor.sensor_type = kind, getattr(habitat.SensorType, kind)
-            sensor.resolution, sensor.position = [camera.height, camera.width], [0.0, 0.0, 0.0]
+            # Arrays convert to 0.2.2's Eigen vectors and to 0.3's Magnum ones; lists do not always.
+            sensor.resolution = np.array([camera.height, camera.width], np.int32)
+            sensor.position = np.zeros(3, np.float32)
             sensor.hfov = math.degrees(2 * math.atan(camera.width / 2 / camera.fx))
-        return habitat.Simulator(habitat.Configuration(world, [agent]))
+        try:
+            return habitat.Simulator(habitat.Configuration(world, [agent]))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise InputError(f"habitat-sim cannot open {path}: {' '.join(str(error).split())}") from error
 
     def _describe(self, path: Path, kind: str, up: str, **more: object) -> Path:
         """habitat-sim takes a mesh's orientation from a file that names it."""
@@ -165,7 +168,9 @@ class HabitatSimulator(Simulator):
     def _add(self, placed: Scene) -> None:
         path = Path(self._files.name, "objects.glb")
         save_glb([mesh.moved(HABITAT_T_WORLD) for mesh in placed.meshes], path)
-        description = self._describe(path, "object", up="y", COM=[0, 0, 0])
+        description = self._describe(
+            path, "object", up="y", COM=[0, 0, 0], force_flat_shading=True, shader_type="flat"
+        )
         (template,) = self._sim.get_object_template_manager().load_configs(str(description))
         unlit = self._habitat.gfx.NO_LIGHT_KEY
         body = self._sim.get_rigid_object_manager().add_object_by_template_id(template, light_setup_key=unlit)

@@ -11,6 +11,7 @@ import numpy as np
 from numba import njit
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy import ndimage
 from scipy.special import ndtr, ndtri
 
 from epivot.frame import Action
@@ -67,7 +68,7 @@ def noisy_depth(
 
 @cache
 def fitted_distortion() -> NDArray[np.float32]:
-    """A smooth fit to habitat-sim's (80, 80, 5) table of true over measured depth, at 1, 3, 5, 7 and 9 m."""
+    """A fit to habitat-sim's (80, 80, 5) table of true over measured depth, at 1, 3, 5, 7 and 9 m."""
     across = np.linspace(-1, 1, 80)
     terms = [
         [-0.0190, 0.0200, 0.0574, -0.0229, 0.0410],
@@ -75,8 +76,12 @@ def fitted_distortion() -> NDArray[np.float32]:
         [0.0013, 0.0044, 0.1244, -0.0167, -0.2597],
     ]
     shape = np.polynomial.polynomial.polygrid2d(across, across, terms)
+    # What the fit leaves out becomes a fixed ripple of the same size and grain.
+    ripple = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(80, 80)), 1.8, mode="wrap")
+    errors = np.multiply.outer(shape, (0.055, 0.475, 1.0, 1.484, 1.13))
+    errors += np.multiply.outer(ripple / ripple.std(), (0.0022, 0.0046, 0.0076, 0.0107, 0.0196))
     table = np.zeros((80, 80, 5), np.float32)  # the sensor is blind in a border
-    table[2:78, 1:76] = 1 + shape[2:78, 1:76, None] * (0.055, 0.475, 1.0, 1.484, 1.13)
+    table[2:78, 1:76] = 1 + errors[2:78, 1:76]
     return table
 
 

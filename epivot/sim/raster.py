@@ -166,10 +166,14 @@ def find_visible(
                 left, right = _narrow(q, row, left, right)
                 left, right = _narrow(r, row, left, right)
                 start, stop = _pixels_between(left, right, width)
-                offset = (p[1] + q[1] + r[1]) * row + p[2] + q[2] + r[2]
-                # Unsigned indices spare numba its test for negative ones, so the loop is vectorised.
-                for column in range(np.uint64(start), np.uint64(stop)):
-                    w = np.float32(slope * column + offset)
-                    if inverse_depth[row, column] < w < 1 / NEAR_M:
-                        inverse_depth[row, column], seen[row, column] = w, index
+                at_start = np.float32(slope * start + (p[1] + q[1] + r[1]) * row + p[2] + q[2] + r[2])
+                for offset in range(stop - start):
+                    # An unsigned index spares numba its test for negative ones, so the loop is vectorised.
+                    column, w = (
+                        np.uint64(start + offset),
+                        at_start + np.float32(slope) * np.float32(np.int32(offset)),
+                    )
+                    nearer = (inverse_depth[row, column] < w) & (w < np.float32(1 / NEAR_M))
+                    inverse_depth[row, column] = w if nearer else inverse_depth[row, column]
+                    seen[row, column] = np.int32(index) if nearer else seen[row, column]
     return inverse_depth, seen

@@ -1,11 +1,13 @@
 """Scenes from and to mesh files. trimesh is imported late: it is slow, and generated homes need none."""
 
 import math
+import struct
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import PIL.Image
 
@@ -16,6 +18,16 @@ from epivot.sim.scene import Image, Mesh, Scene, area_vectors, join
 from epivot.sim.settings import Up
 
 _Z_UP_T_Y_UP = make_pose([[1, 0, 0], [0, 0, -1], [0, 1, 0]], [0, 0, 0])
+_COMPRESSIONS = {
+    "KHR_draco_mesh_compression",
+    "EXT_meshopt_compression",
+    "KHR_texture_basisu",
+    "GOOGLE_texture_basis",
+}
+
+
+class _Header(msgspec.Struct, rename="camel"):
+    extensions_used: list[str] = msgspec.field(default_factory=list)
 
 
 def load_scene(path: Path, up: Up = "auto") -> Scene:
@@ -29,6 +41,8 @@ def load_scene(path: Path, up: Up = "auto") -> Scene:
 
 
 def up_axis(path: Path, up: Up) -> str:
+    """Also refuses a missing or cut-off file, which would make habitat-sim end the process."""
+    _extensions(path)
     return _stated_up(path, up) or _likely_up(path, _read(path))
 
 
@@ -56,16 +70,40 @@ def save_glb(meshes: Sequence[Mesh], path: Path) -> None:
         colours = np.concatenate([mesh.colours for mesh in group]).clip(0, 1)
         visual.vertex_attributes["color"] = trimesh.visual.color.to_rgba(colours)
         scene.add_geometry(trimesh.Trimesh(*join(group), visual=visual, process=False))
-    path.write_bytes(trimesh.exchange.gltf.export_glb(scene, include_normals=False))
+    path.write_bytes(
+        trimesh.exchange.gltf.export_glb(scene, include_normals=False, tree_postprocessor=_mark_unlit)
+    )
+
+
+def _mark_unlit(gltf: dict[str, Any]) -> None:
+    gltf["extensionsUsed"] = ["KHR_materials_unlit"]
+    for material in gltf["materials"]:
+        material["extensions"] = {"KHR_materials_unlit": {}}
+
+
+def _extensions(path: Path) -> list[str]:
+    """Those that a `.glb` uses."""
+    if not path.is_file():
+        raise InputError(f"there is no scene file at {path}")
+    if path.suffix.lower() != ".glb":
+        return []
+    with path.open("rb") as file:
+        magic, _, length, header_length, _ = struct.unpack("<4s4I", file.read(20).ljust(20))
+        if magic != b"glTF" or max(length, header_length) > path.stat().st_size:
+            raise InputError(f"{path} is {'cut off' if magic == b'glTF' else 'not a binary glTF file'}")
+        try:
+            return msgspec.json.decode(file.read(header_length), type=_Header).extensions_used
+        except msgspec.DecodeError as error:
+            raise InputError(f"{path} is damaged: {error}") from error
 
 
 def _read(path: Path) -> list[Mesh]:
     import trimesh
 
-    if not path.is_file():
-        raise InputError(f"there is no scene file at {path}")
-    if path.name.endswith(".basis.glb"):
-        raise InputError(f"{path} has Basis textures, which only habitat-sim decodes: use the plain .glb")
+    if packed := _COMPRESSIONS.intersection(_extensions(path)):
+        raise InputError(
+            f"{path} is compressed with {min(packed)}, which the built-in simulator cannot decode"
+        )
     try:
         scene: Any = trimesh.load(path, force="scene", process=False)
     except Exception as error:  # each of trimesh's parsers fails in its own way
@@ -107,8 +145,8 @@ def _convert(part: Any, images: dict[int, Image]) -> Mesh:
 
 
 def _stated_up(path: Path, up: Up) -> str | None:
-    """Scenes made for habitat-sim, which come with a navigation mesh, have Z up."""
-    return up if up != "auto" else "z" if navmesh_beside(path) else None
+    """Scenes made for habitat-sim, with a navigation mesh or Basis textures, have Z up."""
+    return up if up != "auto" else "z" if navmesh_beside(path) or ".basis" in path.suffixes else None
 
 
 def _likely_up(path: Path, meshes: Sequence[Mesh]) -> str:

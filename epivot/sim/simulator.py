@@ -21,6 +21,7 @@ from epivot.sim.settings import SimulatorSettings
 ACTION_S = 1.0  # how long a discrete action takes
 _START_NS = 1_000_000_000  # ROS reads a stamp of zero as "unset"
 _MAX_DRIVE_S = 3600.0
+_MAX_SPEED = 1000.0  # m/s and rad/s
 OFF_FLOOR_M = 0.5  # a start or goal may be this far from free floor
 
 
@@ -100,7 +101,7 @@ class Simulator(abc.ABC):
 
     def drive(self, speed_m_s: float, turn_rad_s: float, duration_s: float) -> bool:
         """Follow an arc exactly; against an obstacle the robot only turns. Returns whether it hit one."""
-        if not (math.isfinite(speed_m_s + turn_rad_s) and 0 <= duration_s <= _MAX_DRIVE_S):
+        if not (abs(speed_m_s) + abs(turn_rad_s) <= _MAX_SPEED and 0 <= duration_s <= _MAX_DRIVE_S):
             raise InputError(f"cannot drive at {speed_m_s} m/s and {turn_rad_s} rad/s for {duration_s} s")
         self.stamp_ns += round(duration_s * 1e9)
         self._action = None
