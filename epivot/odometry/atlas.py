@@ -1,14 +1,16 @@
 """Where the camera is among the keyframes, and which of them to keep."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from epivot.geometry import Pose, angle_rad, distance_m, invert, transform, transform_covariance
 from epivot.odometry.bundle import Bundle
 from epivot.odometry.keyframe import Keyframe, splat
-from epivot.odometry.motion import Fix, Motion, softened
+from epivot.odometry.motion import Fix, Motion, diagonal, softened
 from epivot.odometry.prediction import Expectation
+from epivot.odometry.search import guesses, is_vague, propose
 from epivot.odometry.view import View
 
 Locator = Callable[[Keyframe, View, Motion], Fix | None]
@@ -34,12 +36,19 @@ class Atlas:
             return Motion(np.eye(4), step.covariance), None
         last = self._seen_from(key)
         prior = last.then(step)
-        if key.shares_a_sensor(view):
-            fix = self._locate(key, view, prior)
         if self._bundle and view.contrast:
-            start = _rigid(key.map_T_key @ (fix.key_T_new if fix else prior.pose))
-            pose, information, agreement = self._bundle.adjust(view, start, expected, _is_wide(step))
+            likely = prior
+            if is_vague(prior, view) and (proposal := propose(key, view)):
+                likely = prior.fused(proposal.pose, proposal.information)
+                information = softened(proposal.information, diagonal(0.05, 0.005))
+                expected = replace(expected, evidence=expected.evidence.fused(proposal.pose, information))
+            starts = guesses(key, view, prior, likely)
+            costs = [min(likely.surprise(start), prior.surprise(start) + 16) for start in starts]
+            starts = [_rigid(key.map_T_key @ start) for start in starts]
+            pose, information, agreement = self._bundle.adjust(view, starts, costs, expected, _is_wide(step))
             fix = Fix(invert(key.map_T_key) @ pose, information, agreement) if agreement > 0.15 else None
+        elif key.shares_a_sensor(view):
+            fix = self._locate(key, view, prior)
         if fix:
             # Whatever doubt there was about the last pose, the fix corrects without calling it motion.
             doubt = prior.covariance - step.covariance

@@ -15,10 +15,12 @@ LANDMARK = np.dtype(
         ("pixel", np.float64, 2),
         ("ray", np.float64, 2),
         ("inverse_depth", np.float64),
-        ("variance", np.float64),  # of the inverse depth
-        ("prior", np.float64, 2),  # an inverse depth and its weight
+        ("variance", np.float64),  # of its logarithm
+        ("triangulated", np.float64, 2),  # the same two from its sightings alone
+        ("guess", np.float64),
+        ("firmness", np.float64),
         ("floor", np.float64),  # the inverse depth at which its ray meets the floor, or 0
-        ("misses", np.int64),
+        ("on_floor", np.float64),
         # In each view: where it was found, as a ray, and two rows that weigh an error in that ray.
         ("sightings", np.float64, (WINDOW, 6)),
     ]
@@ -26,7 +28,7 @@ LANDMARK = np.dtype(
 _SIDE = 8
 _HALF = _SIDE // 2
 _LONGEST_SEARCH_PX = 48
-_LIKENESS = 0.6
+_LIKENESS = 0.7
 _BEST_PX = 0.15
 
 
@@ -55,7 +57,7 @@ def corners(contrast: Image, count: int) -> np.ndarray:
                 for x in range(left, min(left + cell, width - margin), 2):
                     xx, xy, yy = _box(sums, x, y, 0), _box(sums, x, y, 1), _box(sums, x, y, 2)
                     merit = (xx * yy - xy * xy) / (xx + yy) + 0.05 * (xx + yy)
-                    if merit > best and xx + yy > 25 * 0.12:
+                    if merit > best and xx + yy > 25 * 0.25:
                         best, pixels[found, 0], pixels[found, 1] = merit, x, y
             found += pixels[found, 0] >= 0
     return pixels[:found]
@@ -78,12 +80,12 @@ def follow(
     reach_px: int,
 ) -> tuple[int, int]:
     """Look for one host's landmarks of one level in `target`. Returns how many were in view, and found."""
-    patch, sought, found = np.empty((_SIDE + 2, _SIDE + 2), np.float32), 0, 0
+    patch, sought, found = np.empty((_SIDE + 2, _SIDE + 2), np.float32), 0, 0.0
     for landmark in landmarks:
         if landmark.level != level:
             continue
         landmark.sightings[slot] = 0
-        if landmark.misses > 2 or not _cut(patch, host, lens, target_T_host, landmark):
+        if not _cut(patch, host, lens, target_T_host, landmark):
             continue
         u, v = _scan(patch, target, lens, target_T_host, landmark, reach_px)
         if u >= 0:
@@ -122,7 +124,7 @@ def _scan(
 ) -> tuple[float, float]:
     """The likeliest whole pixel in a band along the epipolar line, or (-1, -1) if that is out of view."""
     direction: Vector = landmark.ray[0], landmark.ray[1], 1.0
-    inverse_depth, spread = landmark.inverse_depth, 2 * math.sqrt(landmark.variance)
+    inverse_depth, spread = landmark.inverse_depth, 2 * math.sqrt(landmark.variance) + 0.05
     u, v = project(lens, move(target_T_host, direction, inverse_depth))
     if not inside(target, u, v, _HALF + 1):
         return -1.0, -1.0
@@ -131,8 +133,8 @@ def _scan(
     if not speed < 1e6:
         return -1.0, -1.0
     du, dv = (du - u) * 100 / speed, (dv - v) * 100 / speed
-    nearer = min(spread * speed, _LONGEST_SEARCH_PX / 2) + reach_px
-    farther = min(min(spread, inverse_depth) * speed, _LONGEST_SEARCH_PX / 2) + reach_px
+    nearer = min(inverse_depth * math.expm1(spread) * speed, _LONGEST_SEARCH_PX / 2) + reach_px
+    farther = min(-inverse_depth * math.expm1(-spread) * speed, _LONGEST_SEARCH_PX / 2) + reach_px
     stride = max(abs(du), abs(dv))
     if stride < 0.5:
         du, dv, stride = 1.0, 0.0, 1.0
@@ -159,13 +161,13 @@ def _scan(
 
 
 @inlined
-def _settle(patch: Image, target: Image, lens: Lens, u: float, v: float, sighting: np.ndarray) -> bool:
+def _settle(patch: Image, target: Image, lens: Lens, u: float, v: float, sighting: np.ndarray) -> float:
     """Slide the patch to its best fit, and write down the sighting if the two look alike."""
     gain = 1.0
     xx = xy = yy = own = seen = product = 0.0
     for _ in range(5):
         if not inside(target, u, v, _HALF):
-            return False
+            return 0.0
         xx = xy = yy = pull_u = pull_v = own = seen = product = 0.0
         for i in range(_SIDE):
             for j in range(_SIDE):
@@ -195,7 +197,7 @@ def _settle(patch: Image, target: Image, lens: Lens, u: float, v: float, sightin
             break
     likeness = product / math.sqrt(own * seen)
     if not (likeness > _LIKENESS and inside(target, u, v, 0)):
-        return False
+        return 0.0
     sighting[0], sighting[1], _ = ray(lens, u, v)
     # Along each axis of the patch: its steepness, less what noise and jagged edges account for.
     mismatch = 2 * own * (1 - likeness)
@@ -208,4 +210,4 @@ def _settle(patch: Image, target: Image, lens: Lens, u: float, v: float, sightin
             weight * lens[0] * math.cos(turned),
             weight * lens[1] * math.sin(turned),
         )
-    return True
+    return (likeness - 0.5) * 2

@@ -1,7 +1,9 @@
 """Uncertain rigid motions, and how they chain and combine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +29,7 @@ class Fix:
     key_T_new: Pose
     information: Array
     agreement: float  # near 1 when the two views fit perfectly, near 0 when they do not at all
+    lesson: Callable[[], Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,12 @@ class Motion:
     @cached_property
     def information(self) -> Array:
         return np.asarray(np.linalg.inv(self.covariance), float)
+
+    @cached_property
+    def whitening(self) -> Array:
+        """Takes an error to standard deviations along the covariance's own axes."""
+        variances, axes = np.linalg.eigh(self.covariance)
+        return (axes / np.sqrt(variances)).T
 
     def then(self, step: "Motion") -> "Motion":
         carried = transform_covariance(invert(step.pose), self.covariance)

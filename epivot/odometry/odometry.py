@@ -13,10 +13,13 @@ from epivot.odometry.path import Path
 from epivot.odometry.prediction import Predictor
 from epivot.odometry.search import search
 from epivot.odometry.settings import OdometrySettings
+from epivot.odometry.tokens import Tokens
 from epivot.odometry.view import View
+from epivot.odometry.warp import Warp
 
 _DEFAULTS = OdometrySettings()
 _LOST_AFTER_S = 1.0
+_KEEP = False
 _BLIND = 0.05
 
 
@@ -24,22 +27,32 @@ class Odometry:
     def __init__(self, settings: OdometrySettings = _DEFAULTS, base_T_camera: Pose | None = None) -> None:
         self.settings, self.base_T_camera = settings, base_T_camera
         self.engines: tuple[Engine, ...] = ()
+        self._network = None
         self._rehearse()
 
     def reset(self) -> None:
         self._predictor, self._atlas, self._path = Predictor(self.settings.planar), Atlas(search), Path()
         self._stamp_ns: int | None = None
         self._unseen_s = 0.0
+        if not (_KEEP and hasattr(self, "_warp")):
+            self._warp = Warp.unknown()
 
     def track(self, frame: Frame, wheels: Pose | None = None, gyro: ArrayLike | None = None) -> Estimate:
         first = self._stamp_ns is None
         elapsed_s = (frame.stamp_ns - (self._stamp_ns or 0)) * 1e-9
         if first or elapsed_s <= 0:
             elapsed_s = 1e-3 if first else 0.1
-        view = View.of(frame, self._predictor.lag(frame.depth_delay_s))
+        view = View.of(
+            frame,
+            self._predictor.lag(frame.depth_delay_s),
+            self._warp,
+            self._network and Tokens(self._network, frame),
+        )
         expected = self._predictor.predict(elapsed_s, self.base_T_camera, frame.action, wheels, gyro)
         step, fix = self._atlas.advance(view, expected)
         keyframe = self._atlas.keep(view, expected, step, fix)
+        if keyframe and fix and fix.lesson:
+            self._warp = fix.lesson()
         self._predictor.update(step, elapsed_s)
         self._path.advance(step, self._atlas.map_T_camera)
 

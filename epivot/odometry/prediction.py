@@ -38,7 +38,7 @@ _GYRO_BIAS_RAD_S, _GYRO_GAIN_ERROR = 0.01, 0.02
 # PointNav's steps: the motion (forward, left, yaw) and its spread. A wall can cut a step forward short.
 _ACTIONS = {
     Action.STOP: ((0.0, 0.0, 0.0), (0.01, 0.01, 0.01)),
-    Action.FORWARD: ((0.25, 0.0, 0.0), (0.08, 0.08, 0.08)),
+    Action.FORWARD: ((0.25, 0.0, 0.0), (0.05, 0.08, 0.08)),
     Action.LEFT: ((0.0, 0.0, math.radians(30)), (0.02, 0.035, 0.08)),
     Action.RIGHT: ((0.0, 0.0, -math.radians(30)), (0.02, 0.035, 0.08)),
 }

@@ -25,12 +25,13 @@ from epivot.odometry.kernels import (
 from epivot.odometry.samples import GRADIENT, POINT, SPREAD, VALUE, image_gradient, plane_normal, vector
 
 # Rows of `terms`: the Jacobian (6), the residual, half the Jacobians' difference (6), and the vote.
-RESIDUAL, DIFFERENCE, VOTE, ROWS = 6, 7, 13, 14
+RESIDUAL, DIFFERENCE, VOTE, SAMPLE, SCALE, ROWS = 6, 7, 13, 14, 15, 16
 
 _CONTRAST_NOISE = 0.08
 _EDGE_NOISE_PX = 0.2
 _DEPTH_NOISE_PX = 0.15  # sideways
 _INVERSE_DEPTH_NOISE = 0.0012  # 1/m; the residuals' own scale corrects these for the sensor at hand
+_TILT, _TILT_PER_M = 0.03, 0.01
 _SAME_SURFACE = 0.03  # of the depth
 
 
@@ -102,7 +103,11 @@ def surface_terms(samples: Image, inverse_depth: Image, lens: Lens, new_T_key: P
         terms[RESIDUAL, count] = -beyond * distance * scale
         scale *= facing > 0.5
         _store(terms, count, 0, point, key, new, scale / 2, scale / 2)
+        # Errors that are fixed to the sensor tilt both normals alike, so they must be added by hand.
+        tilt = 2 * (_TILT + _TILT_PER_M * point[2])
+        new = new[0] + tilt * (i % 3 == 0), new[1] + tilt * (i % 3 == 1), new[2] + tilt * (i % 3 == 2)
         _store(terms, count, DIFFERENCE, point, key, new, scale / 2, -scale / 2)
+        terms[SAMPLE, count], terms[SCALE, count] = i, scale
         miss = (beyond * distance / (_SAME_SURFACE * point[2] + samples[i, SPREAD])) ** 2
         terms[VOTE, count] = max(facing, 0.0) / (1 + 4 * miss) - (beyond > 0) * miss / (4 + miss)
         count += 1

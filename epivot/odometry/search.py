@@ -1,17 +1,36 @@
-"""Finds the alignment of a view with a keyframe, trying harder the less the first guess is worth."""
+"""Finds where a view is from a keyframe, trying harder the less the first guess is worth."""
 
 import numpy as np
+from scipy.special import ndtri
 
-from epivot.geometry import exp
+from epivot.geometry import Pose, exp
 from epivot.odometry.keyframe import Keyframe
 from epivot.odometry.motion import Fix, Motion
-from epivot.odometry.refine import Alignment, refine
+from epivot.odometry.refine import Alignment, conclude, refine
 from epivot.odometry.view import View
 
 _CONVINCING = 0.6
 _CREDIBLE = 0.25
 _STARTS = 32
-_DRAWS = np.random.default_rng(0).standard_normal((256, 6))
+_LIKELY = 0.3
+# Evenly spread draws from a Gaussian: multiples of the roots of primes fill the unit cube.
+_DRAWS = ndtri(np.outer(np.arange(1, 257), np.sqrt([2, 3, 5, 7, 11, 13])) % 1)
+
+
+def scatter(prior: Motion, count: int) -> list[Pose]:
+    return [prior.pose @ exp(twist) for twist in _DRAWS[:count] @ np.linalg.cholesky(prior.covariance).T]
+
+
+def is_vague(prior: Motion, view: View) -> bool:
+    """Whether the truth may lie beyond the reach of an alignment that starts from `prior`."""
+    return bool(np.sqrt(np.trace(prior.covariance)) * view.lenses[-1][0] > 2)
+
+
+def propose(key: Keyframe, view: View) -> Motion | None:
+    if view.tokens is None or key.view.tokens is None:
+        return None
+    proposal = view.tokens.propose_from(key.view.tokens)
+    return Motion(proposal.key_T_new, proposal.covariance) if proposal.overlap > _LIKELY else None
 
 
 def search(key: Keyframe, view: View, prior: Motion) -> Fix | None:
@@ -21,13 +40,26 @@ def search(key: Keyframe, view: View, prior: Motion) -> Fix | None:
         return found.score - 0.003 * prior.surprise(found.key_T_new)
 
     best = refine(key, view, prior.pose, prior, range(coarsest, -1, -1))
-    reach_px = np.sqrt(np.trace(prior.covariance)) * view.lenses[-1][0]
-    if best.agreement < _CONVINCING and reach_px > 2:
-        starts = [
-            prior.pose @ exp(twist) for twist in _DRAWS[:_STARTS] @ np.linalg.cholesky(prior.covariance).T
+    vague = is_vague(prior, view)
+    if (vague or best.agreement < _CREDIBLE) and (proposal := propose(key, view)):
+        best = max(best, refine(key, view, proposal.pose, prior, range(coarsest, -1, -1)), key=merit)
+    if best.agreement < _CONVINCING and vague:
+        found = [
+            refine(key, view, start, prior, range(coarsest, coarsest - 1, -1))
+            for start in scatter(prior, _STARTS)
         ]
-        found = [refine(key, view, start, prior, range(coarsest, coarsest - 1, -1)) for start in starts]
         found.sort(key=merit, reverse=True)
         found = [refine(key, view, each.key_T_new, prior, range(coarsest - 1, -1, -1)) for each in found[:3]]
         best = max([best, *found], key=merit)
-    return Fix(best.key_T_new, best.information, best.agreement) if best.agreement > _CREDIBLE else None
+    return conclude(best, view, prior) if best.agreement > _CREDIBLE else None
+
+
+def guesses(key: Keyframe, view: View, prior: Motion, likely: Motion) -> list[Pose]:
+    """Poses to start from when the keyframe's depth is too rough to judge between them."""
+    starts = [refine(key, view, likely.pose, likely, range(len(view.lenses) - 1, 0, -1)).key_T_new]
+    if is_vague(prior, view):
+        starts += [likely.pose, *scatter(prior, _GUESSES)]
+    return starts
+
+
+_GUESSES = 24

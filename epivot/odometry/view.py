@@ -11,11 +11,16 @@ from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.odometry.kernels import Image, Lens, kernel
 from epivot.odometry.motion import Motion
+from epivot.odometry.tokens import Tokens
+from epivot.odometry.warp import Warp
 
 MAX_PIXELS = 130_000  # of the finest level: more costs time and gains nothing on real cameras
 MIN_SIDE_PX = 18  # of the coarsest
 DEPTH_RANGE_M = 0.05, 50.0
 _WINDOW_PX = 9
+_NM = 3.0
+_HOLES = 0.3
+_FAINTEST_STEP = 0.02
 _FAINTEST_GREY = 3.0  # contrast below this, or below the noise, is not amplified
 
 
@@ -29,9 +34,11 @@ class View:
     # On a plane this is linear in the pixel, so averaging and interpolating it are exact.
     inverse_depth: list[Image]
     lag: Motion  # `depth_T_colour`: how the camera moved between the two exposures
+    warp: Warp  # what its depth was corrected by
+    tokens: Tokens | None
 
     @classmethod
-    def of(cls, frame: Frame, lag: Motion) -> "View":
+    def of(cls, frame: Frame, lag: Motion, warp: Warp, tokens: Tokens | None = None) -> "View":
         width, height, lenses, unseen = _layout(frame.camera)
         contrast, inverse_depth = [], []
         if frame.rgb is not None:
@@ -39,17 +46,32 @@ class View:
             levels = pyramid(grey.astype(np.float32), len(lenses))
             noise = _noise(levels[0])
             for k, level in enumerate(levels):
-                contrast.append(_local_contrast(level, max(_FAINTEST_GREY, noise / 2**k)) + unseen[k])
+                contrast.append(_local_contrast(level, max(_FAINTEST_GREY, _NM * noise / 2**k)) + unseen[k])
         if frame.depth_m is not None:
             finest = _inverted(resample_depth(frame.depth_m, frame.camera, width, height))
-            inverse_depth = pyramid(finest, len(lenses))
+            inverse_depth = pyramid(
+                np.maximum(finest + warp.correction(finest.shape), np.float32(0.02)), len(lenses)
+            )
             inverse_depth[1:] = map(_smoothed, inverse_depth[1:])
         # A sensor that shows nothing, like a camera in the dark, counts as missing.
         if contrast and np.count_nonzero(np.abs(contrast[1]) > 0.7) < 0.002 * contrast[1].size:
             contrast = []
         if inverse_depth and np.count_nonzero(inverse_depth[1] > 0) < 0.02 * inverse_depth[1].size:
             inverse_depth = []
-        return cls(lenses, contrast, inverse_depth, lag)
+        return cls(lenses, contrast, inverse_depth, lag, warp, tokens)
+
+    @cached_property
+    def outline(self) -> list[Image]:
+        """The local contrast of depth: occluding edges, which fix the motion along walls and floors."""
+        levels, coarser = [], None
+        for image in reversed(self.inverse_depth[1:]):
+            around = (
+                np.float32(np.nanmean(image)) if coarser is None else cv2.resize(coarser, image.shape[::-1])
+            )
+            coarser = np.where(np.isnan(image), around, image)
+            holes = cv2.blur(np.isnan(image).astype(np.float32), (3, 3)) > _HOLES
+            levels.append(np.where(holes, np.float32(np.nan), _local_contrast(coarser, _FAINTEST_STEP)))
+        return [levels[-1], *reversed(levels)]
 
     @cached_property
     def blank(self) -> bool:

@@ -1,0 +1,112 @@
+"""Bundle adjustment over the last few views. What leaves the window stays as a prior on the rest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from epivot.geometry import Array, Pose, adjoint, exp, invert, log
+from epivot.odometry.landmarks import LANDMARK
+from epivot.odometry.motion import Motion
+from epivot.odometry.reprojection import UNKNOWNS, normal_equations
+from epivot.odometry.view import View
+
+_LARGEST_CHANGE = 0.7  # of the logarithm of a depth, in one iteration
+_LINK_TAIL = 12.0
+
+
+@dataclass(eq=False)
+class Station:
+    view: View
+    map_T_view: Pose
+    link: Motion  # from the station before, by evidence other than images
+    nearer: float = 0.0  # than guessed, as a logarithm: its landmarks on the whole
+    nearer_spread: float = 1.0
+
+
+class Window:
+    def __init__(self, first: Station) -> None:
+        self.stations = [first]
+        self.landmarks = np.zeros(0, LANDMARK)  # in the order of their hosts
+        self._anchors: list[Pose] = []  # the stations' poses when the prior was written
+        self._prior = np.zeros((0, 0)), np.zeros(0)
+
+    def iterate(self) -> Array:
+        """One Gauss-Newton step. Returns what the sightings say about the last pose, given the others."""
+        matrix, vector, followers, to_left = self._sightings(self.landmarks)
+        information = matrix[-UNKNOWNS:-1, -UNKNOWNS:-1].copy()
+        self._add_priors(matrix, vector, len(self.stations) - 1, len(self.stations))
+        steps = np.zeros(len(vector))
+        steps[6:] = np.linalg.solve(matrix[6:, 6:], vector[6:])  # the oldest pose holds still
+        steps /= max(1.0, np.abs(steps).max() / 0.4)
+        for station, step in zip(self.stations, steps.reshape(-1, UNKNOWNS), strict=True):
+            station.map_T_view, station.nearer = station.map_T_view @ exp(step[:6]), station.nearer + step[6]
+        change = np.einsum("ij,j", followers, np.append(to_left @ steps, 1))
+        self.landmarks["inverse_depth"] *= np.exp(change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE))
+        return information
+
+    def scale_without_floor(self) -> tuple[float, float]:
+        """How much nearer the newest landmarks would be without the floor, and the spread of that."""
+        landmarks = self.landmarks.copy()
+        landmarks["on_floor"] = 0
+        matrix, vector, _, _ = self._sightings(landmarks)
+        self._add_priors(matrix, vector, len(self.stations) - 1, len(self.stations))
+        row = np.linalg.inv(matrix[6:, 6:])[-1 - UNKNOWNS]
+        return float(row @ vector[6:]), float(np.sqrt(abs(row[-1 - UNKNOWNS])))
+
+    def retire(self, kept: float) -> None:
+        """Fold the oldest station and its landmarks into the prior, of which the share `kept` remains."""
+        oldest = self.landmarks["host"] == 0
+        matrix, vector, _, _ = self._sightings(self.landmarks[oldest])
+        self._add_priors(matrix, vector, 1, 1)
+        gone, rest = slice(UNKNOWNS), slice(UNKNOWNS, None)
+        gain = np.linalg.solve(matrix[gone, gone], matrix[gone, rest]).T
+        self._prior = (
+            kept * (matrix[rest, rest] - gain @ matrix[gone, rest]),
+            kept * (vector[rest] - gain @ vector[gone]),
+        )
+        del self.stations[0]
+        self._anchors = [station.map_T_view for station in self.stations]
+        self.landmarks = self.landmarks[~oldest]
+        self.landmarks["host"] -= 1
+        self.landmarks["sightings"][:, :-1] = self.landmarks["sightings"][:, 1:]
+
+    def _sightings(self, landmarks: np.ndarray) -> tuple[Array, Array, Array, Array]:
+        """Normal equations for twists on the right; how depths follow; and what takes twists to the left."""
+        poses = invert(self.stations[-1].map_T_view) @ np.array([each.map_T_view for each in self.stations])
+        matrix, vector, followers = normal_equations(
+            landmarks, poses, np.array([each.nearer for each in self.stations])
+        )
+        to_left = np.eye(len(vector))
+        for k, pose in enumerate(poses):
+            to_left[_twist(k), _twist(k)] = adjoint(pose)
+        return to_left.T @ matrix @ to_left, to_left.T @ vector, followers, to_left
+
+    def _add_priors(self, matrix: Array, vector: Array, links: int, guesses: int) -> None:
+        for k in range(links):
+            before, after = self.stations[k : k + 2]
+            step = invert(before.map_T_view) @ after.map_T_view
+            error = log(invert(after.link.pose) @ step)
+            jacobian = np.zeros((6, 2 * UNKNOWNS))
+            jacobian[:, _twist(0)], jacobian[:, _twist(1)] = -adjoint(invert(step)), np.eye(6)
+            # Shrinking the world shrinks a link's noise too. This cancels that pull on the scale.
+            ahead = after.link.pose[:3, 3] @ after.link.pose[:3, :3]
+            jacobian[:3, 6] = error[:3] - ahead * (ahead @ error[:3]) / (ahead @ ahead + 1e-4)
+            # Each direction gives way by itself: a blocked step says nothing against the floor.
+            errors, jacobian = after.link.whitening @ error, after.link.whitening @ jacobian
+            weighted = jacobian.T / (1 + errors**2 / _LINK_TAIL)
+            both = slice(UNKNOWNS * k, UNKNOWNS * (k + 2))
+            matrix[both, both] += weighted @ jacobian
+            vector[both] -= weighted @ errors
+        for k, station in enumerate(self.stations[:guesses]):
+            matrix[UNKNOWNS * k + 6, UNKNOWNS * k + 6] += station.nearer_spread**-2
+            vector[UNKNOWNS * k + 6] -= station.nearer * station.nearer_spread**-2
+        stiffness, pull = self._prior
+        moved = np.zeros(len(pull))
+        for k, anchor in enumerate(self._anchors):
+            moved[_twist(k)] = log(invert(anchor) @ self.stations[k].map_T_view)
+        matrix[: len(pull), : len(pull)] += stiffness
+        vector[: len(pull)] += pull - stiffness @ moved
+
+
+def _twist(station: int) -> slice:
+    return slice(UNKNOWNS * station, UNKNOWNS * station + 6)
