@@ -1,122 +1,120 @@
 """Where the camera is among the keyframes, and which of them to keep."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
 from epivot.geometry import Pose, angle_rad, distance_m, invert, transform, transform_covariance
-from epivot.odometry.bundle import Bundle
+from epivot.odometry.bundle import ASSUMED, Bundle
 from epivot.odometry.keyframe import Keyframe, splat
-from epivot.odometry.motion import Fix, Motion, diagonal, softened
+from epivot.odometry.motion import Fix, Motion, rigid, softened
 from epivot.odometry.prediction import Expectation
-from epivot.odometry.search import guesses, is_vague, propose
 from epivot.odometry.view import View
 
-Locator = Callable[[Keyframe, View, Motion], Fix | None]
+Locator: TypeAlias = Callable[[Keyframe, View, Motion], Fix | None]
 MAX_KEYFRAMES = 32
-_NEAR = 0.7
-_WORN = 0.4
-_WIDE = 0.1
+_NEAR = 0.7  # a keyframe serves while it is nearer than this,
+_WORN = 0.4  # and its agreement is above this
+_WIDE = 0.1  # radians, or metres over two: after such a step every view becomes a keyframe
 
 
 class Atlas:
-    def __init__(self, locate: Locator) -> None:
-        self._locate = locate
+    def __init__(self, locate: Locator, adjusts_bundles: bool) -> None:
+        self._locate, self._adjusts_bundles = locate, adjusts_bundles
         self._kept: list[Keyframe] = []  # those with measured depth, oldest first
         self._bundle: Bundle | None = None
         self._drift = np.zeros((6, 6))  # every step's covariance, summed in the map's frame
         self.key: Keyframe | None = None
         self.map_T_camera: Pose = np.eye(4)
 
-    def advance(self, view: View, expected: Expectation) -> tuple[Motion, Fix | None]:
-        """Move to a new view. Returns the step, and what the images said about it."""
-        step, fix, key = expected.step, None, self.key
-        if key is None:
-            return Motion(np.eye(4), step.covariance), None
-        last = self._seen_from(key)
-        prior = last.then(step)
-        if self._bundle and view.contrast:
-            likely = prior
-            if is_vague(prior, view) and (proposal := propose(key, view)):
-                likely = prior.fused(proposal.pose, proposal.information)
-                information = softened(proposal.information, diagonal(0.05, 0.005))
-                expected = replace(expected, evidence=expected.evidence.fused(proposal.pose, information))
-            starts = guesses(key, view, prior, likely)
-            costs = [min(likely.surprise(start), prior.surprise(start) + 16) for start in starts]
-            starts = [_rigid(key.map_T_key @ start) for start in starts]
-            pose, information, agreement = self._bundle.adjust(view, starts, costs, expected, _is_wide(step))
-            fix = Fix(invert(key.map_T_key) @ pose, information, agreement) if agreement > 0.15 else None
-        elif key.shares_a_sensor(view):
-            fix = self._locate(key, view, prior)
-        if fix:
-            # Whatever doubt there was about the last pose, the fix corrects without calling it motion.
-            doubt = prior.covariance - step.covariance
-            step = step.fused(invert(last.pose) @ fix.key_T_new, softened(fix.information, doubt))
-        self.map_T_camera = self.map_T_camera @ step.pose
-        self._drift = self._drift + transform_covariance(self.map_T_camera, step.covariance)
-        if fix:
-            self._correct(key, prior, fix)
-        return step, fix
+    def forget(self) -> None:
+        """Start afresh from where the camera is."""
+        self._kept, self._bundle, self.key = [], None, None
 
-    def keep(self, view: View, expected: Expectation, step: Motion, fix: Fix | None) -> bool:
-        """Choose the keyframe for the next frame. Returns whether this view became one."""
+    def locate(self, view: View, expected: Expectation) -> Fix | None:
+        if self.key is None or view.blank:
+            return None
+        prior = self._seen_from(self.key).then(expected.step)
+        if self._bundle and view.contrast:
+            return self._bundle.locate(self.key, view, prior, expected)
+        return self._locate(self.key, view, prior)
+
+    def move(self, expected: Expectation, fix: Fix | None) -> Motion:
+        """Take the step that expectation and images agree on."""
+        if fix is None or self.key is None:
+            self._take(expected.step)
+            return expected.step
+        last = self._seen_from(self.key)
+        # The fix also corrects whatever doubt there was about the last pose, but that part is not motion.
+        doubt = transform_covariance(invert(expected.step.pose), last.covariance)
+        measured = invert(last.pose) @ fix.key_T_new, softened(fix.information, doubt)
+        outcome = expected.outcome_given(*measured)
+        step = outcome.fused(*measured)
+        self._take(step)
+        self._correct(self.key, last.then(outcome), fix)
+        return step
+
+    def keep(self, view: View, expected: Expectation, fix: Fix | None) -> bool:
+        """Choose the keyframe for the next frame. Returns whether this view was added to the map."""
         if view.blank:
             return False
-        wide = _is_wide(step)
-        for key in list(self._kept):
-            if key.has_every_sensor_of(view) and self._nearness(key) > _NEAR + 0.05 * (key is not self.key):
-                if key is not self.key:
-                    prior = self._seen_from(key)
-                    again = self._locate(key, view, prior)
-                    if again is None or again.agreement < _WORN:
-                        if fix:
-                            self._kept.remove(key)
-                        break
-                    self._correct(key, prior, again)
-                elif fix is None or fix.agreement < _WORN:
-                    break
-                if wide and view.inverse_depth:
-                    break
-                self.key, self._bundle = key, None
-                return False
-        joined = True
+        wide = angle_rad(expected.step.pose) + distance_m(expected.step.pose) / 2 > _WIDE
+        if (key := self._revisit(view, fix)) and not (wide and view.inverse_depth):
+            self.key, self._bundle = key, None
+            return False
+        added = True
         if view.inverse_depth:
-            key, self._bundle = Keyframe(self.map_T_camera, view, view.inverse_depth[0], True), None
-            if fix or not self._kept:
+            key, self._bundle = Keyframe(self.map_T_camera, view, view.inverse_depth[0], 0.0), None
+            if fix or not self._kept:  # a hand over the lens must not crowd out real places
                 self._kept = [*self._kept[1 - MAX_KEYFRAMES :], key]
-        elif self._bundle and self.key:
-            key, joined = self._bundle.keep(expected, fix.agreement if fix else 0.0, self.key.scale_measured)
+                if view.proposer:
+                    view.proposer.encode()
+        elif self._bundle:
+            key, added = self._bundle.keep(fix)
         else:
-            points = np.zeros((0, 3))
-            if self.key:
-                points = transform(invert(self.map_T_camera) @ self.key.map_T_key, self.key.points)
-            key = Keyframe(
-                self.map_T_camera, view, splat(points, view), bool(self.key and self.key.scale_measured)
-            )
-            self._bundle = Bundle(key, expected)
+            key = self._from_memory(view)
+            self._bundle = Bundle(key) if self._adjusts_bundles else None
         key.drift_when_seen, self.key = self._drift, key
-        return joined
+        return added
 
-    def _nearness(self, key: Keyframe) -> float:
-        return key.nearness(invert(self.map_T_camera) @ key.map_T_key)
+    def _revisit(self, view: View, fix: Fix | None) -> Keyframe | None:
+        """The oldest keyframe that would serve: it has drifted least. The pose is corrected to it."""
+        camera_T_map = invert(self.map_T_camera)
+        for key in self._kept:
+            least = _NEAR if key is self.key else _NEAR + 0.05
+            if key.view.has_every_sensor_of(view) and key.nearness(camera_T_map @ key.map_T_key) > least:
+                break
+        else:
+            return None
+        if key is self.key:
+            return key if fix and fix.agreement > _WORN else None
+        prior = self._seen_from(key)
+        again = self._locate(key, view, prior)
+        if again and again.agreement > _WORN:
+            self._correct(key, prior, again)
+            return key
+        if fix:  # the view is sound, so the place has changed or the map has drifted too far
+            self._kept.remove(key)
+        return None
+
+    def _from_memory(self, view: View) -> Keyframe:
+        """A keyframe without depth, which takes what the last one knew."""
+        if self.key is None:
+            return Keyframe(self.map_T_camera, view, splat(np.zeros((0, 3)), view), ASSUMED)
+        points = transform(invert(self.map_T_camera) @ self.key.map_T_key, self.key.points)
+        return Keyframe(self.map_T_camera, view, splat(points, view), self.key.scale_spread)
 
     def _seen_from(self, key: Keyframe) -> Motion:
+        """The camera's pose in a keyframe, as doubtful as the steps since the two were last aligned."""
         doubt = transform_covariance(invert(self.map_T_camera), self._drift - key.drift_when_seen)
         return Motion(invert(key.map_T_key) @ self.map_T_camera, doubt + 1e-10 * np.eye(6))
 
+    def _take(self, step: Motion) -> None:
+        self.map_T_camera = self.map_T_camera @ step.pose
+        self._drift = self._drift + transform_covariance(self.map_T_camera, step.covariance)
+
     def _correct(self, key: Keyframe, prior: Motion, fix: Fix) -> None:
         placed = prior.fused(fix.key_T_new, fix.information)
-        self.map_T_camera = _rigid(key.map_T_key @ placed.pose)
+        self.map_T_camera = rigid(key.map_T_key @ placed.pose)
         key.drift_when_seen = self._drift - transform_covariance(self.map_T_camera, placed.covariance)
-
-
-def _rigid(pose: Pose) -> Pose:
-    """Rounding errors would otherwise double with every product of a pose and an inverse."""
-    rotation = pose[:3, :3]
-    pose[:3, :3] = 1.5 * rotation - 0.5 * rotation @ rotation.T @ rotation
-    return pose
-
-
-def _is_wide(step: Motion) -> bool:
-    return angle_rad(step.pose) + distance_m(step.pose) / 2 > _WIDE

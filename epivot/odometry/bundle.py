@@ -5,13 +5,14 @@ The first landmarks take remembered depth, and hand its scale on to those in pla
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, distance_m, invert
+from epivot.geometry import Pose, distance_m, invert
 from epivot.odometry.floor import floor_weights
-from epivot.odometry.kernels import Image
 from epivot.odometry.keyframe import Keyframe, splat
 from epivot.odometry.landmarks import LANDMARK, WINDOW, corners, follow
-from epivot.odometry.motion import STILL
+from epivot.odometry.motion import STILL, Fix, Motion, diagonal, rigid, softened
 from epivot.odometry.prediction import Expectation
+from epivot.odometry.refine import refine
+from epivot.odometry.search import is_vague, propose, scatter
 from epivot.odometry.view import View
 from epivot.odometry.window import Station, Window
 
@@ -20,69 +21,94 @@ _ITERATIONS = 3
 _NEAR = 0.85
 _PARALLAX = 0.06
 _REACH = 2
-_PW = 0.25
 _FLOOR = True
 _KEPT = 0.8
 _SHAPE = 0.6
 _GUESS = 1.0, 2.0
+_STARTS = 24
+_PW = 0.25
+_CORRELATED = 10.0
+_CREDIBLE = 0.15
+_PROPOSAL_ERROR = diagonal(0.05, 0.005)
+ASSUMED = 0.5
 
 
 class Bundle:
-    def __init__(self, key: Keyframe, expected: Expectation) -> None:
+    def __init__(self, key: Keyframe) -> None:
         self._window = Window(Station(key.view, key.map_T_key, STILL, nearer_spread=0.01))
-        self._link, self._assumed = STILL, not key.scale_measured
-        self._plant(key, trusted=key.scale_measured)
+        self._link, self._metric, self._assumed = STILL, False, key.scale_spread >= ASSUMED
+        self._plant(key, trusted=not self._assumed)
 
-    def adjust(
-        self, view: View, starts: list[Pose], costs: list[float], expected: Expectation, wide: bool
-    ) -> tuple[Pose, Array, float]:
-        """Place a view, from the best of `starts`. Returns its pose, information and agreement."""
-        window, self._link = self._window, self._link.then(expected.evidence)
-        self._newest = newest = Station(view, starts[0], self._link)
-        last = len(window.stations) - 1
-        if len(starts) > 1:
-            newest.map_T_view = starts[
-                np.argmax(
-                    [self._follow(last, 1, start, 2)[1] - _PW * cost for start, cost in zip(starts, costs)]
-                )
-            ]
-        self._scaled = expected.metric or expected.floor is not None
-        newest.nearer_spread = _GUESS[0] if self._scaled else _GUESS[1]
-        if self._assumed and self._scaled:
-            window.stations[0].nearer_spread = _GUESS[0]
+    def locate(self, previous: Keyframe, view: View, prior: Motion, expected: Expectation) -> Fix | None:
+        window, vague = self._window, is_vague(prior, view)
+        likely, link = prior, expected.evidence
+        if vague and (proposal := propose(previous, view, prior)):
+            likely = prior.fused(proposal.key_T_new, proposal.information)
+            link = link.fused(proposal.key_T_new, softened(proposal.information, _PROPOSAL_ERROR))
+        self._link = self._link.then(link)
+        self._metric = expected.metric or expected.floor is not None
+        if self._assumed and self._metric:
+            window.stations[0].nearer_spread, self._assumed = _GUESS[0], False
+        self._newest = newest = Station(
+            view, np.eye(4), self._link, 0.0, _GUESS[0] if self._metric else _GUESS[1]
+        )
+        slot = len(window.stations)
+        starts = [refine(previous, view, likely.pose, likely, range(len(view.lenses) - 1, 0, -1)).key_T_new]
+        if vague:  # alignment is easily misled here, since the previous view's depth is only a sketch
+
+            def merit(start: Pose) -> float:
+                cost = min(likely.surprise(start), prior.surprise(start) + 16)
+                return self._follow(slot - 1, 1, previous.map_T_key @ start, 2, slot)[1] - _PW * cost
+
+            starts = [max([*starts, likely.pose, *scatter(prior, _STARTS)], key=merit)]
+        newest.map_T_view = rigid(previous.map_T_key @ starts[0])
         if expected.floor is not None:
             window.landmarks["floor"] = window.landmarks["ray"] @ expected.floor[:2] + expected.floor[2]
         window.stations.append(newest)
-        for reach_px in (_REACH, 1) if wide or len(starts) > 1 else (1,):
+        for reach_px in (_REACH, 1) if vague else (1,):
             counts = [
-                [self._follow(host, level, newest.map_T_view, reach_px, last + 1) for level in (0, 1)]
-                for host in range(last + 1)
+                [self._follow(host, level, newest.map_T_view, reach_px, slot) for level in (0, 1)]
+                for host in range(slot)
             ]
+            live = window.landmarks["sightings"][:, slot, 2:4].any(1)
             for k in range(_ITERATIONS):
                 if k == 1 and reach_px == 1 and expected.floor is not None and _FLOOR:
-                    live = window.landmarks["sightings"][:, last + 1, 2:4].any(1)
                     window.landmarks["on_floor"][live] = floor_weights(
-                        window.landmarks[live], *window.scale_without_floor()
+                        window.landmarks[live], *window.scale_without_floor(live)
                     )
-                information = window.iterate()
+                information, scale_spread = window.iterate(live)
         window.stations.pop()
         sought, found = np.sum(counts[-1], axis=0)
-        return newest.map_T_view, information, found / (sought + 3)
+        agreement, self._scale_spread = (
+            found / (sought + 3),
+            ASSUMED if self._assumed else min(scale_spread, ASSUMED),
+        )
+        pose = invert(previous.map_T_key) @ newest.map_T_view
+        return (
+            Fix(pose, information / _CORRELATED, agreement, self._scale_spread)
+            if agreement > _CREDIBLE
+            else None
+        )
 
-    def keep(self, expected: Expectation, agreement: float, scale_measured: bool) -> tuple[Keyframe, bool]:
-        """The newest view as a keyframe for the next frame. It joins the window if it adds a viewpoint."""
+    def keep(self, fix: Fix | None) -> tuple[Keyframe, bool]:
+        """The newest view as the next frame's keyframe, and whether its viewpoint earned it a station."""
         window, newest = self._window, self._newest
-        key = Keyframe(newest.map_T_view, newest.view, self._readings(), scale_measured)
+        key = Keyframe(
+            newest.map_T_view,
+            newest.view,
+            splat(window.points(newest.map_T_view), newest.view),
+            self._scale_spread,
+        )
         last_T_new = invert(window.stations[-1].map_T_view) @ newest.map_T_view
-        parallax = distance_m(last_T_new) * float(np.median(key.depth))
-        joins = key.nearness(last_T_new) < _NEAR or agreement < 0.4 or parallax > _PARALLAX
+        parallax = distance_m(last_T_new) * key.typical_inverse_depth
+        joins = fix is None or fix.agreement < 0.4 or parallax > _PARALLAX or key.nearness(last_T_new) < _NEAR
         if joins:
             window.stations.append(newest)
             self._link = STILL
             if len(window.stations) == WINDOW:
-                window.retire(_KEPT if self._scaled else 1.0)
+                window.retire(_KEPT if self._metric else 1.0)
             self._plant(key, trusted=False)
-        return key, joins
+        return key, bool(joins)
 
     def _plant(self, key: Keyframe, trusted: bool) -> None:
         """New landmarks in the last station."""
@@ -103,9 +129,7 @@ class Bundle:
             planted.append(new)
         self._window.landmarks = np.concatenate(planted)
 
-    def _follow(
-        self, host: int, level: int, map_T_view: Pose, reach_px: int, slot: int = WINDOW - 1
-    ) -> tuple[int, float]:
+    def _follow(self, host: int, level: int, map_T_view: Pose, reach_px: int, slot: int) -> tuple[int, float]:
         view, station, landmarks = self._newest.view, self._window.stations[host], self._window.landmarks
         hosted = landmarks[slice(*np.searchsorted(landmarks["host"], (host, host + 1)))]
         images, new_T_host = (
@@ -113,13 +137,3 @@ class Bundle:
             invert(map_T_view) @ station.map_T_view,
         )
         return follow(hosted, level, *images, view.lenses[level], new_T_host, slot, reach_px)
-
-    def _readings(self) -> Image:
-        """The landmarks whose depth is known, as the newest view sees them."""
-        newest, marks = self._newest, self._window.landmarks
-        marks = marks[marks["variance"] < 0.15**2]
-        poses = (invert(newest.map_T_view) @ np.array([each.map_T_view for each in self._window.stations]))[
-            marks["host"]
-        ]
-        points = np.column_stack([marks["ray"], np.ones(len(marks))]) / marks["inverse_depth"][:, None]
-        return splat(np.einsum("nij,nj->ni", poses[:, :3, :3], points) + poses[:, :3, 3], newest.view)

@@ -31,7 +31,7 @@ class Keyframe:
     map_T_key: Pose
     view: View
     readings: Image  # inverse depth at the finest level, with holes: measured, or else remembered
-    scale_measured: bool
+    scale_spread: float  # the relative uncertainty of its lengths
     drift_when_seen: Array = field(default_factory=lambda: np.zeros((6, 6)))
 
     @cached_property
@@ -79,18 +79,8 @@ class Keyframe:
         return (self.surfaces[1] if self.surfaces else self.shading[1])[:, POINT:GRADIENT]
 
     @property
-    def depth(self) -> Image:
-        return self._filled[0][::8, ::8]
-
-    def shares_a_sensor(self, view: View) -> bool:
-        return bool(
-            (self.view.contrast and view.contrast) or (self.view.inverse_depth and view.inverse_depth)
-        )
-
-    def has_every_sensor_of(self, view: View) -> bool:
-        return bool(
-            (self.view.contrast or not view.contrast) and (self.view.inverse_depth or not view.inverse_depth)
-        )
+    def typical_inverse_depth(self) -> float:
+        return float(np.median(self._filled[0][::8, ::8]))
 
     def depth_at(self, pixels: np.ndarray, level: int) -> tuple[Image, Image]:
         """The inverse depth at (N, 2) pixels of a level, and its relative spread."""

@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from epivot.geometry import Array, Pose, exp, invert, log, transform_covariance
 
-_PLAUSIBLE = 12.0  # squared Mahalanobis distance: about 95 % in six dimensions
+if TYPE_CHECKING:
+    from epivot.odometry.warp import Warp
+
+_PLAUSIBLE = 12.6  # squared Mahalanobis distance: 95 % in six dimensions
+_IDENTITY = np.eye(6)
 
 
 def diagonal(metres: float, radians: float) -> Array:
@@ -19,7 +23,14 @@ def diagonal(metres: float, radians: float) -> Array:
 
 def softened(information: Array, covariance: Array) -> Array:
     """What is left of `information`, which may be singular, when `covariance` is added to its inverse."""
-    return np.asarray(np.linalg.solve(np.eye(6) + information @ covariance, information), float)
+    return np.asarray(np.linalg.solve(_IDENTITY + information @ covariance, information), float)
+
+
+def rigid(pose: Pose) -> Pose:
+    """Without its rounding errors, which would double with every product of a pose and its inverse."""
+    rotation, cleaned = pose[:3, :3], pose.copy()
+    cleaned[:3, :3] = 1.5 * rotation - 0.5 * rotation @ rotation.T @ rotation
+    return cleaned
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +40,8 @@ class Fix:
     key_T_new: Pose
     information: Array
     agreement: float  # near 1 when the two views fit perfectly, near 0 when they do not at all
-    lesson: Callable[[], Any] | None = None
+    scale_spread: float = 0.0  # the relative uncertainty of lengths, on top of `information`
+    lesson: Callable[[], "Warp"] | None = None  # the depth camera's warp, if this pair is learnt from
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +69,12 @@ class Motion:
         doubt = max(1.0, float(error @ softened(information, self.covariance) @ error) / _PLAUSIBLE)
         covariance = np.linalg.inv(self.information / doubt + information)
         return Motion(self.pose @ exp(covariance @ information @ error), (covariance + covariance.T) / 2)
+
+    def log_likelihood(self, pose: Pose, information: Array) -> float:
+        """Of a measurement, up to a constant that depends on it alone."""
+        error = log(invert(self.pose) @ pose)
+        volume = np.linalg.slogdet(_IDENTITY + information @ self.covariance)[1]
+        return -float(error @ softened(information, self.covariance) @ error + volume) / 2
 
     def surprise(self, pose: Pose) -> float:
         """The squared Mahalanobis distance of `pose`."""

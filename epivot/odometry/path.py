@@ -1,18 +1,30 @@
-"""The pose that is published: it follows the map's, but never jumps."""
+"""The pose that is published: it follows the one in the map, but never jumps."""
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, exp, invert, log
+from epivot.geometry import Array, Pose, adjoint, exp, invert, log, planar_pose, yaw_rad
 from epivot.odometry.motion import STILL, Motion
 
 _CATCH_UP = 0.5  # the most that a correction may add to a step, as a share of it
-_CREEP = 1e-3
+_CREEP = 1e-3  # metres or radians a frame, when there is no step
 
 
 class Path:
     def __init__(self) -> None:
         self._travelled = STILL
-        self._owed = np.zeros(6)
+        self._owed = np.zeros(6)  # the correction that has yet to be paid in
+        self._stretch = np.zeros(6)  # the error from a wrong scale, which adds up step after step
+
+    def advance(self, step: Motion, scale_spread: float, map_T_camera: Pose) -> None:
+        moved, twist = self._travelled.then(step), log(step.pose)
+        owed = log(invert(moved.pose) @ map_T_camera)
+        paid = owed * min(1.0, (_CATCH_UP * np.linalg.norm(twist) + _CREEP) / (np.linalg.norm(owed) + 1e-12))
+        self._stretch = adjoint(invert(step.pose)) @ self._stretch
+        self._stretch[:3] += scale_spread * twist[:3]
+        covariance = moved.covariance
+        if not scale_spread:  # the next stretch without depth has an error of its own
+            covariance, self._stretch = covariance + np.outer(self._stretch, self._stretch), np.zeros(6)
+        self._travelled, self._owed = Motion(moved.pose @ exp(paid), covariance), owed - paid
 
     @property
     def odom_T_camera(self) -> Pose:
@@ -20,11 +32,14 @@ class Path:
 
     @property
     def covariance(self) -> Array:
-        return self._travelled.covariance + np.outer(self._owed, self._owed)
+        return (
+            self._travelled.covariance
+            + np.outer(self._owed, self._owed)
+            + np.outer(self._stretch, self._stretch)
+        )
 
-    def advance(self, step: Motion, map_T_camera: Pose) -> None:
-        moved = self._travelled.then(step)
-        owed = log(invert(moved.pose) @ map_T_camera)
-        allowed = _CATCH_UP * np.linalg.norm(log(step.pose)) + _CREEP
-        paid = owed * min(1.0, allowed / (np.linalg.norm(owed) + 1e-12))
-        self._travelled, self._owed = Motion(moved.pose @ exp(paid), moved.covariance), owed - paid
+
+def levelled(odom_T_camera: Pose, base_T_camera: Pose) -> Pose:
+    """With the base put back on the floor that it started from."""
+    moved = base_T_camera @ odom_T_camera @ invert(base_T_camera)
+    return invert(base_T_camera) @ planar_pose(moved[0, 3], moved[1, 3], yaw_rad(moved)) @ base_T_camera

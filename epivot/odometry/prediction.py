@@ -6,26 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from epivot import geometry
 from epivot.errors import InputError
 from epivot.frame import Action
-from epivot.geometry import (
-    BODY_T_OPTICAL,
-    Array,
-    Pose,
-    adjoint,
-    angle_rad,
-    distance_m,
-    exp,
-    invert,
-    log,
-    planar_pose,
-    transform_covariance,
-)
+from epivot.geometry import Array, Pose, exp, invert
 from epivot.odometry.motion import Motion, diagonal
 
 # The velocity is a random process with this spread a second, which forgets itself in this time.
 _SPEEDS = diagonal(0.5, 0.7)
 _MEMORY_S = 2.0
+_UNKNOWN_SPEEDS = diagonal(3.0, 1.0)
 
 _SHAKE = diagonal(0.1, 0.3)  # the velocity's changes within a frame
 _STAMP_ERROR_S = 0.005
@@ -35,22 +25,37 @@ _ON_THE_FLOOR = np.diag([0, 0, 1e-3**-2, 2e-4**-2, 2e-4**-2, 0])  # information 
 _WHEEL_SLIP = 0.05
 _GYRO_BIAS_RAD_S, _GYRO_GAIN_ERROR = 0.01, 0.02
 
-# PointNav's steps: the motion (forward, left, yaw) and its spread. A wall can cut a step forward short.
-_ACTIONS = {
-    Action.STOP: ((0.0, 0.0, 0.0), (0.01, 0.01, 0.01)),
-    Action.FORWARD: ((0.25, 0.0, 0.0), (0.05, 0.08, 0.08)),
-    Action.LEFT: ((0.0, 0.0, math.radians(30)), (0.02, 0.035, 0.08)),
-    Action.RIGHT: ((0.0, 0.0, -math.radians(30)), (0.02, 0.035, 0.08)),
+# What a PointNav command may come to: its chance, the motion (forward, left, yaw) and that motion's spread.
+_OUTCOMES = {
+    Action.STOP: [(1.0, (0.0, 0.0, 0.0), (0.01, 0.01, 0.01))],
+    Action.FORWARD: [
+        (0.85, (0.25, 0.0, 0.0), (0.05, 0.08, 0.08)),
+        (0.08, (0.12, 0.0, 0.0), (0.07, 0.04, 0.08)),  # cut short by an obstacle
+        (0.07, (0.0, 0.0, 0.0), (0.01, 0.005, 0.08)),  # already up against it
+    ],
+    Action.LEFT: [(1.0, (0.0, 0.0, math.radians(30)), (0.02, 0.03, 0.07))],
+    Action.RIGHT: [(1.0, (0.0, 0.0, -math.radians(30)), (0.02, 0.03, 0.07))],
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Expectation:
-    step: Motion  # from all that is known, the last velocity included
-    evidence: Motion  # the same, but only as sure as commands, wheels, gyroscope and floor make it
+    outcomes: list[tuple[float, Motion]]  # each with its chance, likeliest first
+    evidence: Motion  # the likeliest, but only as sure as command, wheels, gyroscope and floor make it
     metric: bool  # whether a command or wheels give its length
-    floor: Array | None  # for a camera that moves over a flat floor, its plane p: p·x = 1 for x on it
-    constraints: Array  # the information that the floor gives
+    constraints: Array  # the information that a flat floor gives
+    floor: Array | None  # its plane p, where p·x = 1 for points x in the camera's frame
+
+    @property
+    def step(self) -> Motion:
+        return self.outcomes[0][1]
+
+    def outcome_given(self, pose: Pose, information: Array) -> Motion:
+        if len(self.outcomes) == 1:
+            return self.step
+        return max(
+            self.outcomes, key=lambda each: math.log(each[0]) + each[1].log_likelihood(pose, information)
+        )[1]
 
 
 class Predictor:
@@ -68,30 +73,41 @@ class Predictor:
         wheels: Pose | None,
         gyro: ArrayLike | None,
     ) -> Expectation:
-        mount = BODY_T_OPTICAL if base_T_camera is None else base_T_camera
-        if wheels is not None and (np.shape(wheels) != (4, 4) or not np.isfinite(wheels).all()):
-            raise InputError("wheel odometry must be a finite 4×4 pose")
-        measurements = [] if gyro is None else [_turned(gyro, elapsed_s)]
-        if wheels is not None and self._wheels is not None:
-            measurements.append(_rolled(invert(self._wheels) @ wheels, mount))
-        metric = action is not None or (wheels is not None and self._wheels is not None)
-        self._wheels = None if wheels is None else np.array(wheels, float)
+        """Without `base_T_camera`, the camera is taken to look straight ahead from the base's origin."""
+        mount = geometry.BODY_T_OPTICAL if base_T_camera is None else base_T_camera
+        measurements, metric = [] if gyro is None else [_turned(gyro, elapsed_s)], action is not None
+        if wheels is not None:
+            wheels = _checked(wheels, (4, 4), "wheel odometry")
+            if self._wheels is not None:
+                measurements.append(_rolled(invert(self._wheels) @ wheels, mount))
+                metric = True
+        self._wheels = wheels
         constraints, floor = np.zeros((6, 6)), None
-        if self._planar or (action is not None and base_T_camera is not None):
-            constraints = adjoint(mount).T @ _ON_THE_FLOOR @ adjoint(mount)
+        if base_T_camera is not None and (self._planar or action is not None):
+            constraints = geometry.adjoint(mount).T @ _ON_THE_FLOOR @ geometry.adjoint(mount)
             floor = -mount[2, :3] / mount[2, 3] if mount[2, 3] > 0.05 else None
             measurements.append((np.eye(4), constraints))
+
+        def informed(step: Motion) -> Motion:
+            for measurement in measurements:
+                step = step.fused(*measurement)
+            return step
+
         if action is None:
-            step = self._carried_on(elapsed_s)
-            evidence = Motion(step.pose, _SPEEDS * min(elapsed_s, _MEMORY_S) ** 2)
+            outcomes = [(1.0, informed(self._carried_on(elapsed_s)))]
+            evidence = informed(Motion(outcomes[0][1].pose, _UNKNOWN_SPEEDS * min(elapsed_s, 0.5) ** 2))
         else:
-            step = evidence = _commanded(action, mount)
-        for measurement in measurements:
-            step, evidence = step.fused(*measurement), evidence.fused(*measurement)
-        return Expectation(step, evidence, metric, floor, constraints)
+            outcomes = [
+                (chance, informed(_commanded(*motion, mount))) for chance, *motion in _OUTCOMES[action]
+            ]
+            evidence = outcomes[0][1]
+        return Expectation(outcomes, evidence, metric, constraints, floor)
 
     def update(self, step: Motion, elapsed_s: float) -> None:
-        self.twist, self.twist_covariance = log(step.pose) / elapsed_s, step.covariance / elapsed_s**2
+        self.twist, self.twist_covariance = (
+            geometry.log(step.pose) / elapsed_s,
+            step.covariance / elapsed_s**2,
+        )
 
     def lag(self, delay_s: float) -> Motion:
         """`depth_T_colour` for depth stamped `delay_s` after colour. Stamps and shutters are not exact."""
@@ -105,30 +121,32 @@ class Predictor:
         return Motion(exp(self.twist * kept * horizon_s), covariance * horizon_s**2)
 
 
-def _commanded(action: Action, base_T_camera: Pose) -> Motion:
-    mean, (forward, left, yaw) = _ACTIONS[action]
-    spread = np.diag(np.square([forward, left, 0.03, 0.03, 0.03, yaw]))
-    return _of_camera(Motion(planar_pose(*mean), spread), base_T_camera)
+def _commanded(mean: tuple[float, ...], spread: tuple[float, ...], base_T_camera: Pose) -> Motion:
+    covariance = np.diag(np.square([spread[0], spread[1], 0.03, 0.03, 0.03, spread[2]]))
+    return _of_camera(Motion(geometry.planar_pose(*mean), covariance), base_T_camera)
 
 
 def _rolled(base_step: Pose, base_T_camera: Pose) -> tuple[Pose, Array]:
-    slip = (
-        5e-4 + _WHEEL_SLIP * distance_m(base_step),
-        1e-3 + _WHEEL_SLIP * (angle_rad(base_step) + distance_m(base_step)),
-    )
-    step = _of_camera(Motion(base_step, diagonal(*slip)), base_T_camera)
+    metres, radians = geometry.distance_m(base_step), geometry.angle_rad(base_step)
+    slip = diagonal(5e-4 + _WHEEL_SLIP * metres, 1e-3 + _WHEEL_SLIP * (radians + metres))
+    step = _of_camera(Motion(base_step, slip), base_T_camera)
     return step.pose, step.information
 
 
 def _turned(gyro: ArrayLike, elapsed_s: float) -> tuple[Pose, Array]:
-    if np.shape(gyro) != (3,) or not np.isfinite(gyro).all():
-        raise InputError("the gyroscope's reading must be three finite rates")
-    pose = exp(np.concatenate([np.zeros(3), np.multiply(gyro, elapsed_s)]))
-    spread = 2e-4 + _GYRO_BIAS_RAD_S * elapsed_s + _GYRO_GAIN_ERROR * angle_rad(pose)
+    pose = exp(np.concatenate([np.zeros(3), _checked(gyro, (3,), "the gyroscope's reading") * elapsed_s]))
+    spread = 2e-4 + _GYRO_BIAS_RAD_S * elapsed_s + _GYRO_GAIN_ERROR * geometry.angle_rad(pose)
     return pose, np.diag(np.repeat([0.0, spread**-2], 3))
 
 
 def _of_camera(base_step: Motion, base_T_camera: Pose) -> Motion:
     camera_T_base = invert(base_T_camera)
     pose = camera_T_base @ base_step.pose @ base_T_camera
-    return Motion(pose, transform_covariance(camera_T_base, base_step.covariance))
+    return Motion(pose, geometry.transform_covariance(camera_T_base, base_step.covariance))
+
+
+def _checked(values: ArrayLike, shape: tuple[int, ...], name: str) -> Array:
+    array = np.array(values, float)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise InputError(f"{name} must be {'×'.join(map(str, shape))} finite numbers")
+    return array

@@ -79,7 +79,7 @@ def conclude(found: Alignment, view: View, prior: Motion) -> Fix:
         give = np.linalg.inv(np.eye(6) + depth @ found.slack)
         information, pull = information + give @ depth, pull + give @ (depth_pull - depth @ found.stretch)
     pose = found.key_T_new @ exp(np.linalg.solve(information + 4 * np.eye(6), pull))
-    return Fix(pose, information, found.agreement, lesson)
+    return Fix(pose, information, found.agreement, lesson=lesson)
 
 
 def _signal(equations: Array, noise: Array) -> tuple[Array, Array]:

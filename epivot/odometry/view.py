@@ -11,7 +11,7 @@ from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.odometry.kernels import Image, Lens, kernel
 from epivot.odometry.motion import Motion
-from epivot.odometry.tokens import Tokens
+from epivot.odometry.proposer import Proposer
 from epivot.odometry.warp import Warp
 
 MAX_PIXELS = 130_000  # of the finest level: more costs time and gains nothing on real cameras
@@ -35,10 +35,10 @@ class View:
     inverse_depth: list[Image]
     lag: Motion  # `depth_T_colour`: how the camera moved between the two exposures
     warp: Warp  # what its depth was corrected by
-    tokens: Tokens | None
+    proposer: Proposer | None
 
     @classmethod
-    def of(cls, frame: Frame, lag: Motion, warp: Warp, tokens: Tokens | None = None) -> "View":
+    def of(cls, frame: Frame, lag: Motion, warp: Warp, proposer: Proposer | None) -> "View":
         width, height, lenses, unseen = _layout(frame.camera)
         contrast, inverse_depth = [], []
         if frame.rgb is not None:
@@ -58,7 +58,7 @@ class View:
             contrast = []
         if inverse_depth and np.count_nonzero(inverse_depth[1] > 0) < 0.02 * inverse_depth[1].size:
             inverse_depth = []
-        return cls(lenses, contrast, inverse_depth, lag, warp, tokens)
+        return cls(lenses, contrast, inverse_depth, lag, warp, proposer)
 
     @cached_property
     def outline(self) -> list[Image]:
@@ -73,7 +73,15 @@ class View:
             levels.append(np.where(holes, np.float32(np.nan), _local_contrast(coarser, _FAINTEST_STEP)))
         return [levels[-1], *reversed(levels)]
 
-    @cached_property
+    def shares_a_sensor(self, other: "View") -> bool:
+        return bool((self.contrast and other.contrast) or (self.inverse_depth and other.inverse_depth))
+
+    def has_every_sensor_of(self, other: "View") -> bool:
+        return len(self.contrast) >= len(other.contrast) and len(self.inverse_depth) >= len(
+            other.inverse_depth
+        )
+
+    @property
     def blank(self) -> bool:
         return not (self.contrast or self.inverse_depth)
 

@@ -30,28 +30,47 @@ class Window:
         self._anchors: list[Pose] = []  # the stations' poses when the prior was written
         self._prior = np.zeros((0, 0)), np.zeros(0)
 
-    def iterate(self) -> Array:
+    def iterate(self, chosen: np.ndarray) -> tuple[Array, float]:
         """One Gauss-Newton step. Returns what the sightings say about the last pose, given the others."""
-        matrix, vector, followers, to_left = self._sightings(self.landmarks)
-        information = matrix[-UNKNOWNS:-1, -UNKNOWNS:-1].copy()
-        self._add_priors(matrix, vector, len(self.stations) - 1, len(self.stations))
-        steps = np.zeros(len(vector))
-        steps[6:] = np.linalg.solve(matrix[6:, 6:], vector[6:])  # the oldest pose holds still
-        steps /= max(1.0, np.abs(steps).max() / 0.4)
+        steps, change, information, _, spread = self._solve(self.landmarks, chosen)
         for station, step in zip(self.stations, steps.reshape(-1, UNKNOWNS), strict=True):
             station.map_T_view, station.nearer = station.map_T_view @ exp(step[:6]), station.nearer + step[6]
-        change = np.einsum("ij,j", followers, np.append(to_left @ steps, 1))
         self.landmarks["inverse_depth"] *= np.exp(change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE))
-        return information
+        return information, spread
 
-    def scale_without_floor(self) -> tuple[float, float]:
-        """How much nearer the newest landmarks would be without the floor, and the spread of that."""
+    def scale_without_floor(self, chosen: np.ndarray) -> tuple[float, float]:
+        """How much nearer the chosen landmarks would be without the floor, and the spread of that."""
         landmarks = self.landmarks.copy()
         landmarks["on_floor"] = 0
-        matrix, vector, _, _ = self._sightings(landmarks)
+        return self._solve(landmarks, chosen)[3:]
+
+    def points(self, map_T_view: Pose) -> Array:
+        """The landmarks whose depth is known, in a view's frame."""
+        known = self.landmarks[self.landmarks["variance"] < 0.15**2]
+        poses = (invert(map_T_view) @ np.array([each.map_T_view for each in self.stations]))[known["host"]]
+        points = np.column_stack([known["ray"], np.ones(len(known))]) / known["inverse_depth"][:, None]
+        return np.einsum("nij,nj->ni", poses[:, :3, :3], points) + poses[:, :3, 3]
+
+    def _solve(self, landmarks: np.ndarray, chosen: np.ndarray) -> tuple[Array, Array, Array, float, float]:
+        matrix, vector, followers, to_left = self._sightings(landmarks)
+        information = matrix[-UNKNOWNS:-1, -UNKNOWNS:-1].copy()
         self._add_priors(matrix, vector, len(self.stations) - 1, len(self.stations))
-        row = np.linalg.inv(matrix[6:, 6:])[-1 - UNKNOWNS]
-        return float(row @ vector[6:]), float(np.sqrt(abs(row[-1 - UNKNOWNS])))
+        weights = chosen / (landmarks["variance"] + 0.1**2)
+        scale = np.einsum("i,ij", weights / (weights.sum() + 1e-9), followers)[:-1] @ to_left
+        steps, spread = np.zeros((2, len(vector)))
+        steps[6:], spread[6:] = np.linalg.solve(
+            matrix[6:, 6:], np.column_stack([vector, scale])[6:]
+        ).T  # the oldest pose holds still
+        change = float(scale @ steps)
+        steps /= max(1.0, np.abs(steps).max() / 0.4)
+        depths = np.einsum("ij,j", followers, np.append(to_left @ steps, 1))
+        return (
+            steps,
+            depths,
+            information,
+            change,
+            float(np.sqrt(abs(scale @ spread) + 1 / (weights.sum() + 1))),
+        )
 
     def retire(self, kept: float) -> None:
         """Fold the oldest station and its landmarks into the prior, of which the share `kept` remains."""
