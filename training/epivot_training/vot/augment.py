@@ -15,7 +15,7 @@ from epivot_training.vot.network import Pairs
 
 class AugmentSettings(Settings):
     camera_faults: Annotated[bool, Meta(description="Vary exposure, blur, noise and depth holes.")] = True
-    colour_only: Annotated[Fraction, Meta(description="Share of pairs without depth.")] = 0.25
+    colour_only: Annotated[Fraction, Meta(description="Share of pairs without depth.")] = 0.33
     depth_only: Annotated[Fraction, Meta(description="Share of pairs without colour.")] = 0.25
     mixed: Annotated[Fraction, Meta(description="Share of views that get sensors of their own.")] = 0.07
     hide_action: Annotated[Fraction, Meta(description="Share of actions that are withheld.")] = 0.15
@@ -32,9 +32,8 @@ def augment(pairs: Pairs, settings: AugmentSettings) -> Pairs:
     kept = pairs.sensors * torch.cat([luck >= settings.depth_only, luck < 1 - settings.colour_only], 1)
     sensors = torch.where(kept.any(1, keepdim=True), kept, pairs.sensors)
     hidden = torch.rand_like(pairs.action, dtype=torch.float32) < settings.hide_action
-    return pairs._replace(
-        rgb=rgb, depth_m=depth_m, sensors=sensors, action=pairs.action.masked_fill(hidden, NO_ACTION)
-    )
+    action = pairs.action.masked_fill(hidden, NO_ACTION)
+    return Pairs(rgb, depth_m, pairs.intrinsics, sensors, pairs.true_depth_m, pairs.key_T_new, action)
 
 
 class _Dice:

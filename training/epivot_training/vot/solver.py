@@ -56,12 +56,13 @@ def invert_pose(pose: Tensor) -> Tensor:
 def eliminate(system: Tensor) -> tuple[Tensor, Tensor]:
     """Gauss-Jordan on [A | B] for a positive definite A, since ONNX has no inverse: A⁻¹B and the pivots."""
     size = system.shape[1]
-    unit = torch.eye(size, device=system.device)
+    is_row = torch.eye(size, device=system.device) > 0
     pivots = []
     for k in range(size):
         row, column = system[:, k : k + 1], system[:, :, k : k + 1]
         pivots.append(row[:, :, k : k + 1])
-        system = system - (column - unit[:, k : k + 1]) * (row / pivots[-1])
+        row = row / pivots[-1]
+        system = torch.where(is_row[:, k : k + 1], row, system - column * row)
     return system[:, :, size:], torch.cat(pivots, 1)[..., 0]
 
 

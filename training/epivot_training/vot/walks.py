@@ -15,33 +15,36 @@ from epivot.sim.noise import noisy_motion
 from epivot_training.vot.shards import Sample
 
 WALK_LENGTH = 16
-_ROBOT_SHARE = 0.45
 _JUMP_SHARE = 0.03  # so that the network learns what unrelated views look like
 
 
 class Walker:
     def __init__(self, scene: Scene, rng: np.random.Generator) -> None:
+        # Otherwise the network takes metres from the generator's habits, and is far off in other buildings.
+        # A hand-held camera has no action to take them from, so it mostly sees rooms of their true size.
+        resized = rng.random() < 0.6
+        size = math.exp(rng.uniform(math.log(0.8), math.log(3.5))) if resized else 1
+        self._robot_share = 0.7 if resized else 0.25
+        scene = _restyled(scene, size, rng)
         self._renderer, self._floor, self._rng = Renderer(scene), FloorMap(scene), rng
 
     def walk(self) -> Iterator[Sample]:
-        return self._drive() if self._rng.random() < _ROBOT_SHARE else self._carry()
+        return self._drive() if self._rng.random() < self._robot_share else self._carry()
 
     def _drive(self) -> Iterator[Sample]:
         """A ground robot that takes PointNav's steps, and now and then runs into things."""
         rng = self._rng
         camera = self._camera(rng.normal(70, 4) if rng.random() < 0.5 else rng.uniform(50, 100))
-        height_m = rng.normal(0.88, 0.05) if rng.random() < 0.6 else rng.uniform(0.15, 1.6)
+        height_m = rng.normal(0.88, 0.04) if rng.random() < 0.6 else rng.uniform(0.15, 1.6)
         mount = geometry.camera_mount(height_m, 0 if rng.random() < 0.6 else rng.uniform(-0.1, 0.55))
-        world_T_base = self._somewhere()
+        world_T_base = max((self._somewhere() for _ in range(rng.integers(1, 5))), key=self._room_ahead_m)
         action, collided, turn = None, False, Action.LEFT
         for _ in range(WALK_LENGTH):
             yield self._look(camera, world_T_base @ mount, action)._replace(collided=collided)
-            _, blocked = self._floor.advance(
-                world_T_base[:3, 3], geometry.transform(world_T_base, (0.4, 0, 0))
-            )
             if action not in (Action.LEFT, Action.RIGHT) or rng.random() < 0.15:
                 turn = Action(rng.choice([Action.LEFT, Action.RIGHT]))
-            action = Action.FORWARD if rng.random() < (0.25 if blocked else 0.75) else turn
+            urge = np.interp(self._room_ahead_m(world_T_base), (0.3, 0.5, 2.5), (0.1, 0.4, 0.8))
+            action = Action.FORWARD if rng.random() < urge else turn
             wanted = world_T_base @ noisy_motion(action, rng)
             wanted[:3, 3], collided = self._floor.advance(world_T_base[:3, 3], wanted[:3, 3])
             world_T_base = wanted
@@ -97,9 +100,26 @@ class Walker:
         pose[:3, 3] = self._floor.random_point(self._rng)
         return pose
 
+    def _room_ahead_m(self, world_T_base: Pose) -> float:
+        stop, _ = self._floor.advance(world_T_base[:3, 3], geometry.transform(world_T_base, (10, 0, 0)))
+        return math.dist(stop, world_T_base[:3, 3])
+
     def _look(self, camera: Camera, world_T_camera: Pose, action: Action | None = None) -> Sample:
         rgb, depth_m, _ = self._renderer.render(camera, world_T_camera)
         return Sample(Frame(0, camera, rgb, depth_m, action=action), world_T_camera)
+
+
+def _restyled(scene: Scene, size: float, rng: np.random.Generator) -> Scene:
+    """At another size, with coarser or finer textures, and sometimes without shading."""
+    flat = rng.random() < 0.15
+    coarseness = math.exp(rng.uniform(-0.5, 1.5))
+    meshes = []
+    for mesh in scene.meshes:
+        repeats = np.ptp(mesh.uv) > 1.01
+        uv = mesh.uv * (math.exp(rng.normal(0, 0.4)) / coarseness if repeats else 1)
+        colours = np.broadcast_to(mesh.colours.mean(0), mesh.colours.shape) if flat else mesh.colours
+        meshes.append(replace(mesh, vertices=mesh.vertices * size, uv=uv, colours=colours))
+    return Scene(meshes)
 
 
 def _held(posture: Array) -> Pose:
