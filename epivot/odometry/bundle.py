@@ -24,10 +24,11 @@ _REACH = 2
 _FLOOR = True
 _KEPT = 0.8
 _SHAPE = 0.6
-_GUESS = 1.0, 2.0
+_GUESS = 1.0, 3.0
+_ABS = 0.35
 _STARTS = 24
 _PW = 0.25
-_CORRELATED = 10.0
+_CORRELATED = 2.5
 _CREDIBLE = 0.15
 _PROPOSAL_ERROR = diagonal(0.05, 0.005)
 ASSUMED = 0.5
@@ -106,7 +107,7 @@ class Bundle:
             window.stations.append(newest)
             self._link = STILL
             if len(window.stations) == WINDOW:
-                window.retire(_KEPT if self._metric else 1.0)
+                window.retire()
             self._plant(key, trusted=False)
         return key, bool(joins)
 
@@ -127,7 +128,11 @@ class Bundle:
             new["variance"] = np.where(trusted & (spread < 0.05), 0.02, _SHAPE) ** 2
             new["firmness"] = 1 / new["variance"]
             planted.append(new)
-        self._window.landmarks = np.concatenate(planted)
+        self._window.landmarks = marks = np.concatenate(planted)
+        new = marks[len(planted[0]) :]
+        if self._metric and len(new) and _ABS:
+            self._window.stations[-1].nearer = nearer = float(np.log(new["guess"] / _ABS).mean())
+            new["guess"] *= np.exp(-nearer)
 
     def _follow(self, host: int, level: int, map_T_view: Pose, reach_px: int, slot: int) -> tuple[int, float]:
         view, station, landmarks = self._newest.view, self._window.stations[host], self._window.landmarks

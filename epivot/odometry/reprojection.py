@@ -16,7 +16,9 @@ _CAUCHY = 2.0
 
 
 @kernel
-def normal_equations(landmarks: np.ndarray, poses: Array, nearer: Array) -> tuple[Array, Array, Array]:
+def normal_equations(
+    landmarks: np.ndarray, poses: Array, nearer: Array, trust: float
+) -> tuple[Array, Array, Array]:
     """The matrix and the vector for twists on the left of `poses`, and how each depth follows from them.
 
     On the left, a sighting's Jacobians for its host and for its target differ only in sign.
@@ -41,7 +43,7 @@ def normal_equations(landmarks: np.ndarray, poses: Array, nearer: Array) -> tupl
                 seen[2] * (x - seen[0]) + seen[3] * (y - seen[1]),
                 seen[4] * (x - seen[0]) + seen[5] * (y - seen[1]),
             )
-            weight = 1 / (1 + (errors[0] ** 2 + errors[1] ** 2) / _CAUCHY**2)
+            weight = trust / (1 + (errors[0] ** 2 + errors[1] ** 2) / _CAUCHY**2)
             for axis in range(2):
                 a, b = seen[2 + 2 * axis] / z, seen[3 + 2 * axis] / z
                 _jacobian(row, rotate(pose, (a, b, -a * x - b * y)), point, inverse_depth)

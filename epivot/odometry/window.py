@@ -11,6 +11,8 @@ from epivot.odometry.reprojection import UNKNOWNS, normal_equations
 from epivot.odometry.view import View
 
 _LARGEST_CHANGE = 0.7  # of the logarithm of a depth, in one iteration
+_SCALE_DRIFT = 0.02
+_TRUST = 0.25
 _LINK_TAIL = 12.0
 
 
@@ -72,18 +74,22 @@ class Window:
             float(np.sqrt(abs(scale @ spread) + 1 / (weights.sum() + 1))),
         )
 
-    def retire(self, kept: float) -> None:
-        """Fold the oldest station and its landmarks into the prior, of which the share `kept` remains."""
+    def retire(self) -> None:
+        """Fold the oldest station and its landmarks into the prior."""
         oldest = self.landmarks["host"] == 0
         matrix, vector, _, _ = self._sightings(self.landmarks[oldest])
         self._add_priors(matrix, vector, 1, 1)
         gone, rest = slice(UNKNOWNS), slice(UNKNOWNS, None)
         gain = np.linalg.solve(matrix[gone, gone], matrix[gone, rest]).T
-        self._prior = (
-            kept * (matrix[rest, rest] - gain @ matrix[gone, rest]),
-            kept * (vector[rest] - gain @ vector[gone]),
-        )
+        matrix, vector = matrix[rest, rest] - gain @ matrix[gone, rest], vector[rest] - gain @ vector[gone]
         del self.stations[0]
+        # The scale wanders more than the sightings admit.
+        growth, origin = np.zeros(len(vector)), self.stations[0].map_T_view
+        for k, station in enumerate(self.stations):
+            growth[_twist(k)][:3] = (invert(station.map_T_view) @ origin)[:3, 3]
+        force = matrix @ growth
+        loss = force / (growth @ force + _SCALE_DRIFT**-2)
+        self._prior = matrix - np.outer(loss, force), vector - loss * (growth @ vector)
         self._anchors = [station.map_T_view for station in self.stations]
         self.landmarks = self.landmarks[~oldest]
         self.landmarks["host"] -= 1
@@ -93,7 +99,7 @@ class Window:
         """Normal equations for twists on the right; how depths follow; and what takes twists to the left."""
         poses = invert(self.stations[-1].map_T_view) @ np.array([each.map_T_view for each in self.stations])
         matrix, vector, followers = normal_equations(
-            landmarks, poses, np.array([each.nearer for each in self.stations])
+            landmarks, poses, np.array([each.nearer for each in self.stations]), _TRUST
         )
         to_left = np.eye(len(vector))
         for k, pose in enumerate(poses):
