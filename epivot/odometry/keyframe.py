@@ -21,7 +21,6 @@ from epivot.odometry.view import View, pyramid
 
 _SHADING_SAMPLES = (2000, 1200, 600, 400, 300)  # at most, from the finest level to the coarsest
 _SURFACE_SAMPLES = (1, 2000, 1000, 400, 300)
-_OUTLINE_SAMPLES = (0, 2000, 1000, 400, 300)
 _TYPICAL_INVERSE_DEPTH = 0.35
 _PROBES = 64
 
@@ -56,21 +55,6 @@ class Keyframe:
             pixels = strongest_edges(contrast, _SHADING_SAMPLES[level])
             levels.append(
                 shading_samples(contrast, self.view.lenses[level], pixels, *self.depth_at(pixels, level))
-            )
-        return levels
-
-    @cached_property
-    def outline(self) -> list[Image]:
-        levels = [self.surfaces[0]]
-        for level in range(1, len(self.view.lenses)):
-            image, lens = self.view.outline[level], self.view.lenses[level]
-            pixels = strongest_edges(image, _OUTLINE_SAMPLES[level])
-            u, v = pixels.T
-            nearest = cv2.dilate(
-                np.fmax(self.view.inverse_depth[level], np.float32(0.02)), np.ones((3, 3), np.uint8)
-            )
-            levels.append(
-                shading_samples(image, lens, pixels, nearest[v, u], np.full(len(u), 0.03, np.float32))
             )
         return levels
 

@@ -70,6 +70,11 @@ class Motion:
         covariance = np.linalg.inv(self.information / doubt + information)
         return Motion(self.pose @ exp(covariance @ information @ error), (covariance + covariance.T) / 2)
 
+    def misfit(self, pose: Pose, information: Array) -> float:
+        """The squared Mahalanobis distance to a measurement."""
+        error = log(invert(self.pose) @ pose)
+        return float(error @ softened(information, self.covariance) @ error)
+
     def log_likelihood(self, pose: Pose, information: Array) -> float:
         """Of a measurement, up to a constant that depends on it alone."""
         error = log(invert(self.pose) @ pose)

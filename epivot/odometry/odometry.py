@@ -15,7 +15,7 @@ from epivot.odometry.path import Path, levelled
 from epivot.odometry.prediction import Expectation, Predictor
 from epivot.odometry.propose import Vot
 from epivot.odometry.proposer import Proposer
-from epivot.odometry.search import propose, search
+from epivot.odometry.search import ask, search
 from epivot.odometry.settings import OdometrySettings
 from epivot.odometry.view import View
 from epivot.odometry.warp import Warp
@@ -38,7 +38,7 @@ class Odometry:
     def reset(self) -> None:
         """The next frame is the first."""
         alone = self.settings.method == "network"
-        self._atlas = Atlas(propose if alone else search, adjusts_bundles=not alone)
+        self._atlas = Atlas(ask if alone else search, adjusts_bundles=not alone)
         self._predictor, self._path, self._warp = Predictor(self.settings.planar), Path(), Warp.unknown()
         self._frames, self._stamp_ns, self._unseen_s = 0, 0, 0.0
         self._camera: Camera | None = None

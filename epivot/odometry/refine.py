@@ -20,7 +20,6 @@ from epivot.odometry.warp import warp_equations
 
 SHADING, SURFACES = 0, 1
 _NO_IMAGE: Image = np.zeros((0, 0), np.float32)
-_OUT = None
 _CAUCHY = 2.5
 _SETTLED_PX = 0.03
 _ITERATIONS = (4, 6, 10, 15, 15)
@@ -100,12 +99,10 @@ def refine(key: Keyframe, view: View, start: Pose, prior: Motion, levels: range)
     spring = np.linalg.inv(slack) * _CORRELATED[0]
     for level in levels:
         depth_level = max(level, 1)  # single readings are too noisy to give a normal
-        if view.contrast and key.shading:
-            edges = key.shading[level], view.contrast[level], view.lenses[level]
-        else:
-            edges = key.outline[depth_level][:_OUT], view.outline[depth_level], view.lenses[depth_level]
         new_T_key, sums, tally = _align(
-            *edges,
+            key.shading[level] if view.contrast and key.shading else NO_SAMPLES,
+            view.contrast[level] if view.contrast else _NO_IMAGE,
+            view.lenses[level],
             key.surfaces[depth_level] if view.inverse_depth and key.surfaces else NO_SAMPLES,
             view.inverse_depth[depth_level] if view.inverse_depth else _NO_IMAGE,
             view.lenses[depth_level],

@@ -1,7 +1,7 @@
 """A frame made ready for alignment: undistorted pyramids of local contrast and of inverse depth."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -19,8 +19,6 @@ MIN_SIDE_PX = 18  # of the coarsest
 DEPTH_RANGE_M = 0.05, 50.0
 _WINDOW_PX = 9
 _NM = 3.0
-_HOLES = 0.3
-_FAINTEST_STEP = 0.02
 _FAINTEST_GREY = 3.0  # contrast below this, or below the noise, is not amplified
 
 
@@ -59,19 +57,6 @@ class View:
         if inverse_depth and np.count_nonzero(inverse_depth[1] > 0) < 0.02 * inverse_depth[1].size:
             inverse_depth = []
         return cls(lenses, contrast, inverse_depth, lag, warp, proposer)
-
-    @cached_property
-    def outline(self) -> list[Image]:
-        """The local contrast of depth: occluding edges, which fix the motion along walls and floors."""
-        levels, coarser = [], None
-        for image in reversed(self.inverse_depth[1:]):
-            around = (
-                np.float32(np.nanmean(image)) if coarser is None else cv2.resize(coarser, image.shape[::-1])
-            )
-            coarser = np.where(np.isnan(image), around, image)
-            holes = cv2.blur(np.isnan(image).astype(np.float32), (3, 3)) > _HOLES
-            levels.append(np.where(holes, np.float32(np.nan), _local_contrast(coarser, _FAINTEST_STEP)))
-        return [levels[-1], *reversed(levels)]
 
     def shares_a_sensor(self, other: "View") -> bool:
         return bool((self.contrast and other.contrast) or (self.inverse_depth and other.inverse_depth))

@@ -23,6 +23,7 @@ class Station:
     link: Motion  # from the station before, by evidence other than images
     nearer: float = 0.0  # than guessed, as a logarithm: its landmarks on the whole
     nearer_spread: float = 1.0
+    expected: float = 0.0
 
 
 class Window:
@@ -124,7 +125,7 @@ class Window:
             vector[both] -= weighted @ errors
         for k, station in enumerate(self.stations[:guesses]):
             matrix[UNKNOWNS * k + 6, UNKNOWNS * k + 6] += station.nearer_spread**-2
-            vector[UNKNOWNS * k + 6] -= station.nearer * station.nearer_spread**-2
+            vector[UNKNOWNS * k + 6] -= (station.nearer - station.expected) * station.nearer_spread**-2
         stiffness, pull = self._prior
         moved = np.zeros(len(pull))
         for k, anchor in enumerate(self._anchors):
