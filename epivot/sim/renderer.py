@@ -87,7 +87,15 @@ def _pack_mipmaps(textures: list[Image]) -> tuple[NDArray, NDArray, NDArray]:
             images.append(cv2.resize(images[-1], (width, height), interpolation=cv2.INTER_AREA))
         ranges[key] = first, len(images) - 1
     heights, widths = np.array([image.shape[:2] for image in images]).T
-    levels = np.column_stack([np.cumsum(widths * heights) - widths * heights, widths, heights])
-    lanes = np.concatenate([cv2.cvtColor(image, cv2.COLOR_RGB2RGBA).ravel() for image in images], dtype="<u2")
-    lanes[3::4] = 0
-    return np.array([ranges[id(texture)] for texture in textures], np.uint32), levels, lanes.view("<i8")
+    counts = (widths + 2) * (heights + 2)
+    levels = np.column_stack([np.cumsum(counts) - counts, widths, heights])
+    texels = np.zeros((counts.sum(), 4), np.uint8)
+    for image, start, count in zip(images, levels[:, 0], counts, strict=True):
+        bordered = cv2.copyMakeBorder(image, 1, 1, 1, 1, cv2.BORDER_WRAP).reshape(-1, 3)
+        for byte, channel in enumerate((0, 2, 1)):
+            texels[start : start + count, byte] = bordered[:, channel]
+    return (
+        np.array([ranges[id(texture)] for texture in textures], np.uint32),
+        levels,
+        texels.view("<u4").ravel(),
+    )

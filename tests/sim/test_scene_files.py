@@ -60,7 +60,7 @@ def test_a_saved_home_looks_the_same(home, tmp_path, rng):
 def test_nodes_are_placed_and_a_mirrored_one_still_faces_out(tmp_path):
     slab = trimesh.creation.box((6, 6, 0.2))
     slab.visual = trimesh.visual.TextureVisuals(
-        material=trimesh.visual.material.PBRMaterial(baseColorFactor=(255, 0, 0, 255))
+        uv=np.zeros((8, 2)), material=trimesh.visual.material.PBRMaterial(baseColorFactor=(255, 0, 0, 255))
     )
     scene = trimesh.Scene()
     scene.add_geometry(slab, transform=make_pose(np.diag([-1, 1, 1]), (0, 0, 1)))

@@ -12,6 +12,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -36,7 +37,8 @@ _Z_UP_T_Y_UP = np.array([[-1, 0, 0], [0, 0, 1], [0, 1, 0]])  # and from facing +
 
 
 def pack(downloads: Path) -> Library:
-    models, pictures, credits = [], [], []
+    pictures: list[Image] = []
+    models, credits = [], []
     for path in _find(downloads, "*.sh3f"):
         for model, credit in _furniture(path):
             models.append(model)
@@ -87,7 +89,9 @@ def _furniture(path: Path) -> Iterator[tuple[Model, str]]:
                 for member in map(PurePosixPath, archive.namelist())
                 if member.parent == obj.parent and member.suffix
             }
-            scene = trimesh.load(files[obj.name], "obj", trimesh.resolvers.ZipResolver(files), force="scene")
+            scene: Any = trimesh.load(
+                files[obj.name], "obj", trimesh.resolvers.ZipResolver(files), force="scene"
+            )
             rotation = np.array(entry.get("modelRotation", "1 0 0 0 1 0 0 0 1").split(), float).reshape(3, 3)
             if meshes := _meshes(scene, _Z_UP_T_Y_UP @ rotation, size_m):
                 yield Model(place, meshes), f"{entry['name']}, by {entry['creator']} ({licence})"
