@@ -22,6 +22,8 @@ _ITERATIONS = 3
 _NEAR = 0.85
 _PARALLAX = 0.06
 _REACH = 2
+_STUCK = 0.015
+_SHORT = 0.65
 _FOUND = 0.1
 _FEW = 6
 _MEM = 0.9
@@ -47,6 +49,7 @@ class Bundle:
     def __init__(self, key: Keyframe) -> None:
         self._window = Window(Station(key.view, key.map_T_key, STILL, nearer_spread=0.01))
         self._link, self._metric, self._assumed = STILL, False, key.scale_spread >= ASSUMED
+        self._moved, self._ratios = False, []
         self._anchored = self._trusted = not self._assumed
         self._plant(key, trusted=not self._assumed)
 
@@ -70,7 +73,7 @@ class Bundle:
                     pose, np.linalg.inv(covariance * 2 + diagonal(_LT, 0) + np.outer(stretch, stretch) * 2**2)
                 )
         self._guessed = True
-        self._link = self._link.then(link)
+        before, self._link = self._link, self._link.then(link)
         self._metric = expected.metric or expected.floor is not None
         if self._assumed and self._metric:
             window.stations[0].nearer_spread, self._assumed = _GUESS[0], False
@@ -91,6 +94,11 @@ class Bundle:
         newest.map_T_view = rigid(previous.map_T_key @ starts[0])
         if expected.floor is not None:
             window.landmarks["floor"] = window.landmarks["ray"] @ expected.floor[:2] + expected.floor[2]
+        if len(expected.outcomes) > 1:
+            if distance_m(starts[0]) * previous.typical_inverse_depth < _STUCK:
+                self._link = newest.link = before.then(expected.outcomes[-1][1])
+            else:
+                self._moved = True
         window.stations.append(newest)
         for reach_px in (_REACH, 1) if vague else (1,):
             counts = [
@@ -105,6 +113,18 @@ class Bundle:
                     )
                 information, scale_spread = window.iterate(live)
         window.stations.pop()
+        if self._moved:
+            self._moved, self._ratios = (
+                False,
+                [
+                    *self._ratios[-1:],
+                    distance_m(invert(previous.map_T_key) @ newest.map_T_view)
+                    / distance_m(expected.step.pose),
+                ],
+            )
+            if len(self._ratios) == 2 and (max(self._ratios) < _SHORT or min(self._ratios) > 1.45):
+                window.loosen(1.0)
+                window.landmarks["on_floor"] = 0
         sought, found = np.sum(counts[-1], axis=0)
         agreement, self._scale_spread = (
             found / (sought + 3),

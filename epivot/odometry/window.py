@@ -41,6 +41,16 @@ class Window:
         self.landmarks["inverse_depth"] *= np.exp(change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE))
         return information, spread
 
+    def loosen(self, spread: float) -> None:
+        """Make the prior less sure of the scale."""
+        (matrix, vector), origin = self._prior, self.stations[0].map_T_view
+        growth = np.zeros(len(vector))
+        for k, anchor in enumerate(self._anchors):
+            growth[_twist(k)][:3] = (invert(anchor) @ origin)[:3, 3]
+        force = matrix @ growth
+        loss = force / (growth @ force + spread**-2)
+        self._prior = matrix - np.outer(loss, force), vector - loss * (growth @ vector)
+
     def scale_without_floor(self, chosen: np.ndarray) -> tuple[float, float]:
         """How much nearer the chosen landmarks would be without the floor, and the spread of that."""
         landmarks = self.landmarks.copy()
@@ -84,14 +94,9 @@ class Window:
         gain = np.linalg.solve(matrix[gone, gone], matrix[gone, rest]).T
         matrix, vector = matrix[rest, rest] - gain @ matrix[gone, rest], vector[rest] - gain @ vector[gone]
         del self.stations[0]
-        # The scale wanders more than the sightings admit.
-        growth, origin = np.zeros(len(vector)), self.stations[0].map_T_view
-        for k, station in enumerate(self.stations):
-            growth[_twist(k)][:3] = (invert(station.map_T_view) @ origin)[:3, 3]
-        force = matrix @ growth
-        loss = force / (growth @ force + _SCALE_DRIFT**-2)
-        self._prior = matrix - np.outer(loss, force), vector - loss * (growth @ vector)
+        self._prior = matrix, vector
         self._anchors = [station.map_T_view for station in self.stations]
+        self.loosen(_SCALE_DRIFT)
         self.landmarks = self.landmarks[~oldest]
         self.landmarks["host"] -= 1
         self.landmarks["sightings"][:, :-1] = self.landmarks["sightings"][:, 1:]
@@ -115,8 +120,7 @@ class Window:
             jacobian = np.zeros((6, 2 * UNKNOWNS))
             jacobian[:, _twist(0)], jacobian[:, _twist(1)] = -adjoint(invert(step)), np.eye(6)
             # Shrinking the world shrinks a link's noise too. This cancels that pull on the scale.
-            ahead = after.link.pose[:3, 3] @ after.link.pose[:3, :3]
-            jacobian[:3, 6] = error[:3] - ahead * (ahead @ error[:3]) / (ahead @ ahead + 1e-4)
+            jacobian[:3, 6] = error[:3]
             # Each direction gives way by itself: a blocked step says nothing against the floor.
             errors, jacobian = after.link.whitening @ error, after.link.whitening @ jacobian
             weighted = jacobian.T / (1 + errors**2 / _LINK_TAIL)
