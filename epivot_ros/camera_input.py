@@ -124,7 +124,10 @@ class CameraInput:
             restart(self._timer, deadline_s - time.monotonic())
 
     def _deliver(self, pair: Pair[Any]) -> None:
-        self._on_frame(Arrival(pair.stamp_ns, partial(self._load, pair, self._action(pair.stamp_ns))))
+        try:
+            self._on_frame(Arrival(pair.stamp_ns, partial(self._load, pair, self._action(pair.stamp_ns))))
+        except InputError as error:  # the next frame may be sound
+            self._report("frame", str(error))
 
     def _load(self, pair: Pair[Any], action: Action | None) -> Frame | None:
         colour = pair.colour and self._decode("colour", pair.colour, None)

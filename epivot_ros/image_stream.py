@@ -39,7 +39,7 @@ class ImageStream:
         self._node, self._settings, self._rig, self._on_message = node, settings, rig, on_message
         self.stream, self.rate_hz = stream, 0.0
         self.info_ns: int | None = None  # the stamp of the newest usable camera info
-        self._info_error = ""
+        self._info_error, self._stamped = "", False
         self._received: list[Any] = []
         self._counts: Counter[str] = Counter()
         self._history = deque([(time.monotonic(), self._counts.copy())], maxlen=4)
@@ -60,12 +60,20 @@ class ImageStream:
         limit_s = _LOCKSTEP_SILENCE_S if self._settings.lockstep else _SILENCE_S
         return time.monotonic() - self._last_image_s > limit_s
 
+    @property
+    def _lacks_stamps(self) -> bool:
+        """A simulator's first image may rightly be stamped zero."""
+        return not self._stamped and self._counts["images"] > 2
+
     def take(self) -> list[Any]:
         images, self._received = [*self._received, *qos.queued(self._images)], []
         self._take_infos()
         if images:
             self._counts["images"] += len(images)
             self._last_image_s = time.monotonic()
+            self._stamped = self._stamped or any(map(stamp_ns, images))
+        for image in images if self._lacks_stamps else ():
+            image.header.stamp = self._node.get_clock().now().to_msg()
         return images
 
     def check(self, needs_info: bool) -> list[str]:
@@ -83,6 +91,8 @@ class ImageStream:
             problems.append(why_silent(self._node, self._images, _LOSS_CURE if losing else ""))
         elif losing:
             problems.append(f"{self._images.topic_name} loses images in transport: {_LOSS_CURE}")
+        if self._lacks_stamps:
+            problems.append(f"{self._images.topic_name} has no stamps, so its images get the time of arrival")
         if self._info_error:
             problems.append(self._info_error)
         elif self.info_ns is None:

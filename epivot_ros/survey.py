@@ -1,5 +1,6 @@
 """Prints the launch line that fits the camera in the running ROS graph. `epivot doctor` runs it."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -20,6 +21,10 @@ from epivot_ros import qos
 from epivot_ros.graph import published_topics
 
 _LISTEN_S = 3.0
+_ARGUMENTS = {
+    Stream.COLOUR: ("rgb_topic", "camera_info_topic", "image_transport"),
+    Stream.DEPTH: ("depth_topic", "depth_info_topic", "depth_transport"),
+}
 _TYPES = {f"sensor_msgs/msg/{kind.__name__}": kind for kind in (Image, CompressedImage, CameraInfo)}
 
 
@@ -64,13 +69,9 @@ def _offer(node: Node, topic: str) -> QoSProfile:
 def launch_line(graph: Any) -> str:
     images = find_images(graph, dict.fromkeys(Stream))
     arguments = {} if len(images) == 2 else {"sensors": "rgb" if Stream.COLOUR in images else "depth"}
-    names = {
-        Stream.COLOUR: ("rgb_topic", "camera_info_topic", "image_transport"),
-        Stream.DEPTH: ("depth_topic", "depth_info_topic", "depth_transport"),
-    }
     optical = None
     for stream, image in images.items():
-        topic, info_topic, transport = names[stream]
+        topic, info_topic, transport = _ARGUMENTS[stream]
         arguments[topic] = image.base
         if image.name != image.base:
             arguments[transport] = image.name.rpartition("/")[2]
@@ -96,7 +97,9 @@ def main() -> int:
         graph = Graph(Node("epivot_survey"))
         print(launch_line(graph) if graph.topics else "no camera is running")
     except InputError as error:
-        print(error)
+        print(
+            re.sub(r"--(colour|depth)-topic", lambda flag: f"{_ARGUMENTS[Stream(flag[1])][0]}:=", str(error))
+        )
         return 1
     finally:
         rclpy.try_shutdown()

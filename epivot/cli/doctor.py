@@ -7,6 +7,8 @@ import json
 import logging
 import os
 import platform
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -85,6 +87,10 @@ def _ros() -> Iterator[Finding]:
         yield Finding(
             "ros", "ok", f"ROS 2 {distribution or 'from wheels'}, with every package that the nodes need"
         )
+    if distribution and not missing:  # in a process of its own, since this package does not import ROS
+        survey = subprocess.run([sys.executable, "-m", "epivot_ros.survey"], capture_output=True, text=True)
+        detail = survey.stdout.strip() or survey.stderr.strip().rpartition("\n")[2]
+        yield Finding("camera", "fix" if survey.returncode else "ok", detail)
 
 
 def _gpu() -> Iterator[Finding]:

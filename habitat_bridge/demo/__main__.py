@@ -14,7 +14,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         "make demo ARGS=", description="Both nodes on a tour of a generated home."
     )
-    parser.add_argument("--home", type=int, default=0, choices=range(10**6), metavar="SEED")
+    parser.add_argument("--home", type=int, default=2, choices=range(10**6), metavar="SEED")
     parser.add_argument("--seconds", type=int, choices=range(1, 3600), metavar="N", help="end the tour early")
     parser.add_argument("--method", choices=["both", "network", "geometry"], default="both")
     parser.add_argument("--output", type=Path, default=Path("out/demo"), metavar="FOLDER")

@@ -36,15 +36,17 @@ class Processes:
 
     def __init__(self, namespace: str) -> None:
         shared = [f"/{topic}:={topic}" for topic in ("tf", "tf_static", "clock", "diagnostics")]
-        self._remaps = [part for rule in (f"__ns:={namespace}", *shared) for part in ("-r", rule)]
+        self.remaps = [part for rule in (f"__ns:={namespace}", *shared) for part in ("-r", rule)]
         self._running: dict[str, subprocess.Popen] = {}
 
-    def start(self, node: str, parameters: Mapping[str, object]) -> None:
+    def start(self, node: str, parameters: Mapping[str, object]) -> int:
+        """Returns the process id."""
         arguments = [
             part for name, value in parameters.items() for part in ("-p", f"{name}:={json.dumps(value)}")
         ]
-        command = [sys.executable, "-m", node, "--ros-args", *self._remaps, *arguments]
+        command = [sys.executable, "-m", node, "--ros-args", *self.remaps, *arguments]
         self._running[node] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+        return self._running[node].pid
 
     def check(self) -> None:
         for node, process in self._running.items():

@@ -105,13 +105,13 @@ class Graph(ExitStack):
         self.executor.add_node(self.node)
         self.running = []
 
-    def start(self, module, parameters=None, remaps=(), **options):
-        rules = [f"__ns:={self.namespace}", *(f"/{topic}:={topic}" for topic in SHARED_TOPICS), *remaps]
+    def start(self, module, parameters=None, python=sys.executable, **options):
+        rules = [f"__ns:={self.namespace}", *(f"/{topic}:={topic}" for topic in SHARED_TOPICS)]
         arguments = [part for rule in rules for part in ("-r", rule)]
         arguments += [
             part for name, value in (parameters or {}).items() for part in ("-p", f"{name}:={value}")
         ]
-        return self.spawn([sys.executable, "-m", module, "--ros-args", *arguments], **options)
+        return self.spawn([python, "-m", module, "--ros-args", *arguments], **options)
 
     def spawn(self, command, **options):
         process = Process(command, self.folder / f"{next(_numbers)}.log", **options)
@@ -130,12 +130,15 @@ class Graph(ExitStack):
         self.until(publisher.get_subscription_count)
         return publisher
 
+    def check(self):
+        assert not any(process.popen.poll() for process in self.running), "a node failed"
+
     def until(self, condition, meanwhile=None, every_s=0.05):
         """Spins until the condition gives something, calling `meanwhile` now and then."""
         deadline_s, due_s = time.monotonic() + PATIENCE_S, 0
         while not (result := condition()):
             assert time.monotonic() < deadline_s, "it never happened"
-            assert not any(process.popen.poll() for process in self.running), "a node failed"
+            self.check()
             if meanwhile and time.monotonic() >= due_s:
                 meanwhile()
                 due_s = time.monotonic() + every_s
@@ -195,13 +198,13 @@ def module_graph(ros, tmp_path_factory):
 def reconfigure(module_graph, tmp_path):
     """Gives a test one of `module_graph`'s nodes afresh, which is far quicker than starting a process."""
     with Graph(tmp_path, module_graph.namespace) as graph:
+        graph.running = module_graph.running
 
         def configure(node, defaults, values):
             for transition in ("deactivate", "cleanup"):
                 module_graph.change(node, transition)
-            assert module_graph.set(
-                node, {s.name: plain(s.value) for s in describe(defaults)} | values
-            ).successful
+            fresh = {setting.name: plain(setting.value) for setting in describe(defaults)}
+            assert module_graph.set(node, {**fresh, "use_sim_time": False, **values}).successful
             assert module_graph.change(node, "configure")
             assert module_graph.change(node, "activate")
             return graph
@@ -331,3 +334,25 @@ def launch(launcher, graph):
         return graph.spawn([*launcher, "epivot", file, *pairs], cwd=graph.folder)
 
     return start
+
+
+CLOUD_LIBRARY = """
+import array
+from sensor_msgs.msg import PointCloud2
+
+def create_cloud_xyz32(header, points):
+    assert points.dtype == "float32" and points.shape[1:] == (3,)
+    return PointCloud2(header=header, height=1, width=len(points), data=array.array("B", points.tobytes()))
+"""
+
+
+@pytest.fixture
+def cloud_library(ros, tmp_path):
+    """An environment with sensor_msgs_py. The wheels lack it, so there a double packs the points."""
+    if importlib.util.find_spec("sensor_msgs_py"):
+        return None
+    (tmp_path / "sensor_msgs_py").mkdir()
+    (tmp_path / "sensor_msgs_py/point_cloud2.py").write_text(CLOUD_LIBRARY)
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", str(ROOT))])
+    }

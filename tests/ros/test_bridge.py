@@ -1,9 +1,12 @@
 """habitat_bridge against the simulator that it wraps, and against plain facts about axes."""
 
 import math
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
+import rclpy
 from geometry_msgs.msg import Twist
 from nav_msgs.msg import Odometry
 from rosgraph_msgs.msg import Clock
@@ -21,7 +24,10 @@ from epivot.sim import BuiltinSimulator, SensorFaults, SimulatorSettings, Tour
 from epivot_ros import messages, qos
 from epivot_ros.detections import read_box
 from epivot_ros.lockstep import Step
+from habitat_bridge.remote import Remote
 from habitat_bridge.settings import start_text
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -128,3 +134,27 @@ def test_real_time_obeys_cmd_vel_with_ros_axes_and_can_be_reset(graph, start):
     assert "cannot stand" in graph.call(Trigger, "reset_sim").message
     assert "restart" in graph.set("habitat_bridge", {"home": 3}).reason
     assert np.diff([stamp_ns(one) for one in truth]).min() > 0
+
+
+def test_vot_node_tracks_a_robot_in_habitat_sim(graph, data):
+    python = ROOT / ".venv/habitat/bin/python"
+    if not python.exists():
+        pytest.skip("needs habitat-sim and rclpy in .venv/habitat")
+    # Another Python, with its own copy of the ROS libraries.
+    own = {
+        name: value
+        for name, value in os.environ.items()
+        if "WHEELS" not in name and name != "LD_LIBRARY_PATH"
+    }
+    parameters = {"simulator": "habitat", "scene": data / "scenes/small_house.glb", "followers": 1}
+    graph.start("habitat_bridge", parameters, python, env=own, cwd=ROOT)
+    graph.start("vot_node", {"lockstep": True})
+    remote = Remote(rclpy.create_node("remote", namespace=graph.namespace), graph.check)
+    graph.callback(remote._node.destroy_node)
+    start = remote.receive().world_T_base
+    for action in (Action.LEFT, Action.FORWARD, Action.LEFT, Action.FORWARD, Action.RIGHT):
+        remote.act(action)
+        reading = remote.receive()
+    moved = invert(start) @ reading.world_T_base
+    assert 0.2 < yaw_rad(moved) < 0.9
+    np.testing.assert_allclose(reading.odom_T_base, moved, atol=0.05)

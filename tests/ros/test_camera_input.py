@@ -118,6 +118,37 @@ def test_odd_stamps_are_dropped_and_a_looping_bag_is_followed(vot, driver):
     assert graph.status("camera")[1]["clock restarts"] == "1"
 
 
+def test_a_driver_that_stamps_nothing_still_gives_poses(vot, driver):
+    graph = vot()
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+
+    def unstamped(name, image):
+        image.header = messages.header(0, "lens")
+        return image
+
+    graph.problem("camera", "has no stamps", lambda: camera.send(change=unstamped))
+    graph.until(lambda: len(poses) > 10, lambda: camera.send(change=unstamped))
+    assert abs(stamp_ns(poses[-1]) - graph.node.get_clock().now().nanoseconds) < 300e9
+
+
+def test_absurd_images_leave_the_node_running(vot, driver):
+    graph = vot()
+    camera = driver(graph)
+    whole = camera.camera
+    assert_tracks(camera)
+
+    def cut_short(name, image):
+        image.data = image.data[:100]
+        return image
+
+    graph.problem("camera", "cannot hold", lambda: camera.send(change=cut_short))
+    for size in ((1, 1), (2, 300), (16, 9)):
+        camera.camera = whole.resized(*size)
+        graph.status("odometry", meanwhile=camera.send)
+    camera.camera = whole
+    assert_tracks(camera)
+
+
 def test_a_bad_image_is_named_and_does_not_cost_the_other_stream(vot, driver):
     graph = vot()
     camera = driver(graph)

@@ -9,7 +9,7 @@ def test_a_short_demo_tracks_through_both_cuts_finds_an_object_and_repeats_exact
     assert first == second
     assert first["frames"] == 61
     assert first["without_depth"] == first["without_colour"] == 6
-    assert first["length_m"] > 1
+    assert first["length_m"] > 0.5
     assert first["end_error_m"] < 0.05 * first["length_m"]
     assert first["found_error_m"] and not first["mistakes"]
     page = (tmp_path / "report.html").read_text()

@@ -3,7 +3,7 @@
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from nav_msgs.msg import Odometry, Path
-from sensor_msgs.msg import Imu
+from sensor_msgs.msg import Imu, PointCloud2
 from std_srvs.srv import Empty
 from tf2_msgs.msg import TFMessage
 
@@ -164,3 +164,13 @@ def test_a_gyroscope_turns_a_covered_camera(vot, driver):
     )
     camera.track(poses, 5, change=spin_base)
     np.testing.assert_allclose(messages.read_vector(poses[-1].twist.twist.angular), spin, atol=0.02)
+
+
+def test_a_keyframes_cloud_stands_on_the_floor(graph, driver, cloud_library):
+    graph.start("vot_node", {"publish_cloud": True, "odometry.method": "geometry"}, env=cloud_library)
+    clouds = graph.listen(PointCloud2, "keyframe_cloud")
+    cloud = graph.until(lambda: clouds, driver(graph).send)[0]
+    x, _, z = np.frombuffer(cloud.data, np.float32).reshape(-1, 3).T
+    assert cloud.header.frame_id == "odom"
+    assert x.min() > 0.3 and z.min() > -0.03
+    assert np.mean(np.abs(z) < 0.03) > 0.2
