@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 from epivot.geometry import Pose, angle_rad, distance_m, invert, transform, transform_covariance
-from epivot.odometry.bundle import ASSUMED, Bundle
-from epivot.odometry.keyframe import Keyframe, splat
+from epivot.odometry.bundle.tracker import Bundle
+from epivot.odometry.keyframe import ASSUMED, Keyframe, splat
 from epivot.odometry.motion import Fix, Motion, rigid, softened
 from epivot.odometry.prediction import Expectation
 from epivot.odometry.view import View
@@ -33,7 +33,7 @@ class Atlas:
         self._kept, self._bundle, self.key = [], None, None
 
     def locate(self, view: View, expected: Expectation) -> Fix | None:
-        if self.key is None or view.blank:
+        if self.key is None or view.sensors is None:
             return None
         prior = self._seen_from(self.key).then(expected.step)
         if self._bundle and view.contrast:
@@ -57,7 +57,7 @@ class Atlas:
 
     def keep(self, view: View, expected: Expectation, fix: Fix | None) -> bool:
         """Choose the keyframe for the next frame. Returns whether this view was added to the map."""
-        if view.blank:
+        if view.sensors is None:
             return False
         wide = angle_rad(expected.step.pose) + distance_m(expected.step.pose) / 2 > _WIDE
         if (key := self._revisit(view, fix)) and not (wide and view.inverse_depth):

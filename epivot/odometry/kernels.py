@@ -1,4 +1,8 @@
-"""What the compiled inner loops share."""
+"""What the compiled inner loops share.
+
+Numba's cache notices changes only in a kernel's own file. After editing something that a kernel in another
+file calls, delete the `*.nbi` files.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias, TypeVar, cast
@@ -27,6 +31,10 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """For the helpers of a loop over pixels, where a call would cost more than their work."""
     return cast(Function, numba.njit(function, error_model="numpy", fastmath=_FAST_MATH, forceinline=True))
+
+
+def inverse(matrix: Array) -> Array:
+    return np.asarray(np.linalg.inv(matrix), float)
 
 
 @inlined

@@ -7,8 +7,7 @@ import cv2
 import numpy as np
 
 from epivot.geometry import Array, Pose
-from epivot.odometry.kernels import Image, Lens, kernel, move, project
-from epivot.odometry.samples import (
+from epivot.odometry.alignment.samples import (
     GRADIENT,
     POINT,
     VALUE,
@@ -17,12 +16,14 @@ from epivot.odometry.samples import (
     surface_samples,
     vector,
 )
+from epivot.odometry.kernels import Image, Lens, kernel, move, project
 from epivot.odometry.view import View, pyramid
 
 _SHADING_SAMPLES = (2000, 1200, 600, 400, 300)  # at most, from the finest level to the coarsest
 _SURFACE_SAMPLES = (1, 2000, 1000, 400, 300)
-_TYPICAL_INVERSE_DEPTH = 0.35
+_TYPICAL_INVERSE_DEPTH = 0.35  # indoors
 _PROBES = 64
+ASSUMED = 0.5  # the relative uncertainty of lengths that nothing has measured
 
 
 @dataclass(eq=False)
@@ -31,6 +32,7 @@ class Keyframe:
     view: View
     readings: Image  # inverse depth at the finest level, with holes: measured, or else remembered
     scale_spread: float  # the relative uncertainty of its lengths
+    # The sum of all steps' covariances when the camera was last placed from here, less that of the placing.
     drift_when_seen: Array = field(default_factory=lambda: np.zeros((6, 6)))
 
     @cached_property
@@ -60,9 +62,10 @@ class Keyframe:
 
     @property
     def points(self) -> Image:
+        """(N, 3), wherever it has samples."""
         return (self.surfaces[1] if self.surfaces else self.shading[1])[:, POINT:GRADIENT]
 
-    @property
+    @cached_property
     def typical_inverse_depth(self) -> float:
         return float(np.median(self._filled[0][::8, ::8]))
 
@@ -97,7 +100,7 @@ class Keyframe:
 
 
 def splat(points: Array, view: View) -> Image:
-    """The inverse depth of (N, 3) points in a colour view's finest level; the nearest where they collide."""
+    """The inverse depth of (N, 3) points in a colour view's finest level."""
     readings = np.full_like(view.contrast[0], np.nan)
     (fx, fy, cx, cy), (x, y, z) = view.lenses[0], points[points[:, 2] > 0.05].T
     u, v = np.rint(fx * x / z + cx).astype(int), np.rint(fy * y / z + cy).astype(int)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from epivot.geometry import Array, Pose, exp, invert, log, transform_covariance
+from epivot.odometry.kernels import inverse
 
 if TYPE_CHECKING:
-    from epivot.odometry.warp import Warp
+    from epivot.odometry.alignment.warp import Warp
 
 _PLAUSIBLE = 12.6  # squared Mahalanobis distance: 95 % in six dimensions
 _IDENTITY = np.eye(6)
@@ -51,7 +52,7 @@ class Motion:
 
     @cached_property
     def information(self) -> Array:
-        return np.asarray(np.linalg.inv(self.covariance), float)
+        return inverse(self.covariance)
 
     @cached_property
     def whitening(self) -> Array:
@@ -67,7 +68,7 @@ class Motion:
         """Combined with a measurement, and giving way to one that flatly contradicts it: wheels slip."""
         error = log(invert(self.pose) @ pose)
         doubt = max(1.0, float(error @ softened(information, self.covariance) @ error) / _PLAUSIBLE)
-        covariance = np.linalg.inv(self.information / doubt + information)
+        covariance = inverse(self.information / doubt + information)
         return Motion(self.pose @ exp(covariance @ information @ error), (covariance + covariance.T) / 2)
 
     def misfit(self, pose: Pose, information: Array) -> float:
@@ -77,9 +78,8 @@ class Motion:
 
     def log_likelihood(self, pose: Pose, information: Array) -> float:
         """Of a measurement, up to a constant that depends on it alone."""
-        error = log(invert(self.pose) @ pose)
         volume = np.linalg.slogdet(_IDENTITY + information @ self.covariance)[1]
-        return -float(error @ softened(information, self.covariance) @ error + volume) / 2
+        return -(self.misfit(pose, information) + volume) / 2
 
     def surprise(self, pose: Pose) -> float:
         """The squared Mahalanobis distance of `pose`."""

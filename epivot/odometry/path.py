@@ -1,4 +1,4 @@
-"""The pose that is published: it follows the one in the map, but never jumps."""
+"""The pose that is published. It follows the one in the map, but neither jumps nor trembles."""
 
 import numpy as np
 
@@ -7,24 +7,14 @@ from epivot.odometry.motion import STILL, Motion
 
 _CATCH_UP = 0.5  # the most that a correction may add to a step, as a share of it
 _CREEP = 1e-3  # metres or radians a frame, when there is no step
+_AT_REST, _MOVED_OFF = 6.0, 30.0  # squared Mahalanobis distances of the map's pose from the published one
 
 
 class Path:
     def __init__(self) -> None:
-        self._travelled = STILL
+        self._travelled, self._resting = STILL, True
         self._owed = np.zeros(6)  # the correction that has yet to be paid in
         self._stretch = np.zeros(6)  # the error from a wrong scale, which adds up step after step
-
-    def advance(self, step: Motion, scale_spread: float, map_T_camera: Pose) -> None:
-        moved, twist = self._travelled.then(step), log(step.pose)
-        owed = log(invert(moved.pose) @ map_T_camera)
-        paid = owed * min(1.0, (_CATCH_UP * np.linalg.norm(twist) + _CREEP) / (np.linalg.norm(owed) + 1e-12))
-        self._stretch = adjoint(invert(step.pose)) @ self._stretch
-        self._stretch[:3] += scale_spread * twist[:3]
-        covariance = moved.covariance
-        if not scale_spread:  # the next stretch without depth has an error of its own
-            covariance, self._stretch = covariance + np.outer(self._stretch, self._stretch), np.zeros(6)
-        self._travelled, self._owed = Motion(moved.pose @ exp(paid), covariance), owed - paid
 
     @property
     def odom_T_camera(self) -> Pose:
@@ -37,6 +27,25 @@ class Path:
             + np.outer(self._owed, self._owed)
             + np.outer(self._stretch, self._stretch)
         )
+
+    def advance(self, step: Motion, scale_spread: float, map_T_camera: Pose, may_rest: bool) -> None:
+        """The pose rests while the map's is within noise of it, so a still camera does not drift at all."""
+        away = log(invert(self.odom_T_camera) @ map_T_camera)
+        self._resting = may_rest and away @ step.information @ away < (
+            _MOVED_OFF if self._resting else _AT_REST
+        )
+        if self._resting:
+            self._owed = away
+            return
+        moved, twist = self._travelled.then(step), log(step.pose)
+        owed = log(invert(moved.pose) @ map_T_camera)
+        paid = owed * min(1.0, (_CATCH_UP * np.linalg.norm(twist) + _CREEP) / (np.linalg.norm(owed) + 1e-12))
+        self._stretch = adjoint(invert(step.pose)) @ self._stretch
+        self._stretch[:3] += scale_spread * twist[:3]
+        covariance = moved.covariance
+        if not scale_spread:  # the next stretch without depth has an error of its own
+            covariance, self._stretch = covariance + np.outer(self._stretch, self._stretch), np.zeros(6)
+        self._travelled, self._owed = Motion(moved.pose @ exp(paid), covariance), owed - paid
 
 
 def levelled(odom_T_camera: Pose, base_T_camera: Pose) -> Pose:

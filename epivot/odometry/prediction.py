@@ -21,11 +21,12 @@ _SHAKE = diagonal(0.1, 0.3)  # the velocity's changes within a frame
 _STAMP_ERROR_S = 0.005
 _REGISTRATION = diagonal(3e-4, 3e-4)
 
-_ON_THE_FLOOR = np.diag([0, 0, 1e-3**-2, 2e-4**-2, 2e-4**-2, 0])  # information on a step of the base
+_BUMP_M, _BUMP_RAD = 1e-3, 2e-4  # how far a step of the base leaves the floor's plane
+_MOUNT_ERROR_RAD = 0.005
 _WHEEL_SLIP = 0.05
 _GYRO_BIAS_RAD_S, _GYRO_GAIN_ERROR = 0.01, 0.02
 
-# What a PointNav command may come to: its chance, the motion (forward, left, yaw) and that motion's spread.
+# What a PointNav command may come to on a LoCoBot: its chance, the motion (forward, left, yaw), its spread.
 _OUTCOMES = {
     Action.STOP: [(1.0, (0.0, 0.0, 0.0), (0.01, 0.01, 0.01))],
     Action.FORWARD: [
@@ -49,6 +50,11 @@ class Expectation:
     @property
     def step(self) -> Motion:
         return self.outcomes[0][1]
+
+    @property
+    def blocked(self) -> Motion | None:
+        """The step if an obstacle stops it dead, for a command that can end that way."""
+        return self.outcomes[-1][1] if len(self.outcomes) > 1 else None
 
     def outcome_given(self, pose: Pose, information: Array) -> Motion:
         if len(self.outcomes) == 1:
@@ -82,9 +88,15 @@ class Predictor:
                 measurements.append(_rolled(invert(self._wheels) @ wheels, mount))
                 metric = True
         self._wheels = wheels
+        if action is None:
+            expected = [(1.0, self._carried_on(elapsed_s))]
+        else:
+            expected = [
+                (chance, _commanded(mean, spread, mount)) for chance, mean, spread in _OUTCOMES[action]
+            ]
         constraints, floor = np.zeros((6, 6)), None
         if base_T_camera is not None and (self._planar or action is not None):
-            constraints = geometry.adjoint(mount).T @ _ON_THE_FLOOR @ geometry.adjoint(mount)
+            constraints = _level(expected[0][1].pose, mount)
             floor = -mount[2, :3] / mount[2, 3] if mount[2, 3] > 0.05 else None
             measurements.append((np.eye(4), constraints))
 
@@ -93,14 +105,10 @@ class Predictor:
                 step = step.fused(*measurement)
             return step
 
+        outcomes = [(chance, informed(step)) for chance, step in expected]
+        evidence = outcomes[0][1]
         if action is None:
-            outcomes = [(1.0, informed(self._carried_on(elapsed_s)))]
-            evidence = informed(Motion(outcomes[0][1].pose, _UNKNOWN_SPEEDS * min(elapsed_s, 0.5) ** 2))
-        else:
-            outcomes = [
-                (chance, informed(_commanded(*motion, mount))) for chance, *motion in _OUTCOMES[action]
-            ]
-            evidence = outcomes[0][1]
+            evidence = informed(Motion(evidence.pose, _UNKNOWN_SPEEDS * min(elapsed_s, 0.5) ** 2))
         return Expectation(outcomes, evidence, metric, constraints, floor)
 
     def update(self, step: Motion, elapsed_s: float) -> None:
@@ -124,6 +132,14 @@ class Predictor:
 def _commanded(mean: tuple[float, ...], spread: tuple[float, ...], base_T_camera: Pose) -> Motion:
     covariance = np.diag(np.square([spread[0], spread[1], 0.03, 0.03, 0.03, spread[2]]))
     return _of_camera(Motion(geometry.planar_pose(*mean), covariance), base_T_camera)
+
+
+def _level(step: Pose, base_T_camera: Pose) -> Array:
+    """The information that a step stays on the floor. To a camera mounted askew, none quite does."""
+    rise = _BUMP_M + _MOUNT_ERROR_RAD * geometry.distance_m(step)
+    tilt = _BUMP_RAD + _MOUNT_ERROR_RAD * geometry.angle_rad(step)
+    to_base = geometry.adjoint(base_T_camera)
+    return to_base.T @ np.diag([0, 0, rise**-2, tilt**-2, tilt**-2, 0]) @ to_base
 
 
 def _rolled(base_step: Pose, base_T_camera: Pose) -> tuple[Pose, Array]:

@@ -1,4 +1,4 @@
-"""Finds where a view is from a keyframe, trying harder the less the first guess is worth."""
+"""Finds where a view is from a keyframe: the network proposes if need be, and geometry refines."""
 
 import heapq
 from dataclasses import replace
@@ -7,26 +7,69 @@ import numpy as np
 from scipy.special import ndtri
 
 from epivot.geometry import Pose, exp
+from epivot.odometry.alignment.evidence import conclude
+from epivot.odometry.alignment.refine import Alignment, refine
 from epivot.odometry.keyframe import Keyframe
 from epivot.odometry.motion import Fix, Motion, diagonal
 from epivot.odometry.propose import Proposal
-from epivot.odometry.refine import Alignment, conclude, refine
 from epivot.odometry.view import View
 
-_CONVINCING = 0.6
-_CREDIBLE = 0.25
+_CREDIBLE, _SOUND, _CONVINCING = 0.25, 0.4, 0.6  # agreements of an alignment
+_LIKELY, _SURE = 0.3, 0.9  # the network's chances that two views overlap
+_CONSISTENT, _CONTRARY = 25.0, 100.0  # squared Mahalanobis distances between the two
+_UNMODELLED = diagonal(0.003, 0.002)  # real cameras' faults, which the network has not seen
 _STARTS = 32
-_SOUND = 0.4
-_SURE = 0.9
-_SKIP = 1
-_AGREED = 25
-_FUSE = True
-_INFLATE = 3
-_UNMODELLED = diagonal(0.003, 0.002)
-_LIKELY = 0.3
-_SURPRISE = 0.003
 # Evenly spread draws from a Gaussian: multiples of the roots of primes fill the unit cube.
-_DRAWS = ndtri(np.outer(np.arange(1, 257), np.sqrt([2, 3, 5, 7, 11, 13])) % 1)
+_DRAWS = ndtri(np.outer(np.arange(1, _STARTS + 1), np.sqrt([2, 3, 5, 7, 11, 13])) % 1)
+
+
+def search(key: Keyframe, view: View, prior: Motion) -> Fix | None:
+    if not key.view.shares_a_sensor(view):
+        return ask(key, view, prior)
+    vague, levels = is_vague(prior, view), range(len(view.lenses) - 1, -1, -1)
+    # At video rate the last velocity is proposal enough.
+    tried = [] if vague else [refine(key, view, prior.pose, prior, levels)]
+    if tried and tried[0].agreement > _SOUND:
+        return conclude(tried[0], key, view, prior)
+
+    likely = prior
+    if proposal := propose(key, view):
+        likely = _motion(proposal)
+        tried.append(refine(key, view, likely.pose, prior, levels[1:]))
+        fix = conclude(tried[-1], key, view, prior)
+        if fix.agreement > _CREDIBLE and likely.misfit(fix.key_T_new, fix.information) < _CONSISTENT:
+            both = likely.fused(fix.key_T_new, fix.information)
+            return replace(fix, key_T_new=both.pose, information=both.information)
+
+    def merit(found: Alignment) -> float:
+        return (found.agreement - 0.2) * found.overlap**0.5 - 0.003 * min(
+            likely.surprise(found.key_T_new), _CONTRARY
+        )
+
+    # Failing that, start from all over the prior and follow up the best few.
+    if vague:
+        tried.append(refine(key, view, prior.pose, prior, levels))
+        if max(found.agreement for found in tried) < _CONVINCING:
+            starts = scatter(prior, _STARTS // 2 if proposal else _STARTS)
+            rough = heapq.nlargest(
+                3, (refine(key, view, start, prior, levels[:1]) for start in starts), merit
+            )
+            tried += [refine(key, view, found.key_T_new, prior, levels[1:]) for found in rough]
+    best = max(tried, key=merit)
+    if (
+        proposal
+        and proposal.overlap > _SURE
+        and (best.agreement < _SOUND or likely.surprise(best.key_T_new) > _CONTRARY)
+    ):
+        return Fix(likely.pose, likely.information, _CREDIBLE)
+    return conclude(best, key, view, prior) if best.agreement > _CREDIBLE else None
+
+
+def ask(key: Keyframe, view: View, prior: Motion) -> Fix | None:
+    """The network alone."""
+    if proposal := propose(key, view):
+        return Fix(proposal.key_T_new, _motion(proposal).information, proposal.overlap, key.scale_spread)
+    return None
 
 
 def propose(key: Keyframe, view: View) -> Proposal | None:
@@ -37,61 +80,6 @@ def propose(key: Keyframe, view: View) -> Proposal | None:
     return proposal if proposal.overlap > _LIKELY else None
 
 
-def ask(key: Keyframe, view: View, prior: Motion) -> Fix | None:
-    """The network alone."""
-    proposal = propose(key, view)
-    return proposal and Fix(
-        proposal.key_T_new, _motion(proposal).information, proposal.overlap, key.scale_spread
-    )
-
-
-def search(key: Keyframe, view: View, prior: Motion) -> Fix | None:
-    """The network where the prior will not do, and then geometry."""
-    vague, levels = is_vague(prior, view), range(len(view.lenses) - 1, -1, -1)
-    if not key.view.shares_a_sensor(view):
-        return ask(key, view, prior)
-    found = [] if vague else [refine(key, view, prior.pose, prior, levels)]
-    if found and found[0].agreement > _SOUND:
-        return conclude(found[0], view, prior)
-    likely = prior
-    if proposal := propose(key, view):
-        likely = _motion(proposal)
-        found.append(best := refine(key, view, likely.pose, prior, levels[_SKIP:]))
-        fix = conclude(best, view, prior)
-        if best.agreement > _CREDIBLE and likely.misfit(fix.key_T_new, fix.information) < _AGREED:
-            if not _FUSE:
-                return fix
-            both = likely.fused(fix.key_T_new, fix.information)
-            return replace(fix, key_T_new=both.pose, information=both.information)
-
-    def merit(each: Alignment) -> float:
-        return each.score - _SURPRISE * min(likely.surprise(each.key_T_new), 100)
-
-    if vague:
-        found.append(refine(key, view, prior.pose, prior, levels))
-        if max(each.agreement for each in found) < _CONVINCING:
-            rough = [
-                refine(key, view, start, prior, levels[:1])
-                for start in scatter(prior, _STARTS // (2 if proposal else 1))
-            ]
-            found += [
-                refine(key, view, each.key_T_new, prior, levels[1:])
-                for each in heapq.nlargest(3, rough, merit)
-            ]
-    best = max(found, key=merit)
-    if (
-        proposal
-        and proposal.overlap > _SURE
-        and (best.agreement < _SOUND or likely.surprise(best.key_T_new) > 100)
-    ):
-        return Fix(likely.pose, likely.information, _CREDIBLE)
-    return conclude(best, view, prior) if best.agreement > _CREDIBLE else None
-
-
-def _motion(proposal: Proposal) -> Motion:
-    return Motion(proposal.key_T_new, proposal.covariance * _INFLATE + _UNMODELLED)
-
-
 def is_vague(prior: Motion, view: View) -> bool:
     """Whether the truth may lie beyond the reach of an alignment that starts from `prior`."""
     return bool(np.sqrt(np.trace(prior.covariance)) * view.lenses[-1][0] > 2)
@@ -99,3 +87,7 @@ def is_vague(prior: Motion, view: View) -> bool:
 
 def scatter(prior: Motion, count: int) -> list[Pose]:
     return [prior.pose @ exp(twist) for twist in _DRAWS[:count] @ np.linalg.cholesky(prior.covariance).T]
+
+
+def _motion(proposal: Proposal) -> Motion:
+    return Motion(proposal.key_T_new, 3 * proposal.covariance + _UNMODELLED)

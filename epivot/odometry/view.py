@@ -8,18 +8,17 @@ import numpy as np
 
 from epivot.camera import Camera, resample_colour, resample_depth
 from epivot.errors import InputError
-from epivot.frame import Frame
+from epivot.frame import Frame, Sensors
+from epivot.odometry.alignment.warp import Warp
 from epivot.odometry.kernels import Image, Lens, kernel
 from epivot.odometry.motion import Motion
 from epivot.odometry.proposer import Proposer
-from epivot.odometry.warp import Warp
 
 MAX_PIXELS = 130_000  # of the finest level: more costs time and gains nothing on real cameras
 MIN_SIDE_PX = 18  # of the coarsest
 DEPTH_RANGE_M = 0.05, 50.0
 _WINDOW_PX = 9
-_NM = 3.0
-_FAINTEST_GREY = 3.0  # contrast below this, or below the noise, is not amplified
+_FAINTEST_GREY = 3.0  # contrast below this, or not well above the noise, is not amplified
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +43,10 @@ class View:
             levels = pyramid(grey.astype(np.float32), len(lenses))
             noise = _noise(levels[0])
             for k, level in enumerate(levels):
-                contrast.append(_local_contrast(level, max(_FAINTEST_GREY, _NM * noise / 2**k)) + unseen[k])
+                contrast.append(_local_contrast(level, max(_FAINTEST_GREY, 3 * noise / 2**k)) + unseen[k])
         if frame.depth_m is not None:
             finest = _inverted(resample_depth(frame.depth_m, frame.camera, width, height))
-            inverse_depth = pyramid(
-                np.maximum(finest + warp.correction(finest.shape), np.float32(0.02)), len(lenses)
-            )
+            inverse_depth = pyramid(warp.corrected(finest), len(lenses))
             inverse_depth[1:] = map(_smoothed, inverse_depth[1:])
         # A sensor that shows nothing, like a camera in the dark, counts as missing.
         if contrast and np.count_nonzero(np.abs(contrast[1]) > 0.7) < 0.002 * contrast[1].size:
@@ -67,8 +64,11 @@ class View:
         )
 
     @property
-    def blank(self) -> bool:
-        return not (self.contrast or self.inverse_depth)
+    def sensors(self) -> Sensors | None:
+        """Those that show something."""
+        if self.contrast:
+            return Sensors.RGBD if self.inverse_depth else Sensors.RGB
+        return Sensors.DEPTH if self.inverse_depth else None
 
 
 def pyramid(image: Image, levels: int) -> list[Image]:

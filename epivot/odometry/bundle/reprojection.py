@@ -13,12 +13,11 @@ from epivot.odometry.kernels import Vector, inlined, kernel, move, rotate
 
 UNKNOWNS = 7
 _CAUCHY = 2.0
+_TRUST = 0.25  # sightings of one patch share its noise, and those of neighbours their pixels
 
 
 @kernel
-def normal_equations(
-    landmarks: np.ndarray, poses: Array, nearer: Array, trust: float
-) -> tuple[Array, Array, Array]:
+def normal_equations(landmarks: np.ndarray, poses: Array, nearer: Array) -> tuple[Array, Array, Array]:
     """The matrix and the vector for twists on the left of `poses`, and how each depth follows from them.
 
     On the left, a sighting's Jacobians for its host and for its target differ only in sign.
@@ -43,7 +42,7 @@ def normal_equations(
                 seen[2] * (x - seen[0]) + seen[3] * (y - seen[1]),
                 seen[4] * (x - seen[0]) + seen[5] * (y - seen[1]),
             )
-            weight = trust / (1 + (errors[0] ** 2 + errors[1] ** 2) / _CAUCHY**2)
+            weight = _TRUST / (1 + (errors[0] ** 2 + errors[1] ** 2) / _CAUCHY**2)
             for axis in range(2):
                 a, b = seen[2 + 2 * axis] / z, seen[3 + 2 * axis] / z
                 _jacobian(row, rotate(pose, (a, b, -a * x - b * y)), point, inverse_depth)
@@ -64,15 +63,15 @@ def normal_equations(
             1 / stiffness,
         )
         surprise = math.log(inverse_depth / landmark.guess) - nearer[host]
-        firmness = landmark.firmness / (1 + landmark.firmness * surprise**2 / _CAUCHY**2)
+        firmness = landmark.guess_weight / (1 + landmark.guess_weight * surprise**2 / _CAUCHY**2)
         coupling[first + 6] = -firmness
         matrix[first + 6, first + 6] += firmness
         gradient[first + 6] -= firmness * surprise
         stiffness, pull = stiffness + firmness, pull + firmness * surprise
-        if landmark.on_floor:
+        if landmark.floor_weight:
             stiffness, pull = (
-                stiffness + landmark.on_floor,
-                pull + landmark.on_floor * math.log(inverse_depth / landmark.floor),
+                stiffness + landmark.floor_weight,
+                pull + landmark.floor_weight * math.log(inverse_depth / landmark.floor),
             )
         landmark.variance = 1 / stiffness
         part = coupling[first : last + UNKNOWNS]

@@ -8,6 +8,15 @@ their mean steers, and their difference tells signal from noise.
 import math
 
 from epivot.geometry import Pose
+from epivot.odometry.alignment.samples import (
+    GRADIENT,
+    POINT,
+    SPREAD,
+    VALUE,
+    image_gradient,
+    plane_normal,
+    vector,
+)
 from epivot.odometry.kernels import (
     Image,
     Lens,
@@ -22,16 +31,16 @@ from epivot.odometry.kernels import (
     rotate,
     slope,
 )
-from epivot.odometry.samples import GRADIENT, POINT, SPREAD, VALUE, image_gradient, plane_normal, vector
 
-# Rows of `terms`: the Jacobian (6), the residual, half the Jacobians' difference (6), and the vote.
+# Rows of `terms`: the Jacobian (6), the residual, half the Jacobians' difference (6), the vote, and for
+# surfaces the sample's number and the inverse of its noise.
 RESIDUAL, DIFFERENCE, VOTE, SAMPLE, SCALE, ROWS = 6, 7, 13, 14, 15, 16
 
 _CONTRAST_NOISE = 0.08
 _EDGE_NOISE_PX = 0.2
 _DEPTH_NOISE_PX = 0.15  # sideways
 _INVERSE_DEPTH_NOISE = 0.0012  # 1/m; the residuals' own scale corrects these for the sensor at hand
-_TILT, _TILT_PER_M = 0.03, 0.01
+_TILT = 0.03  # radians
 _SAME_SURFACE = 0.03  # of the depth
 
 
@@ -104,7 +113,7 @@ def surface_terms(samples: Image, inverse_depth: Image, lens: Lens, new_T_key: P
         scale *= facing > 0.5
         _store(terms, count, 0, point, key, new, scale / 2, scale / 2)
         # Errors that are fixed to the sensor tilt both normals alike, so they must be added by hand.
-        tilt = 2 * (_TILT + _TILT_PER_M * point[2])
+        tilt = 2 * _TILT
         new = new[0] + tilt * (i % 3 == 0), new[1] + tilt * (i % 3 == 1), new[2] + tilt * (i % 3 == 2)
         _store(terms, count, DIFFERENCE, point, key, new, scale / 2, -scale / 2)
         terms[SAMPLE, count], terms[SCALE, count] = i, scale

@@ -1,0 +1,1 @@
+"""Direct alignment of a view with a keyframe, by their edges and surfaces."""

@@ -1,0 +1,126 @@
+"""The depth camera's own error, learnt while tracking.
+
+Such cameras bend flat walls: each pixel's inverse depth is off by a fixed amount, some per cent at a few
+metres. Turning carries a wall across that pattern, which reads as a sideways slide and reveals the pattern.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from epivot.geometry import Array, Pose
+from epivot.odometry.alignment.residuals import RESIDUAL, SAMPLE, SCALE
+from epivot.odometry.alignment.samples import GRADIENT, POINT, vector
+from epivot.odometry.kernels import Image, Lens, dot, inlined, inverse, kernel, move, project, rotate
+
+_COLUMNS, _ROWS = 16, 6  # of the grid that holds the pattern
+_NODES = _COLUMNS * _ROWS
+_FIRST = RESIDUAL + 1  # the offsets follow the pose and the residual in the normal equations
+_FADES_WITHIN_M = 1.5  # structured light's pattern shows at a distance
+
+# What is expected of it, in 1/m: a broad bend, and small steps from node to node.
+_PLACES = np.mgrid[0 : 1 : _ROWS * 1j, 0 : 1 : _COLUMNS * 1j].reshape(2, -1, 1)
+_NEIGHBOURLY = np.exp(-np.square(_PLACES - _PLACES.swapaxes(1, 2)).sum(0) / (2 * 0.3**2))
+_UNKNOWN = 0.006**2 * _NEIGHBOURLY + 0.0015**2 * np.eye(_NODES)
+_PASSING = 0.08**2 * _UNKNOWN + 0.0007**2  # the part that differs from one pair of views to the next
+_FORGOTTEN = 1e-4  # at each lesson: sensors warm up and age
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    offsets: Array  # to add to the inverse depth at each node
+    covariance: Array
+
+    def corrected(self, inverse_depth: Image) -> Image:
+        offsets = cv2.resize(
+            self.offsets.reshape(_ROWS, _COLUMNS).astype(np.float32), inverse_depth.shape[::-1]
+        )
+        return np.maximum(
+            inverse_depth + offsets / (1 + (_FADES_WITHIN_M * inverse_depth) ** 2), np.float32(0.02)
+        )
+
+    def discounted(self, equations: Array) -> Array:
+        """The normal equations of pose and residual, given that the offsets are not exactly known."""
+        gain = np.linalg.solve(equations[_FIRST:, _FIRST:] + self._information, equations[_FIRST:, :_FIRST])
+        return equations[:_FIRST, :_FIRST] - equations[:_FIRST, _FIRST:] @ gain
+
+    def taught(self, equations: Array, pose_information: Array, pose_pull: Array) -> "Warp":
+        """After one alignment, given what else is known about its pose."""
+        gain = np.linalg.solve(equations[:6, :6] + pose_information, equations[:6, _FIRST:]).T
+        gradient = equations[_FIRST:, RESIDUAL] - gain @ (equations[:6, RESIDUAL] - pose_pull)
+        after = inverse(self._information + equations[_FIRST:, _FIRST:] - gain @ equations[:6, _FIRST:])
+        # By einsum, since BLAS would wake its threads for products of this size and leave them spinning.
+        lasting = np.einsum("ij,jk", self.covariance, self._information)
+        learnt = np.einsum("ij,kj", np.einsum("ij,jk", lasting, self.covariance + _PASSING - after), lasting)
+        covariance = self.covariance - (learnt + learnt.T) / 2
+        return Warp(
+            self.offsets - lasting @ (after @ gradient), covariance + _FORGOTTEN * (_UNKNOWN - covariance)
+        )
+
+    @cached_property
+    def _information(self) -> Array:
+        return inverse(self.covariance + _PASSING)
+
+
+NO_WARP = Warp(np.zeros(_NODES), _UNKNOWN)
+
+
+@kernel
+def warp_equations(
+    samples: Image,
+    terms: Image,
+    weights: Image,
+    lens: Lens,
+    shape: tuple[int, ...],
+    new_T_key: Pose,
+    since_key: Array,
+) -> Array:
+    """The normal equations of surface terms, over the pose, the residual and the offsets.
+
+    `since_key` is how the offsets have changed since the keyframe's depth was corrected.
+    """
+    equations = np.zeros((_FIRST + _NODES, _FIRST + _NODES))
+    places, values = np.arange(_FIRST + 8), np.empty(_FIRST + 8)  # the entries of one row that are not zero
+    for n in range(len(weights)):
+        sample, scale = int(terms[SAMPLE, n]), terms[SCALE, n]
+        in_key, normal = vector(samples, sample, POINT), vector(samples, sample, GRADIENT)
+        in_new = move(new_T_key, in_key, 1.0)
+        by_key = -scale * _reach(in_key[2]) * dot(normal, in_key)
+        by_new = scale * _reach(in_new[2]) * dot(rotate(new_T_key, normal), in_new)
+        _share(places, values, _FIRST, shape, project(lens, in_key), by_key)
+        _share(places, values, _FIRST + 4, shape, project(lens, in_new), by_new)
+        for i in range(_FIRST):
+            values[i] = terms[i, n]
+        for i in range(_FIRST, _FIRST + 4):
+            values[RESIDUAL] += values[i] * since_key[places[i] - _FIRST]
+        for i in range(_FIRST + 8):
+            weighted, row = weights[n] * values[i], equations[np.uint32(places[i])]
+            for j in range(_FIRST + 8):
+                row[np.uint32(places[j])] += weighted * values[j]
+    return equations
+
+
+@inlined
+def _reach(depth_m: float) -> float:
+    """The relative change of a depth for a unit of offset."""
+    return depth_m / (1 + (_FADES_WITHIN_M / depth_m) ** 2)
+
+
+@inlined
+def _share(
+    places: np.ndarray,
+    values: Array,
+    first: int,
+    shape: tuple[int, ...],
+    pixel: tuple[float, float],
+    value: float,
+) -> None:
+    """Share a derivative among the four nodes around a pixel, as `cv2.resize` does."""
+    x = min(max((pixel[0] + 0.5) * _COLUMNS / shape[1] - 0.5, 0.0), _COLUMNS - 1.001)
+    y = min(max((pixel[1] + 0.5) * _ROWS / shape[0] - 0.5, 0.0), _ROWS - 1.001)
+    for k in range(4):
+        column, row = int(x) + k % 2, int(y) + k // 2
+        places[first + k] = _FIRST + row * _COLUMNS + column
+        values[first + k] = value * (1 - abs(x - column)) * (1 - abs(y - row))

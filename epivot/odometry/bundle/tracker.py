@@ -1,0 +1,159 @@
+"""Tracks on colour alone. The first landmarks take remembered depth, and hand its scale on to later ones."""
+
+from collections import deque
+
+import numpy as np
+
+from epivot.geometry import Pose, distance_m, invert
+from epivot.odometry.alignment.refine import refine
+from epivot.odometry.bundle import hints
+from epivot.odometry.bundle.floor import floor_weights
+from epivot.odometry.bundle.landmarks import LEVELS, plant, sighted
+from epivot.odometry.bundle.patches import follow
+from epivot.odometry.bundle.window import Solution, Station, Window
+from epivot.odometry.keyframe import ASSUMED, Keyframe, splat
+from epivot.odometry.motion import STILL, Fix, Motion, rigid
+from epivot.odometry.prediction import Expectation
+from epivot.odometry.search import is_vague, propose, scatter
+from epivot.odometry.view import View
+
+_ITERATIONS = 3
+_STARTS = 24
+_CREDIBLE = 0.15  # the landmarks' mean vote
+_CORRELATED = 2.5  # how much too sure of the pose the sightings are
+_PINNED, _LOOSE, _FREE = 0.01, 1.0, 3.0  # spreads of a station's `nearer`
+# A view becomes a station when it is less near to the last, has more parallax or less agreement than this.
+_NEAR, _PARALLAX, _WORN = 0.85, 0.06, 0.4
+_BLOCKED = 0.015  # less parallax than this after a command to go forward
+_ANCHORS = 6  # landmarks of known depth that it takes to carry the scale on
+
+
+class Bundle:
+    def __init__(self, key: Keyframe) -> None:
+        self._assumed, self._scale_spread = key.scale_spread >= ASSUMED, key.scale_spread
+        self._metric = False  # whether anything but remembered depth gives scale
+        self._anchored = not self._assumed
+        self._strides: deque[float] = deque(maxlen=2)  # the last steps' lengths, over those commanded
+        self._newest = Station(key.view, key.map_T_key, STILL, 0.0, (0.0, _PINNED))
+        self._window = Window(self._newest)
+        self._plant(key, trust_readings=not self._assumed)
+
+    def locate(self, previous: Keyframe, view: View, prior: Motion, expected: Expectation) -> Fix | None:
+        self._metric, vague = expected.metric or expected.floor is not None, is_vague(prior, view)
+        if self._metric and self._assumed:
+            self._assumed, self._window.stations[0].nearer_prior = False, (0.0, _LOOSE)
+        likely, link = self._consult(previous, view, prior, expected.evidence, vague)
+        start = self._start(previous, view, likely, search=vague and likely is prior)
+        blocked = expected.blocked and distance_m(start) * previous.typical_inverse_depth < _BLOCKED
+        self._link = self._link.then(expected.blocked if expected.blocked and blocked else link)
+        nearer_prior = 0.0, _LOOSE if self._metric else _FREE
+        self._newest = Station(view, rigid(previous.map_T_key @ start), self._link, 0.0, nearer_prior)
+        if vague:
+            self._adjust(reach_px=2, floor=None)
+        solution, agreement = self._adjust(reach_px=1, floor=expected.floor)
+        step = invert(previous.map_T_key) @ self._newest.map_T_view
+        if expected.blocked and not blocked:
+            self._check_scale(distance_m(step) / distance_m(expected.step.pose))
+        self._scale_spread = ASSUMED if self._assumed else min(solution.scale_spread, ASSUMED)
+        fix = Fix(step, solution.information / _CORRELATED, agreement, self._scale_spread)
+        return fix if agreement > _CREDIBLE else None
+
+    def keep(self, fix: Fix | None) -> tuple[Keyframe, bool]:
+        """The newest view as the next frame's keyframe, and whether its viewpoint earned it a station."""
+        window, newest, last = self._window, self._newest, self._window.stations[-1]
+        readings = splat(window.points(newest.map_T_view), newest.view)
+        key = Keyframe(newest.map_T_view, newest.view, readings, self._scale_spread)
+        last_T_new = invert(last.map_T_view) @ newest.map_T_view
+        parallax = distance_m(last_T_new) * key.typical_inverse_depth
+        if fix and fix.agreement > _WORN and parallax < _PARALLAX and key.nearness(last_T_new) > _NEAR:
+            return key, False
+        anchors = sighted(window.landmarks, len(window.stations)) & (window.landmarks["variance"] < 0.1**2)
+        was_anchored, self._anchored = self._anchored, np.count_nonzero(anchors) >= _ANCHORS
+        if self._metric and was_anchored and not self._anchored:
+            # After a turn on the spot the window only believes that it knows the scale. Let it be found anew.
+            newest.nearer, newest.nearer_prior = last.nearer, hints.prior_after(last)
+            self._window = Window(newest)
+        else:
+            window.add(newest)
+        self._plant(key, trust_readings=False)
+        return key, True
+
+    def _plant(self, key: Keyframe, trust_readings: bool) -> None:
+        window = self._window
+        window.landmarks = np.concatenate(
+            [window.landmarks, plant(key, len(window.stations) - 1, trust_readings)]
+        )
+        self._link, self._wants_depth = STILL, not trust_readings
+
+    def _consult(
+        self, previous: Keyframe, view: View, prior: Motion, link: Motion, vague: bool
+    ) -> tuple[Motion, Motion]:
+        """Ask the network, if need be. Returns `prior` and `link` with what it adds to them."""
+        wants_depth, self._wants_depth = self._wants_depth, False
+        if not (proposal := (vague or wants_depth) and propose(previous, view)):
+            return prior, link
+        nearer = hints.nearer_than_proposed(previous, proposal)
+        if wants_depth:
+            hints.guess_depths(self._window, proposal, nearer)
+        if not vague:
+            return prior, link
+        close, loose = (
+            hints.rescaled(proposal, nearer, 0.3, 0.005),
+            hints.rescaled(proposal, nearer, 2.0, 0.03),
+        )
+        return prior.fused(close.pose, close.information), link.fused(loose.pose, loose.information)
+
+    def _start(self, previous: Keyframe, view: View, likely: Motion, search: bool) -> Pose:
+        """Alignment is easily misled by the previous view's sketch of depth, so the landmarks judge."""
+        starts = [refine(previous, view, likely.pose, likely, range(len(view.lenses) - 1, 0, -1)).key_T_new]
+        starts += [likely.pose, *scatter(likely, _STARTS if search else 0)]
+        last = len(self._window.stations) - 1
+
+        def merit(start: Pose) -> float:
+            votes = self._follow(last, 1, view, previous.map_T_key @ start, 2, last + 1)[1]
+            return votes - min(likely.surprise(start), 30) / 4
+
+        return max(starts, key=merit)
+
+    def _adjust(self, reach_px: int, floor: np.ndarray | None) -> tuple[Solution, float]:
+        """Find the landmarks in the newest view and solve. Also returns the last station's mean vote."""
+        window, newest, slot = self._window, self._newest, len(self._window.stations)
+        tally = [
+            [self._follow(host, level, newest.view, newest.map_T_view, reach_px, slot) for level in LEVELS]
+            for host in range(slot)
+        ]
+        window.stations.append(newest)
+        for iteration in range(_ITERATIONS):
+            if floor is not None and iteration == 1:
+                self._stand_on(floor, slot)
+            window.take(solution := window.solve())
+        window.stations.pop()
+        sought, votes = np.sum(tally[-1], axis=0)
+        return solution, votes / (sought + 3)
+
+    def _follow(
+        self, host: int, level: int, view: View, map_T_view: Pose, reach_px: int, slot: int
+    ) -> tuple[int, float]:
+        station = self._window.stations[host]
+        images = station.view.contrast[level], view.contrast[level]
+        new_T_host = invert(map_T_view) @ station.map_T_view
+        return follow(
+            self._window.hosted_by(host), level, *images, view.lenses[level], new_T_host, slot, reach_px
+        )
+
+    def _stand_on(self, floor: np.ndarray, slot: int) -> None:
+        """Decide which landmarks in view lie on the floor, with no say for the previous decision."""
+        landmarks = self._window.landmarks
+        landmarks["floor"] = np.maximum(landmarks["ray"] @ floor[:2] + floor[2], 1e-3)
+        weights, in_view = landmarks["floor_weight"].copy(), sighted(landmarks, slot)
+        landmarks["floor_weight"] = 0
+        without = self._window.solve()
+        weights[in_view] = floor_weights(landmarks[in_view], without.nearer, without.scale_spread)
+        landmarks["floor_weight"] = weights
+
+    def _check_scale(self, stride: float) -> None:
+        """Two steps in a row of quite the wrong length mean a wrong scale, not two collisions."""
+        self._strides.append(stride)
+        if len(self._strides) == 2 and (max(self._strides) < 0.65 or min(self._strides) > 1.45):
+            self._window.loosen(1.0)
+            self._window.landmarks["floor_weight"] = 0

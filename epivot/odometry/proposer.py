@@ -1,0 +1,22 @@
+"""Asks the network about pairs of frames, and encodes a frame only if it is ever asked about."""
+
+from epivot.frame import Frame
+from epivot.odometry.propose import Encoding, Proposal, Vot
+
+
+class Proposer:
+    """One frame, as the network sees it."""
+
+    def __init__(self, network: Vot, frame: Frame, number: int) -> None:
+        self._network, self._action, self._number = network, frame.action, number
+        self._content: Frame | Encoding = frame
+
+    def encode(self) -> Encoding:
+        """This also lets go of the full-size images."""
+        if isinstance(self._content, Frame):
+            self._content = self._network.encode(self._content)
+        return self._content
+
+    def propose_from(self, key: "Proposer") -> Proposal:
+        action = self._action if key._number == self._number - 1 else None  # it tells of one step only
+        return self._network.propose(key.encode(), self.encode(), action)
