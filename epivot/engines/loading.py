@@ -7,7 +7,7 @@ from epivot.engines import cuda
 from epivot.engines.engine import Engine, EngineSettings
 from epivot.engines.model_file import ModelFile, Precision
 from epivot.engines.onnx_runtime import OnnxRuntimeEngine
-from epivot.engines.tensor_rt import TensorRtEngine, find_tensorrt
+from epivot.engines.tensor_rt import TensorRtEngine, open_tensorrt
 from epivot.errors import ModelError, SetupError
 
 _log = logging.getLogger(__name__)
@@ -49,8 +49,7 @@ def _candidates(
     backends = ["ONNX Runtime"]
     if settings.backend == "tensorrt" or (settings.backend == "auto" and cuda.has_driver()):
         try:
-            cuda.open_gpu()
-            find_tensorrt()
+            open_tensorrt()
             backends.insert(0, "TensorRT")
         except SetupError as error:
             notes.append(f"TensorRT is not used: {error}")

@@ -3,9 +3,11 @@
 import functools
 import importlib
 import logging
+import re
 from typing import Any
 
 import numpy as np
+import onnx
 
 from epivot.engines.cache import CacheEntry
 from epivot.engines.cuda import Gpu, Pipeline, open_gpu
@@ -15,6 +17,7 @@ from epivot.engines.precision import graph_at
 from epivot.errors import SetupError
 
 _log = logging.getLogger(__name__)
+SMALLEST_GRAPH = '<ir_version: 8, opset_import: ["" : 17]> g (float[8] x) => (float[8] y) { y = Relu(x) }'
 
 
 class TensorRt:
@@ -60,7 +63,7 @@ class TensorRt:
     def require(self, result: Any, action: str) -> Any:
         """TensorRT does not raise: it logs the cause and returns None or False."""
         if result is None or result is False:
-            cause = self._errors[0] if self._errors else "it gives no reason"
+            cause = _gist(self._errors[0]) if self._errors else "it gives no reason"
             self._errors.clear()
             raise SetupError(f"{self.name} cannot {action}: {cause}")
         return result
@@ -81,11 +84,27 @@ def find_tensorrt() -> TensorRt:
     raise SetupError("TensorRT is not installed: pip install tensorrt (or tensorrt-rtx for an RTX card)")
 
 
+@functools.cache
+def open_tensorrt() -> tuple[TensorRt, Gpu]:
+    gpu, tensorrt = open_gpu(), find_tensorrt()
+    if tensorrt.is_rtx:  # it builds for a data-centre card without complaint, and then refuses to load
+        gpu.activate()
+        try:
+            tensorrt.load(tensorrt.build(onnx.parser.parse_model(SMALLEST_GRAPH).SerializeToString(), gpu))
+        except SetupError as error:
+            if "compute capability" not in str(error):
+                raise
+            raise SetupError(
+                f"{tensorrt.name} does not support the {gpu.name}: pip install tensorrt"
+            ) from error
+    return tensorrt, gpu
+
+
 class TensorRtEngine(Engine):
     backend = "tensorrt"
 
     def __init__(self, model: ModelFile, precision: Precision) -> None:
-        gpu, tensorrt = open_gpu(), find_tensorrt()
+        tensorrt, gpu = open_tensorrt()
         gpu.activate()
         engine = _load_or_build(tensorrt, gpu, model, precision)
         context = tensorrt.require(engine.create_execution_context(), "prepare the engine")
@@ -115,6 +134,11 @@ class TensorRtEngine(Engine):
 def engine_entry(tensorrt: TensorRt, gpu: Gpu, model: ModelFile, precision: Precision) -> CacheEntry:
     key = (model.sha256, gpu.name, gpu.capability, tensorrt.name, precision)
     return CacheEntry(f"{model.path.stem}-tensorrt-{precision}", key)
+
+
+def _gist(message: str) -> str:
+    """Without the method, error code and source line that TensorRT wraps around a cause."""
+    return re.sub(r"^.*?Error Code \d+: | ?In \w+ at /\S+:\d+", "", message)
 
 
 def _load_or_build(tensorrt: TensorRt, gpu: Gpu, model: ModelFile, precision: Precision) -> Any:

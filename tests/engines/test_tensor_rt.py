@@ -7,7 +7,7 @@ import pytest
 from epivot.engines import EngineSettings, cuda, load_engine
 from epivot.engines.onnx_runtime import OnnxRuntimeEngine
 from epivot.engines.precision import graph_at
-from epivot.engines.tensor_rt import TensorRt, TensorRtEngine, engine_entry, find_tensorrt
+from epivot.engines.tensor_rt import TensorRt, TensorRtEngine, engine_entry, find_tensorrt, open_tensorrt
 from epivot.errors import SetupError
 from epivot.inventory import model_paths, open_model
 
@@ -21,6 +21,15 @@ def rtx():
     if not find_tensorrt().is_rtx:
         pytest.skip("another edition of TensorRT is installed")
     return find_tensorrt()
+
+
+@pytest.fixture
+def tensorrt():
+    """An edition that runs on this machine's GPU."""
+    try:
+        return open_tensorrt()[0]
+    except SetupError as error:
+        pytest.skip(str(error))
 
 
 @shipped
@@ -46,6 +55,32 @@ def test_an_engine_that_does_not_load_gives_the_cause_that_tensorrt_logged(rtx):
         rtx.load(b"not an engine" * 100)
 
 
+def test_a_card_that_the_rtx_edition_refuses_costs_no_real_build_and_gets_one_short_note(
+    rtx, model, monkeypatch
+):
+    def refuse(plan):
+        rtx._errors.append(  # as logged on an H100
+            "IRuntime::deserializeCudaEngine: Error Code 6: API Usage Error (The engine cannot run on this"
+            " GPU, which has compute capability 9.0. In throwUnlessComputeCapSupported at /rt.cpp:84)"
+        )
+        rtx.require(None, "load the engine")
+
+    build, graphs = rtx.build, []
+    monkeypatch.setattr(rtx, "build", lambda graph, gpu: graphs.append(graph) or build(graph, None))
+    monkeypatch.setattr(rtx, "load", refuse)
+    monkeypatch.setattr(
+        "epivot.engines.tensor_rt.open_gpu", lambda: SimpleNamespace(name="H100", activate=bool)
+    )
+    monkeypatch.setattr("epivot.engines.loading.open_tensorrt", open_tensorrt.__wrapped__)
+    engine = load_engine(model, EngineSettings(backend="tensorrt"))
+    assert engine.backend == "onnxruntime" and len(graphs) == 1
+    assert engine.notes == (
+        f"TensorRT is not used: {rtx.name} does not support the H100: pip install tensorrt",
+    )
+    with pytest.raises(SetupError, match=r"engine: API Usage Error \(The engine .* 9.0.\)$"):
+        refuse(b"")
+
+
 def test_tensorrt_8_is_refused():
     with pytest.raises(SetupError, match="too old"):
         TensorRt(SimpleNamespace(__name__="tensorrt", __version__="8.6.2"))
@@ -65,7 +100,7 @@ def test_the_cache_key_holds_model_gpu_version_and_precision(model, make_model):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
-def test_the_gpu_agrees_with_the_cpu_on_new_inputs(gpu, model, make_model, precision):
+def test_the_gpu_agrees_with_the_cpu_on_new_inputs(tensorrt, model, make_model, precision):
     engine, cpu = TensorRtEngine(model, precision), OnnxRuntimeEngine(model, "fp32")
     assert "CUDA graph" in engine.description
     for seed in (1, 2):
@@ -77,8 +112,8 @@ def test_the_gpu_agrees_with_the_cpu_on_new_inputs(gpu, model, make_model, preci
 
 
 @pytest.mark.gpu
-def test_a_cached_engine_is_reused_and_a_damaged_or_foreign_one_is_rebuilt(gpu, model, monkeypatch):
-    tensorrt, builds = find_tensorrt(), []
+def test_a_cached_engine_is_reused_and_a_damaged_or_foreign_one_is_rebuilt(tensorrt, gpu, model, monkeypatch):
+    builds = []
     build, entry = tensorrt.build, engine_entry(tensorrt, gpu, model, "fp16")
     monkeypatch.setattr(tensorrt, "build", lambda *arguments: builds.append(1) or build(*arguments))
 
@@ -94,7 +129,7 @@ def test_a_cached_engine_is_reused_and_a_damaged_or_foreign_one_is_rebuilt(gpu, 
 
 
 @pytest.mark.gpu
-def test_an_engine_that_overflows_in_fp16_is_never_used(gpu, make_model):
+def test_an_engine_that_overflows_in_fp16_is_never_used(tensorrt, make_model):
     engine = load_engine(make_model(keep_fp32=[]))
     assert "TensorRT" in engine.description and engine.precision == "fp32"
     assert "TensorRT fp16 is not used: it misses the reference" in engine.notes[0]
@@ -102,7 +137,7 @@ def test_an_engine_that_overflows_in_fp16_is_never_used(gpu, make_model):
 
 @pytest.mark.gpu
 @shipped
-def test_every_shipped_model_runs_on_the_gpu_by_default(gpu, path):
+def test_every_shipped_model_runs_on_the_gpu_by_default(tensorrt, path):
     engine = load_engine(open_model(path), EngineSettings())
     assert (engine.notes, engine.precision) == ((), "fp16")
     assert "TensorRT" in engine.description
