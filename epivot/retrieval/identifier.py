@@ -1,5 +1,6 @@
 """Names the object in an image: describe it, shortlist enrolled views, and score each pair."""
 
+import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +10,12 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from epivot.engines import EngineSettings, load_engine
+from epivot.engines import EngineSettings
 from epivot.errors import InputError
-from epivot.retrieval.backbone import open_backbone
 from epivot.retrieval.boxes import Box, crop
 from epivot.retrieval.catalogue import Catalogue
-from epivot.retrieval.describe import Describer
 from epivot.retrieval.gallery import MIN_SIDE_PX, Gallery
-from epivot.retrieval.photos import shrink
+from epivot.retrieval.rerank import Reranker
 from epivot.settings import Settings
 
 
@@ -24,7 +23,7 @@ class RetrievalSettings(Settings, frozen=True):
     model: Annotated[
         str, Meta(description="A folder whose model files replace the shipped and downloaded ones")
     ] = ""
-    threshold: Annotated[float, Meta(ge=0, le=1, description="An object that scores less is unknown")] = 0.6
+    threshold: Annotated[float, Meta(ge=0, le=1, description="An object that scores less is unknown")] = 0.58
     shortlist: Annotated[int, Meta(ge=1, le=200, description="Enrolled views compared in detail")] = 20
     engine: EngineSettings = EngineSettings()
 
@@ -47,10 +46,9 @@ class Identifier:
     def __init__(self, gallery: Gallery, settings: RetrievalSettings | None = None) -> None:
         settings = settings or RetrievalSettings()
         self.gallery, self.settings = gallery, settings
-        backbone = load_engine(open_backbone(settings.model), settings.engine)
-        self.engines = (backbone,)
-        self._describer = Describer(backbone)
-        self._catalogue = Catalogue(gallery, self._describer)
+        self._reranker = Reranker(settings.model, settings.engine)
+        self.engines = self._reranker.engines
+        self._catalogue = Catalogue(gallery, self._reranker.describer)
         self._lock = threading.Lock()
         self.refresh()
 
@@ -77,12 +75,17 @@ class Identifier:
     def _identify(self, rgb: NDArray[np.uint8]) -> Identification:
         if min(rgb.shape[:2]) < MIN_SIDE_PX or not self._catalogue:
             return Identification(None, 0.0, ())
-        query = self._describer.describe(shrink(rgb))
-        best: dict[str, float] = {}
-        for name, view in self._catalogue.shortlist(query, self.settings.shortlist):
-            best[name] = max(best.get(name, 0.0), min(float(query.descriptor @ view.descriptor), 1.0))
-        candidates = tuple(sorted(map(Candidate._make, best.items()), key=lambda found: -found.score))
-        if not candidates:
-            return Identification(None, 0.0, ())
-        name, score = candidates[0]
-        return Identification(name if score >= self.settings.threshold else None, score, candidates)
+        query = self._reranker.describer.describe(rgb)
+        shortlist = self._catalogue.shortlist(query, self.settings.shortlist)
+        logits = self._reranker.logits(query, [view for _, view in shortlist])
+        return decide([name for name, _ in shortlist], logits, self.settings.threshold)
+
+
+def decide(names: Sequence[str], logits: NDArray, threshold: float) -> Identification:
+    """From each shortlisted view's object and log odds. An object scores as its best view."""
+    best: dict[str, float] = {}
+    for row in np.argsort(-logits, kind="stable"):
+        best.setdefault(names[row], 0.5 + 0.5 * math.tanh(logits[row] / 2))
+    candidates = tuple(map(Candidate._make, best.items()))
+    name, score = candidates[0] if candidates else (None, 0.0)
+    return Identification(name if score >= threshold else None, score, candidates)

@@ -21,6 +21,5 @@ class Index:
             return np.argsort(-(self.descriptors @ query), kind="stable")[:count]
         # One bit a dimension is 1/32 of the memory to read, and good enough to pick those worth comparing.
         signs = np.packbits(query > self._centre)[None]
-        differing = cv2.batchDistance(signs, self._signs, cv2.CV_32S, normType=cv2.NORM_HAMMING)[0][0]
-        rows = np.argpartition(differing, _EXACT)[:_EXACT]
+        rows = cv2.batchDistance(signs, self._signs, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=_EXACT)[1][0]
         return rows[np.argsort(-(self.descriptors[rows] @ query), kind="stable")[:count]]

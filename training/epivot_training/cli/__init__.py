@@ -2,7 +2,7 @@
 
 from epivot.cli.runner import run_commands
 
-COMMANDS = ("collect", "vot", "evaluate", "export")
+COMMANDS = ("collect", "vot", "reranker", "evaluate", "export")
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from epivot.cli.recording_options import add_recording_options, open_with_options
 from epivot.errors import InputError
+from epivot_training.cli import reranker
 
 
 def register(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser(
         "collect",
-        help="write training or measuring data for the odometry network",
+        help="write training or measuring data",
         description="From a recording with poses; from PointNav episodes, if a simulator, scene or robot "
         "camera is named or the network is `paper`; otherwise from varied walks through generated homes.",
     )
@@ -27,11 +28,16 @@ def register(commands: argparse._SubParsersAction) -> None:
     group.add_argument("--simulator", choices=("builtin", "habitat"), help="for PointNav episodes")
     group.add_argument("--scene", metavar="FILE", help="a building; default: generated homes")
     group.add_argument("--robot-camera", choices=("paper", "challenge"), help="level, or pitched 20° down")
+    group.add_argument("--objects", type=int, metavar="N", help="for the reranker: N families of look-alikes")
     add_recording_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.objects is not None:
+        reranker.collect(options)
+        return
+
     from epivot import settings
     from epivot.sim import SimulatorSettings
     from epivot_training.vot import collect, episodes, recorded, views

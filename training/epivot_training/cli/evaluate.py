@@ -3,16 +3,19 @@ import json
 from pathlib import Path
 
 from epivot.errors import InputError
+from epivot_training.cli import reranker
 
 
 def register(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser(
-        "evaluate", help="measure the odometry network alone, with each mix of sensors"
+        "evaluate", help="measure the odometry network alone with each mix of sensors, or a reranker"
     )
     parser.add_argument(
-        "model", help="a checkpoint, a training run's folder, an exported folder, or `shipped`"
+        "model", help="a checkpoint, a training run's folder, an exported folder, `shipped` or `reranker`"
     )
-    parser.add_argument("data", type=Path, nargs="+", help="folders of shards that it was not trained on")
+    parser.add_argument(
+        "data", type=Path, nargs="+", help="shards, or photographs, that it was not trained on"
+    )
     parser.add_argument("--gap", type=int, default=1, metavar="N", help="views between the two of a pair")
     parser.add_argument("--no-actions", action="store_true", help="withhold the actions from the network")
     parser.add_argument(
@@ -23,6 +26,10 @@ def register(commands: argparse._SubParsersAction) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    if reranker.is_reranker(options.model):
+        reranker.evaluate(options)
+        return
+
     from tqdm import tqdm
 
     from epivot import report

@@ -16,6 +16,7 @@ from epivot.engines import write_model
 from epivot.retrieval.backbone import BackboneSettings, preprocess
 
 NAME = "vit_small_patch14_dinov2.lvd142m"
+_EARLY_BLOCKS = 3  # up to here, patches still hold colour and texture
 
 
 class Backbone(nn.Module):
@@ -23,10 +24,12 @@ class Backbone(nn.Module):
         super().__init__()
         self.vit = timm.create_model(NAME, pretrained=True, img_size=side_px)
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The class token, the patch tokens, and the class token's last attention over the patches."""
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        """The class token; the patches, early and at the end; and the class token's last attention."""
         tokens = self.vit._pos_embed(self.vit.patch_embed(image))
-        for block in self.vit.blocks:
+        for number, block in enumerate(self.vit.blocks):
+            if number == _EARLY_BLOCKS:
+                early = tokens[0, 1:]
             qkv = block.attn.qkv(block.norm1(tokens))
             query, key, value = qkv.reshape(1, -1, 3, block.attn.num_heads, 64).permute(2, 0, 3, 1, 4)
             attention = (query * block.attn.scale @ key.transpose(-2, -1)).softmax(-1)
@@ -34,7 +37,7 @@ class Backbone(nn.Module):
             tokens = tokens + block.ls1(block.attn.proj(mixed))
             tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
         tokens = self.vit.norm(tokens)[0]
-        return tokens[0], tokens[1:], attention[0, :, 0, 1:].mean(0)
+        return tokens[0], early, tokens[1:], attention[0, :, 0, 1:].mean(0)
 
 
 def export_backbone(folder: Path, side_px: int = 224) -> Path:
@@ -43,7 +46,7 @@ def export_backbone(folder: Path, side_px: int = 224) -> Path:
     config = backbone.vit.pretrained_cfg
     settings = BackboneSettings(f"timm/{NAME}", side_px, config["mean"], config["std"])
     image = preprocess(_test_card(), settings)
-    names, file = ["descriptor", "patches", "attention"], io.BytesIO()
+    names, file = ["token", "early_patches", "patches", "attention"], io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter(
             "ignore"

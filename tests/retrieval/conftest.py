@@ -1,0 +1,43 @@
+import functools
+
+import pytest
+
+from epivot.retrieval import Gallery, Identifier
+from epivot.retrieval.rerank import Reranker
+from epivot.sim import photograph
+
+
+@pytest.fixture(scope="session")
+def views():
+    """Eight sides of a simulated object, by name."""
+    return functools.cache(photograph)
+
+
+@pytest.fixture(scope="session")
+def reranker():
+    return Reranker()
+
+
+@pytest.fixture
+def gallery(tmp_path):
+    with Gallery(tmp_path / "gallery.db") as opened:
+        yield opened
+
+
+@pytest.fixture
+def loaded_once(reranker, monkeypatch):
+    """Identifiers share the session's real engines instead of loading their own."""
+    monkeypatch.setattr("epivot.retrieval.identifier.Reranker", lambda *_: reranker)
+
+
+@pytest.fixture
+def identifier(gallery, loaded_once):
+    return Identifier(gallery)
+
+
+@pytest.fixture
+def described(reranker, monkeypatch):
+    """The crops that have gone through the backbone."""
+    crops, describe = [], reranker.describer.describe
+    monkeypatch.setattr(reranker.describer, "describe", lambda rgb: crops.append(rgb) or describe(rgb))
+    return crops

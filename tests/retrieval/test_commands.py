@@ -1,0 +1,84 @@
+import json
+
+import pytest
+from PIL import Image
+
+from epivot.cli import main
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        status = main([*map(str, arguments), "--json"])
+        output = capsys.readouterr()
+        return status, [json.loads(line) for line in output.out.splitlines()], output.err.splitlines()
+
+    return run
+
+
+@pytest.fixture
+def photos(tmp_path, views, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder, name in {"petit canard doré": "rubber_duck", "truck": "toy_truck"}.items():
+        (tmp_path / "photos" / folder).mkdir(parents=True)
+        for side in (0, 2):
+            Image.fromarray(views(name)[side]).save(f"photos/{folder}/IMG {side}.JPG")
+    Image.fromarray(views("rubber_duck")[1]).save("duck.png")
+    Image.fromarray(views("paint_can")[1]).save("can.png")
+
+
+def test_enrol_identify_list_and_remove(run, photos):
+    counts = {"added": 4, "already_enrolled": 0, "failed": 0, "objects": 2}
+    assert run("gallery", "add", "g.db", "photos") == (0, [counts], [])
+    status, (duck, can), _ = run("identify", "g.db", "duck.png", "can.png")
+    assert (status, duck["image"], duck["object"], can["object"]) == (
+        0,
+        "duck.png",
+        "petit canard doré",
+        None,
+    )
+    assert duck["candidates"][0] == {"object": duck["object"], "score": duck["score"]}
+    assert run("identify", "g.db", "can.png", "--threshold", 0)[1][0]["object"] is not None
+    assert run("gallery", "remove", "g.db", "truck")[:2] == (0, [{"removed": 2}])
+    assert run("gallery", "list", "g.db")[:2] == (0, [{"object": "petit canard doré", "views": 2}])
+
+
+def test_one_bad_photograph_is_named_and_costs_no_other(run, photos, loaded_once, tmp_path):
+    (tmp_path / "photos/truck/cut.jpg").write_bytes(b"\xff\xd8\xff")
+    status, [counts], [error] = run("gallery", "add", "g.db", "photos")
+    assert (status, counts["added"], counts["failed"]) == (1, 4, 1) and "cut.jpg" in error
+    assert run("gallery", "add", "g.db", "photos")[1][0]["already_enrolled"] == 4
+    status, [duck], [error] = run("identify", "g.db", "absent.jpg", "duck.png")
+    assert (status, duck["image"]) == (1, "duck.png") and "absent.jpg" in error
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("identify typo.db duck.png", "no gallery at typo.db"),
+        ("identify can.png duck.png", "not a database"),
+        ("gallery add typo.db photos/truck", "each object needs its own folder"),
+        ("gallery add typo.db nowhere", "not a folder"),
+        ("gallery add typo.db photos --model photos", "model.safetensors"),
+        ("gallery add photos photos", "is a folder"),
+        ("engine build duck.png", "not an ONNX file"),
+        ("engine build photos", "no model files"),
+    ],
+)
+def test_a_mistake_gets_one_line(run, photos, command, cause):
+    status, results, [error] = run(*command.split())
+    assert (status, results) == (1, []) and cause in error
+
+
+def test_engine_build_and_doctor_cover_every_shipped_model(run):
+    status, built, _ = run("engine", "build")
+    names = [one["engine"].split(":")[0] for one in built]
+    assert status == 0 and {"dinov2/backbone", "dinov2/reranker"} <= set(names)
+    findings = run("doctor")[1]
+    assert [one["detail"].split(":")[0] for one in findings if one["check"] == "model"] == names
+    assert [one for one in findings if one["status"] == "fix" and one["check"] != "ros"] == []
+
+
+def test_engine_build_fails_when_it_cannot_give_what_was_asked_for(run, reranker):
+    status, [built], _ = run("engine", "build", reranker.engines[1].model.path, "--precision", "int8")
+    assert status == 1 and "does not support" in built["notes"][-1]

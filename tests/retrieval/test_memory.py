@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from epivot.camera import Camera
+from epivot.frame import Frame
+from epivot.retrieval.memory import ObjectMemory, locate, object_points
+
+CAMERA, BOX = Camera.from_fov(320, 240, 70), (180, 100, 220, 140)
+
+
+def frame(stamp_ns=0, object_m=1.5, wall_m=3.0, shrink=1):
+    depth_m = np.full((240, 320), wall_m, np.float32)
+    depth_m[100:140, 180:220] = object_m
+    return Frame(stamp_ns, CAMERA, depth_m=depth_m[::shrink, ::shrink])
+
+
+@pytest.mark.parametrize("shrink", [1, 2])
+def test_a_loose_box_places_the_object_and_not_the_wall(shrink):
+    loose, surface = (165, 85, 240, 150), 1.5 * CAMERA.rays([199.5, 119.5])[0]
+    assert np.linalg.norm(locate(frame(shrink=shrink), loose) - surface) < 0.08
+    assert set(object_points(frame(shrink=shrink), loose)[:, 2]) == {1.5}
+
+
+def test_without_depth_there_is_no_place():
+    assert locate(frame(object_m=0), BOX) is None
+    assert locate(frame(), (400, 0, 500, 50)) is None
+    assert locate(Frame(0, CAMERA, np.zeros((240, 320, 3), np.uint8)), BOX) is None
+
+
+def test_sightings_in_one_place_are_one_object_and_in_two_places_two():
+    memory = ObjectMemory()
+    for stamp_ns, x in enumerate([1.0, 4.0, 1.1, 4.1]):
+        memory.observe("mug", np.array([x, 0, 0]), stamp_ns)
+    assert [(one.position_m[0], one.stamp_ns, one.sightings) for one in memory.objects] == [
+        (1.05, 2, 2),
+        (4.05, 3, 2),
+    ]
+
+
+def test_two_that_are_seen_together_stay_two_however_close():
+    memory = ObjectMemory()
+    for stamp_ns in range(3):
+        ids = [memory.observe("can", np.array([x, 0, 0]), stamp_ns).id for x in (0.0, 0.08)]
+        assert ids == [0, 1]
+
+
+@pytest.mark.parametrize(("now_m", "kept"), [(3.0, False), (1.5, True), (0.8, True), (0.0, True)])
+def test_an_object_is_forgotten_only_when_its_place_is_seen_empty(now_m, kept):
+    memory = ObjectMemory()
+    memory.observe("mug", locate(frame(), BOX), 0, size_m=0.26)
+    memory.observe("behind the camera", np.array([0, 0, -1.0]), 0)
+    for stamp_ns in (1, 2, 3):
+        assert len(memory.objects) == 2
+        memory.forget_absent(frame(stamp_ns, object_m=now_m), np.eye(4))
+    assert [one.name for one in memory.objects] == ["mug"] * kept + ["behind the camera"]

@@ -1,0 +1,74 @@
+import argparse
+import json
+from pathlib import Path
+
+from epivot.errors import InputError
+
+
+def register(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser(
+        "reranker", help="train and export the reranker; the same command resumes a run"
+    )
+    parser.add_argument(
+        "data",
+        type=Path,
+        nargs="+",
+        help="CO3Dv2, Stanford Online Products, a CSV index or FOLDER/<object>/*",
+    )
+    parser.add_argument("--output", type=Path, required=True, help="folder for the run and its model")
+    parser.add_argument("--config", type=Path, help="YAML file of settings")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="one setting, as network.guidance=epi",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from epivot import settings
+    from epivot_training.retrieval import recipe
+
+    chosen = settings.load(recipe.Recipe(), options.config) if options.config else recipe.Recipe()
+    chosen = settings.updated(chosen, dict(text.partition("=")[::2] for text in options.set), "--set")
+    header, pairs = recipe.prepare(options.data, options.output)
+    recipe.export(recipe.train(chosen, header, pairs, options.output), header, pairs, options.output)
+    print(f"Trained. Next: epivot identify GALLERY IMAGE --model {options.output}")
+
+
+def collect(options: argparse.Namespace) -> None:
+    """`epivot-train collect --objects`"""
+    from epivot.sim import Library
+    from epivot_training.retrieval.renders import render_families
+
+    if options.objects < 1 or options.seed < 0:
+        raise InputError("--objects must be 1 or more, and --seed 0 or more")
+    library = Library.load(options.library) if options.library else None
+    index = render_families(options.output, options.objects, library, options.seed)
+    print(f"Rendered. Next: epivot-train reranker {index} --output RUN")
+
+
+def is_reranker(model: str) -> bool:
+    """`reranker` names the shipped one."""
+    return model == "reranker" or Path(model, "reranker.onnx").exists()
+
+
+def evaluate(options: argparse.Namespace) -> None:
+    """`epivot-train evaluate`, for a reranker."""
+    from epivot import report
+    from epivot_training.retrieval.evaluate import evaluate_model
+
+    sections = []
+    for path in options.data:
+        rows, pictures = evaluate_model("" if options.model == "reranker" else options.model, path)
+        for method, figures in rows.items():
+            text = f"{path}, {method}: " + ", ".join(f"{name} {value:.1f}" for name, value in figures.items())
+            print(json.dumps({"data": str(path), "method": method, **figures}) if options.json else text)
+            sections.append(
+                report.Facts(f"{path}: {method}", {name: f"{v:.1f}" for name, v in figures.items()})
+            )
+        sections += pictures
+    if options.report:
+        report.write_report(options.report, "Re-identification", sections, options.model)

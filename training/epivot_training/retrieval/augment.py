@@ -1,0 +1,42 @@
+"""Other framings of a photograph, and other light. The camera's projection follows the pixels."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from epivot.geometry import Array
+
+
+class Framing(NamedTuple):
+    left: int
+    top: int
+    width: int
+    height: int
+    mirrored: bool
+
+    @classmethod
+    def draw(cls, rng: Generator, image: NDArray, mirrored: bool) -> "Framing":
+        whole = np.array(image.shape[1::-1])
+        size = np.ceil(whole * rng.uniform(0.7, 1) * rng.uniform(0.9, 1, 2)).astype(int)
+        left, top = rng.integers(whole - size + 1)
+        return cls(left, top, size[0], size[1], mirrored)
+
+    def apply(self, image: NDArray) -> NDArray:
+        cropped = image[self.top : self.top + self.height, self.left : self.left + self.width]
+        return np.ascontiguousarray(cropped[:, ::-1] if self.mirrored else cropped)
+
+    def matrix(self, image: NDArray) -> Array:
+        """From coordinates that span the image from −1 to 1, to those that span the crop."""
+        height, width = image.shape[:2]
+        x = np.array([width, 0, width - 2 * self.left - self.width]) / self.width
+        y = np.array([0, height, height - 2 * self.top - self.height]) / self.height
+        return np.array([-x if self.mirrored else x, y, [0, 0, 1]])
+
+
+def relight(rgb: NDArray[np.float32], rng: Generator, strength: float = 1.0) -> NDArray[np.float32]:
+    """Another exposure, white balance and tone curve, for colours from 0 to 1."""
+    warmth = rng.normal(0, 0.08) * np.array([1, 0, -1])
+    gains = np.exp(strength * (rng.normal(0, 0.22) + warmth + rng.normal(0, 0.025, 3))).astype(np.float32)
+    return np.minimum(rgb * gains, 1) ** float(np.exp(rng.normal(0, 0.12 * strength)))
