@@ -37,7 +37,7 @@ def usage(pid: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("recording", type=Path)
-    parser.add_argument("--gallery", default="out/demo/gallery.db")
+    parser.add_argument("--gallery", default="out/demo/demo_objects.db")
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--rate", type=float, default=30)
     options = parser.parse_args()

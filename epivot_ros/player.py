@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ from epivot_ros.lockstep import Leader
 from epivot_ros.parameters import Parameters
 from epivot_ros.process import Finished, log_to_ros, run
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("epivot_ros.player")
 
 _LAST_POSE_PATIENCE_S = 5.0
 
@@ -76,7 +77,7 @@ class Player(Node):
 
     def destroy_node(self) -> None:
         """Ctrl-C keeps what was tracked so far."""
-        if self._output:
+        if self._output and self._poses:
             Trajectory.from_poses(self._poses).write(self._output)
         super().destroy_node()
 
@@ -117,7 +118,8 @@ class Player(Node):
     def _finish(self) -> Finished:
         summary = f"Played {self._played} frames and received {len(self._poses)} poses"
         if self._poses and (truth := self._recording.ground_truth):
-            summary += f"; ATE {100 * compare(Trajectory.from_poses(self._poses), truth).ate_m:.2f} cm"
+            with suppress(InputError):  # ground truth of another time
+                summary += f"; ATE {100 * compare(Trajectory.from_poses(self._poses), truth).ate_m:.2f} cm"
         log.info("%s", summary)
         return Finished()
 

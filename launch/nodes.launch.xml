@@ -62,6 +62,7 @@
 
   <node pkg="rviz2" exec="rviz2" namespace="$(var namespace)" if="$(var rviz)"
         args="-d $(find-pkg-share epivot)/launch/epivot.rviz">
+    <remap from="odom" to="$(var odom_topic)"/>
     <param name="use_sim_time" value="$(var use_sim_time)"/>
   </node>
 </launch>

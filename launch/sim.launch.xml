@@ -30,6 +30,7 @@
 
   <node pkg="epivot" exec="epivot_navigator" namespace="$(var namespace)" output="screen" on_exit="shutdown"
         if="$(var navigate)">
+    <remap from="odom" to="$(var odom_topic)"/>
     <param name="episodes" value="$(var episodes)"/>
     <param from="$(var params_file)"/>
   </node>

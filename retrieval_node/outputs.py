@@ -54,7 +54,8 @@ class Outputs:
         if self._clouds is not None and self._clouds.get_subscription_count():
             named = [one.points for one in spotted if one.identification.object is not None]
             points = np.concatenate([np.empty((0, 3)), *named], dtype=np.float32)
-            self._clouds.publish(self._make_cloud(header, points))
+            if len(points):
+                self._clouds.publish(self._make_cloud(header, points))
         if frame.rgb is not None and self._images.get_subscription_count():
             self._images.publish(messages.image(header, _annotated(frame.rgb, spotted)))
 

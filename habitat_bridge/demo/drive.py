@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.node import Node
@@ -29,7 +30,7 @@ _RATE_HZ = 10.0
 _LOOKS_HZ = 2.5
 _AHEAD = 3  # commands in flight, so that the simulator and the nodes work side by side
 _COLOUR_NOISE = 0.2  # Habitat's own is that of a camera in the dark
-_DEPTH_CUT, _COLOUR_CUT = (0.3, 0.4), (0.62, 0.72)  # as fractions of the drive
+_DEPTH_CUT, _COLOUR_CUT = (0.15, 0.5), (0.55, 0.95)  # the parts of the drive in which they fall
 
 
 @dataclass
@@ -50,22 +51,28 @@ def plan(home: int, seconds: float | None, folder: Path) -> Drive:
     tour = Tour(simulator, 1 / _RATE_HZ)
     commands = tour.commands[: None if seconds is None else round(seconds * _RATE_HZ)]
 
-    def period(fractions: tuple[float, float]) -> str:
-        return "-".join(f"{fraction * len(commands) / _RATE_HZ:.2f}" for fraction in fractions)
-
     simulator.settings = settings = msgspec.structs.replace(
         settings,
         start=start_text(tour.start),
-        depth=SensorFaults(cut_during_s=period(_DEPTH_CUT)),
-        colour=SensorFaults(noise=_COLOUR_NOISE, cut_during_s=period(_COLOUR_CUT)),
+        depth=SensorFaults(cut_during_s=_cut(commands, *_DEPTH_CUT)),
+        colour=SensorFaults(noise=_COLOUR_NOISE, cut_during_s=_cut(commands, *_COLOUR_CUT)),
     )
     folder.mkdir(parents=True, exist_ok=True)
-    drive = Drive(settings, simulator, commands, folder.resolve() / "gallery.db")
-    with Gallery(drive.gallery) as gallery:  # views that it has from an earlier run are not added again
+    drive = Drive(settings, simulator, commands, folder.resolve() / "demo_objects.db")
+    drive.gallery.unlink(missing_ok=True)
+    with Gallery(drive.gallery) as gallery:
         for placed in simulator.objects:
             for view in photograph(placed.name):
                 gallery.add(placed.name, view)
     return drive
+
+
+def _cut(commands: list[tuple[float, float]], earliest: float, latest: float) -> str:
+    """A tenth of the drive, where the robot covers the most ground: a cut at a standstill shows nothing."""
+    frames, first = max(len(commands) // 10, 1), int(earliest * len(commands))
+    speeds = [speed_m_s for speed_m_s, _ in commands[first : int(latest * len(commands))]]
+    first += int(np.convolve(speeds, np.ones(frames), "valid").round(6).argmax())
+    return f"{first / _RATE_HZ:g}-{(first + frames) / _RATE_HZ:g}"
 
 
 def run(drive: Drive, method: str) -> None:

@@ -57,6 +57,7 @@ def ros(tmp_path_factory):
         for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "FASTRTPS_DEFAULT_PROFILES_FILE"):
             patch.delenv(name, raising=False)
         patch.setenv("ROS_DOMAIN_ID", str(80 + os.getpid() % 20))
+        patch.setenv("ROS_PYTHON_CHECK_FIELDS", "1")  # in the nodes, as Humble always does
         patch.setenv("ROS_LOG_DIR", str(tmp_path_factory.mktemp("ros_log")))
         if os.environ.get("ROS_DISTRO") == "humble":
             patch.setenv("ROS_LOCALHOST_ONLY", "1")
@@ -341,16 +342,17 @@ import array
 from sensor_msgs.msg import PointCloud2
 
 def create_cloud_xyz32(header, points):
-    assert points.dtype == "float32" and points.shape[1:] == (3,)
+    assert points.dtype == "float32" and points.shape[1:] == (3,) and len(points)
     return PointCloud2(header=header, height=1, width=len(points), data=array.array("B", points.tobytes()))
 """
 
 
-@pytest.fixture
-def cloud_library(ros, tmp_path):
+@pytest.fixture(scope="session")
+def cloud_library(ros, tmp_path_factory):
     """An environment with sensor_msgs_py. The wheels lack it, so there a double packs the points."""
     if importlib.util.find_spec("sensor_msgs_py"):
         return None
+    tmp_path = tmp_path_factory.mktemp("doubles")
     (tmp_path / "sensor_msgs_py").mkdir()
     (tmp_path / "sensor_msgs_py/point_cloud2.py").write_text(CLOUD_LIBRARY)
     return os.environ | {

@@ -8,9 +8,11 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from std_srvs.srv import Empty
 from tf2_msgs.msg import TFMessage
 
-from epivot.geometry import distance_m, invert
+from epivot.camera import Camera
+from epivot.geometry import distance_m, exp, invert
 from epivot.recordings.decoding import decode_depth, stamp_ns
 from epivot_ros import messages, qos
 
@@ -171,6 +173,32 @@ def test_millimetres_in_floats_are_named_and_can_be_scaled(vot, driver):
     graph.problem("camera", "depth_scale", lambda: camera.send(change=in_millimetres))
     vot(depth_scale=1000)
     assert_tracks(camera, lambda: camera.send(change=in_millimetres))
+
+
+def test_depth_from_a_lens_of_its_own_at_half_the_rate_is_registered(vot, driver, home):
+    graph = vot()
+    camera, lens_T_depth = driver(graph), exp([0.12, 0, 0, 0, 0.08, 0])
+    sensor, infos = Camera.from_fov(160, 120, 85), graph.publisher(CameraInfo, "depth/camera_info")
+
+    def from_the_side(name, image):
+        if name == "rgb":
+            return image
+        header = messages.header(camera.stamp_ns, "depth_lens")
+        world_T_lens = camera.world_T_start @ camera.truth[camera.stamp_ns] @ camera.base_T_camera
+        infos.publish(messages.camera_info(header, sensor))
+        return messages.image(header, home._renderer.render(sensor, world_T_lens @ lens_T_depth).depth_m)
+
+    def send():
+        camera.send(["rgb", "depth"] if camera.frames % 2 else ["rgb"], from_the_side)
+
+    graph.problem("camera", "no TF from 'depth_lens' to 'lens'", send)
+    edge = messages.transform(0, "lens", "depth_lens", lens_T_depth)
+    graph.node.create_publisher(TFMessage, "tf_static", qos.latched()).publish(TFMessage(transforms=[edge]))
+    graph.status(
+        "odometry", lambda status: ("sensors", "rgbd") in [(v.key, v.value) for v in status.values], send
+    )
+    graph.call(Empty, "reset_odom")
+    assert_tracks(camera, send)
 
 
 def test_compressed_transports(vot, driver):

@@ -137,3 +137,14 @@ def test_colcon_builds_it_in_a_users_own_workspace(tmp_path):
     script = f". install/setup.sh && command -v epivot && epivot --help && {where}"
     lines = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, text=True).splitlines()
     assert str(installed) in lines[0] and str(installed) in lines[-1]
+
+
+def test_a_player_that_waits_for_nobody_plays_like_a_camera(graph, data):
+    graph.start("vot_node", {"odometry.method": "geometry"})
+    graph.status("odometry")
+    parameters = {"recording": data / "recordings/hololens", "rate": 6, "output": graph.folder / "poses.txt"}
+    player = graph.start("epivot_ros.player", parameters)
+    assert player.wait() == 0
+    poses = Trajectory.read(graph.folder / "poses.txt")
+    assert f"Played 187 frames and received {len(poses)} poses" in player.output
+    assert poses.length_m > 1

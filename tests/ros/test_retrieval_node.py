@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from nav_msgs.msg import Odometry
-from sensor_msgs.msg import Image
+from sensor_msgs.msg import Image, PointCloud2
 from std_srvs.srv import Empty
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2D, Detection2DArray, Detection3DArray
@@ -24,8 +24,8 @@ ODOM_T_START = planar_pose(3, -2, 1)
 
 
 @pytest.fixture(scope="module")
-def process(module_graph):
-    return module_graph.start("retrieval_node", {"autostart": False})
+def process(module_graph, cloud_library):
+    return module_graph.start("retrieval_node", {"autostart": False}, env=cloud_library)
 
 
 class Robot:
@@ -65,7 +65,11 @@ def robot(process, reconfigure, driver, home, tmp_path):
     def make(name=None, **values):
         path = tmp_path / "gallery.db"
         robot = Robot(
-            reconfigure("retrieval_node", SpotterSettings(), {"gallery": str(path), **values}), driver, home
+            reconfigure(
+                "retrieval_node", SpotterSettings(), {"gallery": str(path), "cpu_budget": 1, **values}
+            ),
+            driver,
+            home,
         )
         other = next(placed.name for placed in home.objects if placed is not robot.seen)
         with Gallery(path) as gallery:  # as `epivot gallery add` does while the node runs
@@ -83,7 +87,7 @@ def names(message):
 
 def test_it_finds_names_places_and_remembers_an_object(robot):
     name = "Zoë's <b>toy</b> / 2"
-    robot = robot(name)
+    robot = robot(name, publish_cloud=True)
     graph = robot.graph
     boxes, places = (
         graph.listen(Detection2DArray, "detections"),
@@ -101,6 +105,11 @@ def test_it_finds_names_places_and_remembers_an_object(robot):
         ODOM_T_START @ robot.camera.base_T_camera, messages.read_vector(placed.bbox.center.position)
     )
     assert math.dist(in_odom, robot.place_m) < 0.15
+    cloud = robot.first(graph.listen(PointCloud2, "object_cloud"), bool)
+    points = transform(
+        ODOM_T_START @ robot.camera.base_T_camera, np.frombuffer(cloud.data, np.float32).reshape(-1, 3)
+    )
+    assert math.dist(np.median(points, axis=0), robot.place_m) < 0.25
     edge = robot.first(edges, bool).transforms[0]
     assert (edge.header.frame_id, edge.child_frame_id) == ("odom", "object_Zo_s_b_toy_b_2_0")
     robot.first(images, lambda image: (decode_colour(image) == (40, 200, 120)).all(axis=2).sum() > 100)
