@@ -19,7 +19,7 @@ from epivot.sim import FloorMap, Renderer, generate_home
 from epivot_training import onnx_export
 from epivot_training.vot.network import OUTPUTS, Network, Tensors
 
-_TOLERANCES: dict[Precision, float] = {"fp32": 2e-3, "fp16": 0.05, "int8": 0.2}
+_TOLERANCES: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.1}
 
 
 def export(network: Network, folder: Path) -> None:

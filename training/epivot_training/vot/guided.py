@@ -156,7 +156,7 @@ class GuidedVot(Network):
         doubts = self.doubt(torch.cat([summary, pivots.clamp(min=1e-3).log() / 4 - 3], 1))
         floor, scale, overlap_logit = doubts.split([6, 1, 1], 1)
         variances = (12 * (torch.cat([floor, scale], 1) / 4).tanh()).exp()[:, :, None]
-        return inverse * variances[:, 6:] + unit * (1e-4 * variances[:, :6] + 1e-8), overlap_logit[:, 0]
+        return inverse * variances[:, 6:] + unit * 1e-4 * (variances[:, :6] + 1e-4), overlap_logit[:, 0]
 
 
 class CrossAttention(nn.Module):
