@@ -102,7 +102,7 @@ def _gpu() -> Iterator[Finding]:
     try:
         gpu = cuda.open_gpu()
         yield Finding("gpu", "ok", f"{gpu.name}, compute capability {gpu.capability}")
-        yield Finding("gpu", "ok", tensor_rt.find_tensorrt().name)
+        yield Finding("gpu", "ok", tensor_rt.open_tensorrt()[0].name)
     except SetupError as error:
         yield Finding("gpu", "note", f"not used: {error}")
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from epivot.cli.retrieval_options import add_retrieval_options, retrieval_settings
 from epivot.errors import InputError
 
+_DESCRIBED_AT_ONCE = 16  # soon, or a running node would have to; but each refresh rebuilds the index
+
 
 def register(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("gallery", help="enrol, list and remove objects")
@@ -48,6 +50,8 @@ def _add(options: argparse.Namespace) -> int:
                 counts["failed"] += 1
                 continue
             counts["added" if gallery.add(name, rgb) else "already_enrolled"] += 1
+            if counts["added"] % _DESCRIBED_AT_ONCE == 0:
+                identifier.refresh()
         identifier.refresh()
         counts["objects"] = len(gallery.objects())
     text = "added {added} views ({already_enrolled} were there, {failed} failed); {objects} objects in all"

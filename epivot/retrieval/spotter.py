@@ -4,17 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from epivot.frame import Frame
 from epivot.geometry import Array, Pose, transform
-from epivot.retrieval.boxes import Box, area, overlap, shared_area
+from epivot.retrieval.boxes import Box, area, crop, overlap, shared_area
 from epivot.retrieval.identifier import Identification, Identifier
 from epivot.retrieval.memory import ObjectMemory, Remembered, centre_of, object_points
 from epivot.retrieval.proposals import find_candidates
 
 _FRESH_NS = 2_000_000_000  # how long an identification stands while its object is followed
 _MISSING_NS = 1_000_000_000  # how long an object is followed without being found
+_CHANGED = 18  # grey levels, over a 3×3 thumbnail of the box
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,7 @@ class _Track:
     identification: Identification | None = None
     described_ns: int = 0
     described_area: float = 0.0
+    described_look: NDArray | float = 0.0
 
     def is_due(self, stamp_ns: int) -> bool:
         return stamp_ns - self.described_ns > _FRESH_NS or area(self.box) > 1.5 * self.described_area
@@ -73,11 +77,14 @@ class Spotter:
         ]
         tracks = self._follow(frame.stamp_ns, found, places)
 
+        for track in tracks:  # something else may have moved into a followed box
+            if np.abs(_glance(frame.rgb, track.box) - track.described_look).mean() > _CHANGED:
+                track.identification = None
         due = [track for track in tracks if track.identification is None or track.is_due(frame.stamp_ns)]
         due = sorted(due, key=lambda track: (track.identification is not None, track.described_ns))[:budget]
         for track, answer in zip(due, self.identifier.identify(frame.rgb, [t.box for t in due]), strict=True):
             track.identification, track.described_ns = answer, frame.stamp_ns
-            track.described_area = area(track.box)
+            track.described_area, track.described_look = area(track.box), _glance(frame.rgb, track.box)
 
         spotted = [
             Spotted(track.id, track.box, track.identification, cloud, centre)
@@ -113,6 +120,11 @@ class Spotter:
         place_m = transform(odom_T_camera, spotted.position_m)
         size_m = float(np.ptp(spotted.points[:, :2], axis=0).max())
         return replace(spotted, remembered=self.memory.observe(name, place_m, stamp_ns, score, size_m))
+
+
+def _glance(rgb: NDArray, box: Box) -> NDArray:
+    view = crop(rgb, box)
+    return cv2.resize(view, (3, 3), interpolation=cv2.INTER_AREA).astype(float) if view.size else np.zeros(1)
 
 
 def _likeness(track: _Track, box: Box, place_m: Array | None) -> float:

@@ -60,7 +60,7 @@ def evaluate(options: argparse.Namespace) -> None:
     from epivot import report
     from epivot_training.retrieval.evaluate import evaluate_model
 
-    sections = []
+    sections: list[report.Section] = []
     for path in options.data:
         rows, pictures = evaluate_model("" if options.model == "reranker" else options.model, path)
         for method, figures in rows.items():

@@ -3,6 +3,7 @@
 import io
 import warnings
 from pathlib import Path
+from typing import Any
 
 import cv2
 import msgspec
@@ -22,7 +23,7 @@ _EARLY_BLOCKS = 3  # up to here, patches still hold colour and texture
 class Backbone(nn.Module):
     def __init__(self, side_px: int) -> None:
         super().__init__()
-        self.vit = timm.create_model(NAME, pretrained=True, img_size=side_px)
+        self.vit: Any = timm.create_model(NAME, pretrained=True, img_size=side_px)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         """The class token; the patches, early and at the end; and the class token's last attention."""

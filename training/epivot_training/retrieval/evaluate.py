@@ -107,7 +107,7 @@ def _guided_pairs(transformer: PairTransformer, views: Sequence[View], half_cell
         with torch.no_grad():
             _, logits, _ = transformer(*transformer.embed(patches, cells).split(1))
         on_line = epipolar.guide(
-            torch.tensor(b_F_a[None]).float(), *cells.split(1), torch.full((1, 2), half_cell)
+            torch.tensor(b_F_a[None]).float(), cells[:1], cells[1:], torch.full((1, 2), half_cell)
         )
         yield a, b, b_F_a, logits[0].softmax(-1).mean(0).numpy(), on_line[0].numpy()
 

@@ -124,7 +124,8 @@ def _tint(rng: Generator, strength: float) -> np.ndarray:
 
 
 def _reprint(texture: Image, rng: Generator, strength: float) -> Image:
-    image, side = cv2.resize(texture, (256, 256), interpolation=cv2.INTER_AREA), 256
+    side = textures.SIDE
+    image = np.asarray(cv2.resize(texture, (side, side), interpolation=cv2.INTER_AREA), np.uint8)
     if rng.random() < strength:
         image = np.ascontiguousarray(image[..., rng.permutation(3)])
     if rng.random() < 0.4:

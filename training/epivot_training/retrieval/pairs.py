@@ -34,7 +34,8 @@ class View(NamedTuple):
 
 def make_pairs(describer: Describer, datasets: Sequence[Sequence[Photo]], seed: int = 0) -> Tensors:
     """Arrays with a row for each view. Views are paired only within one copy of one data set."""
-    rng, rows = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    rows: list[Tensors] = []
     for photos in datasets:
         for copy in range(math.ceil(_FEWEST_VIEWS / len(photos))):
             changes = (rng, copy % 2 == 1) if copy else ()  # mirrored print is other print: all or none

@@ -1,0 +1,97 @@
+import math
+from dataclasses import replace
+
+import cv2
+import pytest
+
+from epivot.frame import Sensors
+from epivot.geometry import planar_pose
+from epivot.retrieval.boxes import overlap
+from epivot.retrieval.proposals import find_candidates
+from epivot.retrieval.spotter import Spotter
+from epivot.sim import BuiltinSimulator, SensorFaults, SimulatorSettings, on_floor
+
+NAMES = ("beach_ball", "cereal_box", "rubber_duck", "traffic_cone")
+
+
+@pytest.fixture(scope="module")
+def simulator():
+    return BuiltinSimulator(SimulatorSettings(home=2, camera="challenge", colour=SensorFaults(noise=0.2)))
+
+
+@pytest.fixture(scope="module")
+def sights(simulator):
+    """For each object: where it is, and the robot's pose and observation where most of it shows."""
+    found = {}
+    for placed in (one for one in simulator.objects if one.name in NAMES):
+        poses = [on_floor((*placed.position_m[:2], 0), turn) @ planar_pose(-1.6, 0, 0) for turn in range(6)]
+        poses = [pose for pose in poses if simulator.floor.main.is_free(pose[:3, 3])]
+        shown = [
+            (simulator.render(pose @ simulator.base_T_camera).instance == placed.instance).sum()
+            for pose in poses
+        ]
+        simulator.reset(pose := poses[shown.index(max(shown))])
+        found[placed.name] = placed.position_m, pose @ simulator.base_T_camera, simulator.observe()
+    return found
+
+
+@pytest.fixture
+def spotter(identifier, views):
+    for name in NAMES:
+        for view in views(name)[::2]:
+            identifier.enrol(name, view)
+    return Spotter(identifier)
+
+
+@pytest.mark.parametrize("sensors", [Sensors.DEPTH, Sensors.RGB])
+def test_candidates_cover_the_objects_from_either_sensor(sights, sensors):
+    for name, (_, _, seen) in sights.items():
+        assert max(overlap(box, seen.boxes[name]) for box in find_candidates(seen.frame.only(sensors))) > 0.5
+
+
+def test_objects_are_named_and_remembered_where_they_are(spotter, sights):
+    for number, (_, world_T_camera, seen) in enumerate(sights.values()):
+        for look in range(3):
+            spotter.look(replace(seen.frame, stamp_ns=number * 10**10 + look * 10**8), world_T_camera)
+    assert sorted(one.name for one in spotter.memory.objects) == sorted(NAMES)
+    assert max(math.dist(one.position_m, sights[one.name][0]) for one in spotter.memory.objects) < 0.1
+
+
+def test_a_followed_object_is_described_again_only_when_stale_or_the_gallery_changes(
+    spotter, sights, views, described
+):
+    _, _, seen = sights["rubber_duck"]
+
+    def look(seconds):
+        described.clear()
+        [spotted] = spotter.look(
+            replace(seen.frame, stamp_ns=int(seconds * 1e9)), boxes=[seen.boxes["rubber_duck"]]
+        )
+        return spotted.track, spotted.identification.object, len(described)
+
+    assert [look(seconds)[2] for seconds in (0, 0.7, 1.4, 2.1, 2.8)] == [1, 0, 0, 1, 0]
+    assert look(3) == (0, "rubber_duck", 0)
+    spotter.identifier.gallery.remove(["rubber_duck"])
+    assert look(3.1)[1:] == (None, 1)
+
+
+def test_a_name_does_not_pass_to_another_object_in_the_same_box(spotter, sights, views):
+    _, _, seen = sights["rubber_duck"]
+    x0, y0, x1, y1 = box = seen.boxes["rubber_duck"]
+    swapped = seen.frame.rgb.copy()
+    swapped[y0:y1, x0:x1] = cv2.resize(views("beach_ball")[2], (x1 - x0, y1 - y0))
+    frames = seen.frame, replace(seen.frame, rgb=swapped, stamp_ns=seen.frame.stamp_ns + 1)
+    names = [spotter.look(frame, boxes=[box])[0].identification.object for frame in frames]
+    assert names == ["rubber_duck", "beach_ball"]
+
+
+def test_the_budget_spreads_new_boxes_over_frames(spotter, sights, described):
+    _, _, seen = sights["rubber_duck"]
+    boxes = [(x, 50, x + 60, 150) for x in range(0, 500, 100)]
+    described.clear()
+    assert [len(spotter.look(replace(seen.frame, stamp_ns=n), None, boxes, budget=2)) for n in range(3)] == [
+        2,
+        4,
+        5,
+    ]
+    assert len(described) == 5
