@@ -11,7 +11,7 @@ from epivot.errors import InputError
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Subclass this, and declare each field as `name: Annotated[type, Meta(description=...)] = default`."""
+    """Subclass it with `frozen=True`; a field is `name: Annotated[type, Meta(description=...)] = value`."""
 
 
 Group = TypeVar("Group", bound=Settings)

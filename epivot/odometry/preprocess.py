@@ -14,7 +14,7 @@ from epivot.settings import Settings
 MAX_DEPTH_M = 20.0
 
 
-class ViewSettings(Settings):
+class ViewSettings(Settings, frozen=True):
     """These travel inside the model file and the training shards."""
 
     width: Annotated[int, Meta(ge=16, multiple_of=16, description="Width of the network's input.")] = 160

@@ -45,6 +45,13 @@ class Checkpoint:
         header = {"settings": self.settings, "step": self.step, "seconds": self.seconds}
         tensor_file.write(path, "checkpoint", header, arrays)
 
+    def for_sharing(self) -> "Checkpoint":
+        """A quarter of the size: enough to fine-tune or export, but not to resume."""
+        weights = {
+            name: value.half() if value.is_floating_point() else value for name, value in self.weights.items()
+        }
+        return Checkpoint(self.settings, weights, self.step, self.seconds)
+
     def load_weights(self, network: nn.Module) -> None:
         try:
             network.load_state_dict(self.weights)

@@ -14,7 +14,8 @@ class TransformerLayer(nn.Module):
         self.mlp = nn.Sequential(nn.LayerNorm(width), *mlp(width, expansion * width, width))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        attended = scaled_dot_product_attention(*self.split(tokens))
+        query, key, value = self.split(tokens)
+        attended = scaled_dot_product_attention(query, key, value)
         tokens = tokens + self.merge(attended.transpose(1, 2).flatten(2))
         return tokens + self.mlp(tokens)
 

@@ -25,7 +25,7 @@ _REPORT_EVERY = 20  # steps; a report waits for the GPU
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 
-class LoopSettings(Settings):
+class LoopSettings(Settings, frozen=True):
     steps: Annotated[int, Meta(ge=1, description="Length of the run.")] = 50_000
     minutes: Annotated[float, Meta(ge=0, description="If not 0, the schedule is fitted into this time.")] = (
         0.0
@@ -36,7 +36,7 @@ class LoopSettings(Settings):
     weight_decay: Annotated[float, Meta(ge=0, description="On the weight matrices.")] = 0.03
     warm_up: Annotated[Fraction, Meta(description="Share of the run in which the rate rises.")] = 0.02
     cool_down: Annotated[Fraction, Meta(description="Share of the run in which it falls to 0.")] = 0.7
-    mixed_precision: Annotated[bool, Meta(description="Run the layers in bfloat16.")] = True
+    mixed_precision: Annotated[bool, Meta(description="Use bfloat16 where the device has it.")] = True
     compile: Annotated[bool, Meta(description="Compile, and on one GPU replay each step as a graph.")] = False
     save_every_s: Annotated[float, Meta(ge=0, description="Time between checkpoints.")] = 30.0
     seed: Annotated[int, Meta(ge=0, description="For the first weights and the batches.")] = 0
@@ -66,7 +66,7 @@ def train(
     folder: Path,
     recipe: Settings,
 ) -> Checkpoint:
-    """Minimises the sum of the named losses that `network(batch)` returns. `recipe` is all of the run's settings."""
+    """Minimises the sum of the named losses from `network(batch)`. `recipe` is all of the run's settings."""
     plain_step = Step(network.train(), settings.optimiser, settings.weight_decay, settings.mixed_precision)
     checkpoint = _resumed(folder, recipe, plain_step)
     torch.manual_seed(hash((settings.seed, rank(), checkpoint.step)))
@@ -85,7 +85,7 @@ def train(
         bar.update()
         if checkpoint.step % _REPORT_EVERY and checkpoint.step < settings.steps:
             continue
-        # The clock starts at the first report, after compiling. Processes share it, so that they stop together.
+        # The clock starts at the first report, after compiling. Processes share it, to stop together.
         now_s = _averaged({"now": torch.tensor(time.time(), dtype=torch.float64, device=plain_step.device)})[
             "now"
         ]

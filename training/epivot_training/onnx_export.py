@@ -10,8 +10,11 @@ import onnx
 import torch
 from torch import nn
 
-from epivot.engines import write_model
+from epivot.engines import ModelFile, write_model
+from epivot.engines.cache import write_atomically
 from epivot.engines.model_file import Precision, Tensors
+from epivot.engines.onnx_runtime import OnnxRuntimeEngine
+from epivot.engines.precision import graph_at
 
 OPSET, IR_VERSION = 18, 9  # what TensorRT 10 and the oldest supported ONNX Runtime read
 _EXACT = "[fp32]"
@@ -55,6 +58,14 @@ def export(
         tolerances=tolerances,
         keep_fp32=[_EXACT] if any(_EXACT in node.name for node in model.graph.node) else [],
     )
+
+
+def check(path: Path, precision: Precision, copy: bool) -> tuple[float, float]:
+    """A model's distance from PyTorch at `precision`, and what is allowed. Can keep the lowered graph."""
+    model = ModelFile.open(path)
+    if copy:
+        write_atomically(path.parent / precision / path.name, graph_at(model, precision))
+    return OnnxRuntimeEngine(model, precision).reference_error(), model.tolerances[precision]
 
 
 def _name_nodes(graph: onnx.GraphProto, layers: set[str]) -> None:

@@ -15,9 +15,10 @@ class Step:
     def __init__(
         self, network: nn.Module, optimiser: str, weight_decay: float, mixed_precision: bool
     ) -> None:
-        self.network, self._mixed_precision = network, mixed_precision
+        self.network = network
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.device = self._parameters[0].device
+        self._mixed_precision = mixed_precision and _has_bfloat16(self.device)
         self._shared: nn.Module = network
         if distributed.is_initialized():
             self._shared = nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
@@ -61,8 +62,15 @@ class Step:
         return {name: loss.detach() for name, loss in losses.items()}
 
 
+def _has_bfloat16(device: torch.device) -> bool:
+    """Where it is only emulated, it is many times slower than single precision."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 class GraphedStep:
-    """A small network's step is thousands of short kernels, which Python cannot launch as fast as they run."""
+    """A small network's step is thousands of short kernels, which run faster than Python launches them."""
 
     _WARM_UP_STEPS = 3  # compiling, tuning and the optimisers' first allocations cannot be recorded
 

@@ -13,7 +13,7 @@ from epivot_training.loop import Fraction
 from epivot_training.vot.network import Pairs
 
 
-class AugmentSettings(Settings):
+class AugmentSettings(Settings, frozen=True):
     camera_faults: Annotated[bool, Meta(description="Vary exposure, blur, noise and depth holes.")] = True
     colour_only: Annotated[Fraction, Meta(description="Share of pairs without depth.")] = 0.33
     depth_only: Annotated[Fraction, Meta(description="Share of pairs without colour.")] = 0.25

@@ -1,7 +1,7 @@
 """The shipped network: a small VOT whose cross-attention is taught by true matches.
 
-Joint layers see both views and the action token. The token gives a first motion; cross-attention gives a match
-for each cell. Rounds of local matching then correct both, through a solver that is part of the graph.
+Joint layers see both views and the action token. The token gives a first motion; cross-attention gives a
+match for each cell. Rounds of local matching then correct both, through a solver that is part of the graph.
 """
 
 from typing import Annotated
@@ -41,7 +41,7 @@ from epivot_training.vot.solver import (
 _SOLVER_STEPS = (2, 1, 1)  # in each round of matching
 
 
-class GuidedSettings(Settings):
+class GuidedSettings(Settings, frozen=True):
     view: ViewSettings = ViewSettings()
     layers: Annotated[int, Meta(ge=1, description="Transformer layers over both views.")] = 5
     guidance: Annotated[float, Meta(ge=0, description="Weight of the match and epipolar losses.")] = 1.0
@@ -178,7 +178,7 @@ class CrossAttention(nn.Module):
 
         with _single_precision(cells):
             shares = torch.cat([logits, 4 * hidden.chunk(2)[0].mT], 2).softmax(2)
-            # The mean of the cubed shares follows the peak like an argmax, but between cells and without jumps.
+            # The mean of the cubed shares follows the peak like an argmax, but smoothly.
             peak = (3 * logits).softmax(2) @ (centres_px.mT / CELL_PX)
         return cells.chunk(2)[0], {
             "logits": logits,

@@ -11,8 +11,8 @@ from epivot_training.vot.network import Pairs, Tensors
 from epivot_training.vot.solver import eliminate, invert_pose, project
 
 MIN_OVERLAP = 0.1  # the share of a view's cells
-# Errors are heavy-tailed, so they are fitted with Student's t. This ratio makes the 95 % region of the reported
-# Gaussian equal to that of the fitted t: 6·F(0.95; 6, 5) / χ²(0.95; 6).
+# Errors are heavy-tailed, so they are fitted with Student's t. This ratio makes the 95 % region of the
+# reported Gaussian equal to that of the fitted t: 6·F(0.95; 6, 5) / χ²(0.95; 6).
 _DEGREES, _COVARIANCE_PER_SCALE = 5, 2.359
 
 
@@ -31,6 +31,7 @@ def losses(outputs: Tensors, pairs: Pairs, centres_px: Tensor, guidance: float) 
     solvable = (share > MIN_OVERLAP / 3) | overlaps | (pairs.action != NO_ACTION)
 
     logits = torch.cat([outputs["logits"], outputs["logits"].mT])
+    surprise = _attention_loss(logits, outputs["hidden_logits"], match_px, centres_px, visible)
     found_px = (
         outputs["matches"] * _first(other_camera)[:, None, :2, None] + _first(other_camera)[:, None, 2:, None]
     )
@@ -41,22 +42,23 @@ def losses(outputs: Tensors, pairs: Pairs, centres_px: Tensor, guidance: float) 
     lines = epipolar.guide(
         epipolar.essential_matrix(other_T_own), rays.mT, _swapped(rays).mT, CELL_PX / 2 / other_camera[:, :2]
     )
+    # The match loss leaves the logits' level free, so this loss takes the log odds of their shares.
+    odds = logits.softmax(2).logit(1e-6)
     return {
         "motion": _mean(cost.mean(1), solvable),
         "uncertainty": 0.05 * _student_loss(errors[:, -1].detach(), outputs["covariance"]).mean(),
         "overlap": 0.2 * binary_cross_entropy_with_logits(outputs["overlap_logit"], overlaps.float()),
         "depth": _mean(depth_error, _first(known)),
-        "attention": guidance
-        * _mean(_attention_loss(logits, outputs["hidden_logits"], match_px, centres_px, visible), known),
+        "attention": guidance * _mean(surprise, known),
         "matches": guidance * _mean(miss_px, _first(visible)),
-        "epipolar": guidance * 0.1 * (epipolar.max_epi_loss(logits, lines) * needs_lines).mean(),
+        "epipolar": guidance * 0.1 * (epipolar.max_epi_loss(odds, lines) * needs_lines).mean(),
     }
 
 
 def true_matches(
     depth_m: Tensor, other_T_own: Tensor, rays: Tensor, other_camera: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each cell's pixel in the other view, its nearness, whether that is known, and whether it is seen there."""
+    """Each cell's pixel in the other view, its nearness, whether that is known and whether it is seen."""
     surface = surface_map(depth_m)
     nearness, valid = cell_nearness(surface)
     seen, ratio = project(other_T_own, rays, nearness)
