@@ -5,17 +5,20 @@ from typing import TypeAlias
 
 import numpy as np
 
-from epivot.geometry import Pose, angle_rad, distance_m, invert, transform, transform_covariance
+from epivot.geometry import Array, Pose, angle_rad, distance_m, invert, transform, transform_covariance
 from epivot.odometry.bundle.tracker import Bundle
+from epivot.odometry.intruders import without_intruders
 from epivot.odometry.keyframe import ASSUMED, Keyframe, splat
 from epivot.odometry.motion import Fix, Motion, rigid, softened
 from epivot.odometry.prediction import Expectation
+from epivot.odometry.search import is_vague
 from epivot.odometry.view import View
 
 Locator: TypeAlias = Callable[[Keyframe, View, Motion], Fix | None]
 MAX_KEYFRAMES = 32
 _NEAR = 0.7  # a keyframe serves while it is nearer than this,
 _WORN = 0.4  # and its agreement is above this
+_WORN2 = 0.3
 _WIDE = 0.1  # radians, or metres over two: after such a step every view becomes a keyframe
 
 
@@ -31,6 +34,12 @@ class Atlas:
     def forget(self) -> None:
         """Start afresh from where the camera is."""
         self._kept, self._bundle, self.key = [], None, None
+
+    def cleared(self, view: View, expected: Expectation) -> View:
+        """The view without what moves in it, if it is clear enough where the camera is to tell."""
+        if self.key is None or is_vague(prior := self._seen_from(self.key).then(expected.step), view):
+            return view
+        return without_intruders(view, self.key.view, prior.pose)
 
     def locate(self, view: View, expected: Expectation) -> Fix | None:
         if self.key is None or view.sensors is None:
@@ -54,6 +63,10 @@ class Atlas:
         self._take(step)
         self._correct(self.key, last.then(outcome), fix)
         return step
+
+    def doubt(self, covariance: Array) -> None:
+        """Grow less sure of the camera's pose."""
+        self._drift = self._drift + transform_covariance(self.map_T_camera, covariance)
 
     def keep(self, view: View, expected: Expectation, fix: Fix | None) -> bool:
         """Choose the keyframe for the next frame. Returns whether this view was added to the map."""
@@ -88,7 +101,7 @@ class Atlas:
         else:
             return None
         if key is self.key:
-            return key if fix and fix.agreement > _WORN else None
+            return key if fix and fix.agreement > (_WORN if view.inverse_depth else _WORN2) else None
         prior = self._seen_from(key)
         again = self._locate(key, view, prior)
         if again and again.agreement > _WORN:
@@ -112,7 +125,7 @@ class Atlas:
 
     def _take(self, step: Motion) -> None:
         self.map_T_camera = self.map_T_camera @ step.pose
-        self._drift = self._drift + transform_covariance(self.map_T_camera, step.covariance)
+        self.doubt(step.covariance)
 
     def _correct(self, key: Keyframe, prior: Motion, fix: Fix) -> None:
         placed = prior.fused(fix.key_T_new, fix.information)

@@ -11,7 +11,7 @@ from epivot.geometry import Pose
 from epivot.odometry.alignment.warp import NO_WARP
 from epivot.odometry.atlas import Atlas
 from epivot.odometry.estimate import Estimate, State
-from epivot.odometry.motion import Fix
+from epivot.odometry.motion import STILL, Fix, Motion
 from epivot.odometry.path import Path, levelled
 from epivot.odometry.prediction import Expectation, Predictor
 from epivot.odometry.propose import Vot
@@ -57,9 +57,10 @@ class Odometry:
         # Expect a step from the last velocity, or from a command, wheels, a gyroscope and a flat floor.
         expected = self._predictor.predict(elapsed_s, self.base_T_camera, frame.action, wheels, gyro)
         # Find the view from a keyframe: the network proposes if need be, and geometry refines.
+        view = self._atlas.cleared(view, expected)
         fix = self._atlas.locate(view, expected)
         # Take the step. The expectation fills in whatever the images could not see.
-        step = None if first else self._atlas.move(expected, fix)
+        step = STILL if first else self._move(expected, fix, elapsed_s)
         # Stay with the keyframe, go back to an older one, or make this view the next.
         keyframe = self._atlas.keep(view, expected, fix)
         if keyframe and fix and fix.lesson:
@@ -69,8 +70,7 @@ class Odometry:
         self._unseen_s = 0.0 if fix or first else self._unseen_s + elapsed_s
         state = State.TRACKING if first and keyframe else self._state(expected, fix)
         scale_spread = fix.scale_spread if fix else 0.0
-        if step:
-            self._predictor.update(step, elapsed_s)
+        if not first:
             may_rest = state is State.TRACKING and frame.action is None
             self._path.advance(step, scale_spread, self._atlas.map_T_camera, may_rest)
         return self._estimate(frame, view, state, scale_spread, keyframe)
@@ -84,6 +84,14 @@ class Odometry:
             self._camera, self._warp = frame.camera, warp
             self._atlas.forget()
         return view
+
+    def _move(self, expected: Expectation, fix: Fix | None, elapsed_s: float) -> Motion:
+        step = self._atlas.move(expected, fix)
+        repeated = self._predictor.update(
+            step, elapsed_s, expected.step.information + (fix.information if fix else 0)
+        )
+        self._atlas.doubt(repeated)
+        return Motion(step.pose, step.covariance + repeated)
 
     def _state(self, expected: Expectation, fix: Fix | None) -> State:
         if fix and np.linalg.eigvalsh(fix.information + expected.constraints)[0] > _BLIND**-2:

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, adjoint, exp, invert, log, planar_pose, yaw_rad
+from epivot.geometry import Array, Pose, exp, invert, log, planar_pose, yaw_rad
 from epivot.odometry.motion import STILL, Motion
 
 _CATCH_UP = 0.5  # the most that a correction may add to a step, as a share of it
 _CREEP = 1e-3  # metres or radians a frame, when there is no step
+_TREMBLE = np.eye(6) / 0.002**2  # however poor the images, noise is taken to be no more than this
 _AT_REST, _MOVED_OFF = 6.0, 30.0  # squared Mahalanobis distances of the map's pose from the published one
 
 
@@ -14,7 +15,7 @@ class Path:
     def __init__(self) -> None:
         self._travelled, self._resting = STILL, True
         self._owed = np.zeros(6)  # the correction that has yet to be paid in
-        self._stretch = np.zeros(6)  # the error from a wrong scale, which adds up step after step
+        self._stretch = np.zeros(3)  # the error from a wrong scale since depth was last seen
 
     @property
     def odom_T_camera(self) -> Pose:
@@ -22,16 +23,12 @@ class Path:
 
     @property
     def covariance(self) -> Array:
-        return (
-            self._travelled.covariance
-            + np.outer(self._owed, self._owed)
-            + np.outer(self._stretch, self._stretch)
-        )
+        return self._travelled.covariance + np.outer(self._owed, self._owed)
 
     def advance(self, step: Motion, scale_spread: float, map_T_camera: Pose, may_rest: bool) -> None:
         """The pose rests while the map's is within noise of it, so a still camera does not drift at all."""
         away = log(invert(self.odom_T_camera) @ map_T_camera)
-        self._resting = may_rest and away @ step.information @ away < (
+        self._resting = may_rest and float(away @ (step.information + _TREMBLE) @ away) < (
             _MOVED_OFF if self._resting else _AT_REST
         )
         if self._resting:
@@ -40,12 +37,13 @@ class Path:
         moved, twist = self._travelled.then(step), log(step.pose)
         owed = log(invert(moved.pose) @ map_T_camera)
         paid = owed * min(1.0, (_CATCH_UP * np.linalg.norm(twist) + _CREEP) / (np.linalg.norm(owed) + 1e-12))
-        self._stretch = adjoint(invert(step.pose)) @ self._stretch
-        self._stretch[:3] += scale_spread * twist[:3]
-        covariance = moved.covariance
-        if not scale_spread:  # the next stretch without depth has an error of its own
-            covariance, self._stretch = covariance + np.outer(self._stretch, self._stretch), np.zeros(6)
-        self._travelled, self._owed = Motion(moved.pose @ exp(paid), covariance), owed - paid
+        moved = Motion(moved.pose @ exp(paid), moved.covariance.copy())
+        # A wrong scale errs the same way step after step, so its variance grows with the distance squared.
+        error = scale_spread * twist[:3]
+        repeats = 2 * np.linalg.norm(self._stretch) / (np.linalg.norm(error) + 1e-12)
+        moved.covariance[:3, :3] += (1 + repeats) * np.outer(error, error)
+        self._stretch = (self._stretch + error) @ step.pose[:3, :3] if scale_spread else np.zeros(3)
+        self._travelled, self._owed = moved, owed - paid
 
 
 def levelled(odom_T_camera: Pose, base_T_camera: Pose) -> Pose:

@@ -68,6 +68,8 @@ class Predictor:
     def __init__(self, planar: bool) -> None:
         self._planar = planar
         self._wheels: Pose | None = None
+        self._carried: Motion | None = None  # the step that the last velocity gives
+        self._repeated: Array = np.zeros((6, 6))
         self.twist: Array = np.zeros(6)
         self.twist_covariance: Array = _SPEEDS
 
@@ -89,8 +91,10 @@ class Predictor:
                 metric = True
         self._wheels = wheels
         if action is None:
-            expected = [(1.0, self._carried_on(elapsed_s))]
+            self._carried = self._carried_on(elapsed_s)
+            expected = [(1.0, self._carried)]
         else:
+            self._carried = None
             expected = [
                 (chance, _commanded(mean, spread, mount)) for chance, mean, spread in _OUTCOMES[action]
             ]
@@ -111,11 +115,24 @@ class Predictor:
             evidence = informed(Motion(evidence.pose, _UNKNOWN_SPEEDS * min(elapsed_s, 0.5) ** 2))
         return Expectation(outcomes, evidence, metric, constraints, floor)
 
-    def update(self, step: Motion, elapsed_s: float) -> None:
+    def update(self, step: Motion, elapsed_s: float, information: Array) -> Array:
+        """Returns the covariance that the step adds to the path beyond its own.
+
+        As far as its `information` comes from the last velocity, it repeats the errors of earlier steps.
+        """
+        rests = (
+            np.zeros((6, 6))
+            if self._carried is None
+            else np.linalg.solve(information, self._carried.information)
+        )
+        self._repeated = (
+            rests @ (self._repeated + self.twist_covariance * elapsed_s**2) @ rests.T * _kept(elapsed_s)
+        )
         self.twist, self.twist_covariance = (
             geometry.log(step.pose) / elapsed_s,
             step.covariance / elapsed_s**2,
         )
+        return 2 * self._repeated
 
     def lag(self, delay_s: float) -> Motion:
         """`depth_T_colour` for depth stamped `delay_s` after colour. Stamps and shutters are not exact."""
@@ -124,9 +141,13 @@ class Predictor:
         return Motion(exp(-self.twist * delay_s), covariance)
 
     def _carried_on(self, elapsed_s: float) -> Motion:
-        kept, horizon_s = math.exp(-elapsed_s / _MEMORY_S), min(elapsed_s, _MEMORY_S)
+        kept, horizon_s = _kept(elapsed_s), min(elapsed_s, _MEMORY_S)
         covariance = kept**2 * self.twist_covariance + (1 - kept**2) * _SPEEDS
         return Motion(exp(self.twist * kept * horizon_s), covariance * horizon_s**2)
+
+
+def _kept(elapsed_s: float) -> float:
+    return math.exp(-elapsed_s / _MEMORY_S)
 
 
 def _commanded(mean: tuple[float, ...], spread: tuple[float, ...], base_T_camera: Pose) -> Motion:

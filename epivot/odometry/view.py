@@ -1,7 +1,7 @@
 """A frame made ready for alignment: undistorted pyramids of local contrast and of inverse depth."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
@@ -33,6 +33,7 @@ class View:
     lag: Motion  # `depth_T_colour`: how the camera moved between the two exposures
     warp: Warp  # what its depth was corrected by
     proposer: Proposer | None
+    backdrop: Image | None = None  # the rough inverse depth of what lies behind things that were cut out
 
     @classmethod
     def of(cls, frame: Frame, lag: Motion, warp: Warp, proposer: Proposer | None) -> "View":
@@ -54,6 +55,19 @@ class View:
         if inverse_depth and np.count_nonzero(inverse_depth[1] > 0) < 0.02 * inverse_depth[1].size:
             inverse_depth = []
         return cls(lenses, contrast, inverse_depth, lag, warp, proposer)
+
+    @property
+    def rough(self) -> int:
+        """The level at which moving things are looked for."""
+        return min(2, len(self.lenses) - 1)
+
+    @cached_property
+    def clearance(self) -> Image:
+        """The inverse depth out to which the space around each rough pixel was empty; 0 where unknown."""
+        inverse_depth = self.inverse_depth[self.rough] if self.backdrop is None else self.backdrop
+        return np.asarray(
+            cv2.dilate(np.fmax(inverse_depth, np.float32(0)), np.ones((5, 5), np.uint8)), np.float32
+        )
 
     def shares_a_sensor(self, other: "View") -> bool:
         return bool((self.contrast and other.contrast) or (self.inverse_depth and other.inverse_depth))

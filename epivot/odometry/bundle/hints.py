@@ -10,7 +10,8 @@ from epivot.odometry.motion import Motion, diagonal
 from epivot.odometry.propose import Proposal
 
 _SHAPE_ERROR = 0.45  # of the logarithm of its depth, from pixel to pixel
-_SCALE_ERROR = 0.5  # and of a whole view's
+# And of a whole view's. Its scale steadies ours, but must give way at once to anything metric.
+_SCALE_ERROR, _SCALE_ERROR_IF_METRIC = 0.2, 0.5
 _SAME_ERROR = 0.9  # the share of that which the next view repeats
 _FEWEST_POINTS = 12
 
@@ -25,19 +26,22 @@ def nearer_than_proposed(key: Keyframe, proposal: Proposal) -> float | None:
     return float(np.median(np.log(key.readings[v, u] * proposed_m)))
 
 
-def guess_depths(window: Window, proposal: Proposal, nearer: float | None) -> None:
+def guess_depths(window: Window, proposal: Proposal, nearer: float | None, metric: bool) -> None:
     """For the landmarks of the last station, which is the proposal's keyframe."""
     station, landmarks = window.stations[-1], window.hosted_by(len(window.stations) - 1)
     if len(window.stations) > 1:
-        station.nearer, station.nearer_prior = window.stations[-2].nearer, prior_after(window.stations[-2])
+        station.nearer, station.nearer_prior = (
+            window.stations[-2].nearer,
+            prior_after(window.stations[-2], metric),
+        )
     station.nearer = station.nearer if nearer is None else nearer
     depth_m = cv2.resize(proposal.key_depth_m, station.view.contrast[0].shape[::-1])
     u, v = (landmarks["pixel"] * 2 ** landmarks["level"][:, None]).astype(int).T
     guess(landmarks, 1 / depth_m[v, u], station.nearer, _SHAPE_ERROR)
 
 
-def prior_after(station: Station) -> tuple[float, float]:
-    return _SAME_ERROR * station.nearer, _SCALE_ERROR
+def prior_after(station: Station, metric: bool) -> tuple[float, float]:
+    return _SAME_ERROR * station.nearer, _SCALE_ERROR_IF_METRIC if metric else _SCALE_ERROR
 
 
 def rescaled(proposal: Proposal, nearer: float | None, scale_spread: float, slack_m: float) -> Motion:

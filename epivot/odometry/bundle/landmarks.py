@@ -24,11 +24,18 @@ LANDMARK = np.dtype(
         ("guess_weight", np.float64),
         ("floor", np.float64),  # the inverse depth at which its ray meets the floor
         ("floor_weight", np.float64),
+        (
+            "sought",
+            np.float64,
+            3,
+        ),  # in the newest view: the ray that it was looked for on, and its vote or NaN
         # In each view: the ray that it was found on, and two rows that weigh an error in that ray.
         ("sightings", np.float64, (WINDOW, 6)),
     ]
 )
 _COUNTS = (100, 60)  # at most, on each level of a view
+_AROUND = 0.1  # radians: the neighbourhood in which old landmarks speak for a new one
+_VANISHED = 0.75  # their mean vote there, against that in the better parts of the image
 _FAINTEST = 6.0  # a patch's summed squares of contrast differences
 _MEASURED, _SKETCHED = 0.02, 0.6  # the relative spread of a depth that was read, and of one filled in
 
@@ -57,6 +64,17 @@ def guess(
 ) -> None:
     landmarks["guess"], landmarks["inverse_depth"] = inverse_depth, inverse_depth * math.exp(nearer)
     landmarks["variance"], landmarks["guess_weight"] = spread**2, spread**-2
+
+
+def unobstructed(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """The new landmarks, less those where the old ones have vanished: something is passing in front."""
+    sought = old["sought"][old["sought"][:, 2] >= 0]
+    if min(len(new), len(sought)) < 30:
+        return new
+    apart = np.square(new["ray"][:, None] - sought[:, :2]).sum(2)
+    near = 1 / (1 + apart / _AROUND**2) ** 3
+    votes = (near * sought[:, 2]).sum(1) / near.sum(1)
+    return new[votes >= _VANISHED * np.percentile(votes, 75)]
 
 
 def sighted(landmarks: np.ndarray, view: int) -> np.ndarray:

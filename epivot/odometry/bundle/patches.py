@@ -32,14 +32,14 @@ def follow(
     patch, sought, votes = np.empty((PATCH_PX + 2, PATCH_PX + 2), np.float32), 0, 0.0
     for landmark in landmarks:
         if landmark.level == level:
-            landmark.sightings[slot] = 0
+            landmark.sightings[slot], landmark.sought[2] = 0, np.nan
             if _cut(patch, host, lens, target_T_host, landmark):
                 u, v = _scan(patch, target, lens, target_T_host, landmark, reach_px)
                 if not math.isnan(u):
-                    sought, votes = (
-                        sought + 1,
-                        votes + _slide(patch, target, lens, u, v, landmark.sightings[slot]),
-                    )
+                    vote = _slide(patch, target, lens, u, v, landmark.sightings[slot])
+                    sought, votes = sought + 1, votes + vote
+                    landmark.sought[0], landmark.sought[1], _ = ray(lens, u, v)
+                    landmark.sought[2] = vote
     return sought, votes
 
 

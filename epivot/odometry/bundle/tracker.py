@@ -4,11 +4,11 @@ from collections import deque
 
 import numpy as np
 
-from epivot.geometry import Pose, distance_m, invert
+from epivot.geometry import Pose, angle_rad, distance_m, invert
 from epivot.odometry.alignment.refine import refine
 from epivot.odometry.bundle import hints
 from epivot.odometry.bundle.floor import floor_weights
-from epivot.odometry.bundle.landmarks import LEVELS, plant, sighted
+from epivot.odometry.bundle.landmarks import LEVELS, plant, sighted, unobstructed
 from epivot.odometry.bundle.patches import follow
 from epivot.odometry.bundle.window import Solution, Station, Window
 from epivot.odometry.keyframe import ASSUMED, Keyframe, splat
@@ -25,6 +25,8 @@ _PINNED, _LOOSE, _FREE = 0.01, 1.0, 3.0  # spreads of a station's `nearer`
 # A view becomes a station when it is less near to the last, has more parallax or less agreement than this.
 _NEAR, _PARALLAX, _WORN = 0.85, 0.06, 0.4
 _BLOCKED = 0.015  # less parallax than this after a command to go forward
+_BLURRING_RAD = 0.017  # a frame
+_SCALE_DRIFT = 0.02  # a station: room for the floor, commands and wheels to correct the scale
 _ANCHORS = 6  # landmarks of known depth that it takes to carry the scale on
 
 
@@ -32,8 +34,11 @@ class Bundle:
     def __init__(self, key: Keyframe) -> None:
         self._assumed, self._scale_spread = key.scale_spread >= ASSUMED, key.scale_spread
         self._metric = False  # whether anything but remembered depth gives scale
+        self._sharp = False  # whether the newest view came slowly enough to show every landmark that is there
         self._anchored = not self._assumed
         self._strides: deque[float] = deque(maxlen=2)  # the last steps' lengths, over those commanded
+        self._link = STILL  # from the last station to the previous frame
+        self._wants_depth = False  # whether the last station's landmarks have yet to be guessed
         self._newest = Station(key.view, key.map_T_key, STILL, 0.0, (0.0, _PINNED))
         self._window = Window(self._newest)
         self._plant(key, trust_readings=not self._assumed)
@@ -52,6 +57,7 @@ class Bundle:
             self._adjust(reach_px=2, floor=None)
         solution, agreement = self._adjust(reach_px=1, floor=expected.floor)
         step = invert(previous.map_T_key) @ self._newest.map_T_view
+        self._sharp = not vague and angle_rad(step) < _BLURRING_RAD
         if expected.blocked and not blocked:
             self._check_scale(distance_m(step) / distance_m(expected.step.pose))
         self._scale_spread = ASSUMED if self._assumed else min(solution.scale_spread, ASSUMED)
@@ -68,20 +74,23 @@ class Bundle:
         if fix and fix.agreement > _WORN and parallax < _PARALLAX and key.nearness(last_T_new) > _NEAR:
             return key, False
         anchors = sighted(window.landmarks, len(window.stations)) & (window.landmarks["variance"] < 0.1**2)
-        was_anchored, self._anchored = self._anchored, np.count_nonzero(anchors) >= _ANCHORS
+        was_anchored, self._anchored = self._anchored, bool(np.count_nonzero(anchors) >= _ANCHORS)
         if self._metric and was_anchored and not self._anchored:
             # After a turn on the spot the window only believes that it knows the scale. Let it be found anew.
-            newest.nearer, newest.nearer_prior = last.nearer, hints.prior_after(last)
+            newest.nearer, newest.nearer_prior = last.nearer, hints.prior_after(last, metric=True)
             self._window = Window(newest)
         else:
             window.add(newest)
+            if self._metric:
+                window.loosen(_SCALE_DRIFT)
         self._plant(key, trust_readings=False)
         return key, True
 
     def _plant(self, key: Keyframe, trust_readings: bool) -> None:
         window = self._window
+        new = plant(key, len(window.stations) - 1, trust_readings)
         window.landmarks = np.concatenate(
-            [window.landmarks, plant(key, len(window.stations) - 1, trust_readings)]
+            [window.landmarks, unobstructed(new, window.landmarks) if self._sharp else new]
         )
         self._link, self._wants_depth = STILL, not trust_readings
 
@@ -94,7 +103,7 @@ class Bundle:
             return prior, link
         nearer = hints.nearer_than_proposed(previous, proposal)
         if wants_depth:
-            hints.guess_depths(self._window, proposal, nearer)
+            hints.guess_depths(self._window, proposal, nearer, self._metric)
         if not vague:
             return prior, link
         close, loose = (

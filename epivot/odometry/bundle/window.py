@@ -13,7 +13,6 @@ from epivot.odometry.view import View
 
 _LARGEST_STEP, _LARGEST_DEPTH_STEP = 0.4, 0.7  # in one iteration: metres or radians, and a logarithm
 _LINK_TAIL = 12.0  # the squared error, in standard deviations, at which a link counts half
-_SCALE_DRIFT = 0.02  # a station, beyond what the sightings admit
 
 
 @dataclass(eq=False)
@@ -89,7 +88,6 @@ class Window:
         self.landmarks = self.landmarks[self.landmarks["host"] > 0]
         self.landmarks["host"] -= 1
         self.landmarks["sightings"][:, :-1] = self.landmarks["sightings"][:, 1:]
-        self.loosen(_SCALE_DRIFT)
 
     def loosen(self, spread: float) -> None:
         """Make the prior less sure of the scale."""

@@ -1,0 +1,229 @@
+"""Odometry on real recordings: accuracy by method, cost, and honesty when the images go wrong.
+
+python benchmarks/odometry.py DATA/recordings [--tables accuracy cost honesty memory] [--methods both]
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import TypeAlias
+
+import cv2
+import numpy as np
+
+from epivot.frame import Frame, Sensors
+from epivot.geometry import Array, distance_m, invert, log, transform_covariance
+from epivot.odometry import Estimate, Odometry, OdometrySettings, State
+from epivot.recordings import open_recording
+from epivot.trajectory import Trajectory, compare
+
+TABLES, METHODS = ("accuracy", "cost", "honesty", "memory"), ("network", "geometry", "both")
+CHI_SQUARED_95 = 12.59
+# Motion capture's markers are good to about this, and their clock to a few milliseconds of the camera's.
+TRUTH_ERROR = np.diag(np.repeat([0.003, np.radians(0.3)], 3) ** 2)
+
+Change: TypeAlias = Callable[[Frame, int, float], Frame | None]  # given its number and its time in seconds
+
+
+def depth_stops(frame: Frame, number: int, time_s: float) -> Frame | None:
+    return frame if time_s < 2 else frame.only(Sensors.RGB)
+
+
+def taking_turns(frame: Frame, number: int, time_s: float) -> Frame | None:
+    return frame if number % 60 < 5 else frame.only((Sensors.RGB, Sensors.DEPTH)[number // 60 % 2])
+
+
+def covered(frame: Frame, number: int, time_s: float) -> Frame:
+    """For a second in every four: a dark, noisy blur, too near for depth."""
+    if not 2 < time_s % 4 < 3 or frame.rgb is None:
+        return frame
+    rng = np.random.default_rng(number)
+    blur = cv2.resize(rng.uniform(5, 60, (3, 4, 3)), frame.rgb.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+    rgb = (blur + rng.normal(0, 3, blur.shape)).clip(0, 255).astype(np.uint8)
+    return replace(frame, rgb=rgb, depth_m=None if frame.depth_m is None else np.zeros_like(frame.depth_m))
+
+
+def flashing(frame: Frame, number: int, time_s: float) -> Frame:
+    """The exposure jumps between a third and double."""
+    assert frame.rgb is not None
+    return replace(frame, rgb=(frame.rgb * (1.0, 0.33, 2.0)[int(time_s) % 3]).clip(0, 255).astype(np.uint8))
+
+
+def crossed(frame: Frame, number: int, time_s: float) -> Frame:
+    """A boldly patterned board, a third of the view wide and half a metre away, crosses in three seconds."""
+    height, width = frame.camera.height, frame.camera.width
+    pattern = np.random.default_rng(0).integers(0, 255, (18, 8, 3), np.uint8)
+    board = cv2.resize(pattern, (width // 3, height), interpolation=cv2.INTER_NEAREST)
+    columns = np.arange(width // 3) + round((time_s % 4 - 1) / 3 * width * 4 / 3) - width // 3
+    shown = (columns >= 0) & (columns < width)
+    rgb, depth_m = copy(frame.rgb), copy(frame.depth_m)
+    if rgb is not None:
+        rgb[:, columns[shown]] = board[:, shown]
+    if depth_m is not None:
+        depth_m[:, columns[shown]] = 0.5
+    return replace(frame, rgb=rgb, depth_m=depth_m)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    recording: str
+    sensors: Sensors = Sensors.RGBD
+    stride: int = 1
+    change: Change | None = None
+
+    def frames(self, folder: Path) -> Iterator[Frame]:
+        start_ns = None
+        for number, frame in enumerate(
+            open_recording(folder / self.recording).frames(self.sensors, self.stride)
+        ):
+            start_ns = start_ns or frame.stamp_ns
+            if (
+                changed := self.change(frame, number, (frame.stamp_ns - start_ns) / 1e9)
+                if self.change
+                else frame
+            ):
+                yield changed
+
+    def truth(self, folder: Path) -> Trajectory:
+        truth = open_recording(folder / self.recording).ground_truth
+        assert truth is not None
+        return truth
+
+    def ate_cm(self, folder: Path, estimates: list[Estimate]) -> float:
+        path = Trajectory.from_poses((each.stamp_ns, each.odom_T_camera) for each in estimates)
+        return 100 * compare(path, self.truth(folder), fit_scale=self.sensors is Sensors.RGB).ate_m
+
+
+ACCURACY = (
+    Case("tum_xyz", "tum_xyz"),
+    Case("tum_xyz, every 10th frame", "tum_xyz", stride=10),
+    Case("hololens", "hololens"),
+    Case("hololens, every 5th frame", "hololens", stride=5),
+    Case("tum_cabinet", "tum_cabinet"),
+    Case("tum_xyz, depth only", "tum_xyz", Sensors.DEPTH),
+    Case("hololens, depth only", "hololens", Sensors.DEPTH),
+    Case("tum_xyz, depth stops after 2 s", "tum_xyz", change=depth_stops),
+    Case("tum_xyz, colour and depth take turns", "tum_xyz", change=taking_turns),
+    Case("tum_desk_rgb, colour only, scale fitted", "tum_desk_rgb", Sensors.RGB),
+    Case("hololens, colour only, scale fitted", "hololens", Sensors.RGB),
+)
+HONESTY = (
+    *(ACCURACY[row] for row in (0, 5, 7, 9)),
+    Case("tum_xyz, lens covered 1 s in 4", "tum_xyz", change=covered),
+    Case("tum_xyz, exposure jumps", "tum_xyz", change=flashing),
+    Case("tum_xyz, a board crosses", "tum_xyz", change=crossed),
+)
+
+
+def run(odometry: Odometry, frames: Iterable[Frame]) -> tuple[list[Estimate], Array]:
+    """The estimates, and the CPU milliseconds of all threads that each took."""
+    estimates, times_ms = [], []
+    for frame in frames:
+        started = time.process_time()
+        estimates.append(odometry.track(frame))
+        times_ms.append(1000 * (time.process_time() - started))
+    return estimates, np.array(times_ms)
+
+
+def row(*cells: object) -> None:
+    print(
+        "|",
+        " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells),
+        "|",
+        flush=True,
+    )
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def accuracy(folder: Path, methods: list[str]) -> None:
+    header("ATE, cm", *methods)
+    for case in ACCURACY:
+        runs = [run(Odometry(OdometrySettings(method)), case.frames(folder))[0] for method in methods]  # type: ignore[arg-type]
+        row(case.name, *(case.ate_cm(folder, estimates) for estimates in runs))
+
+
+def cost(folder: Path) -> None:
+    header("CPU ms a frame", "Mean", "99th percentile", "Slowest")
+    for case in (*ACCURACY, Case("tum_xyz, colour only", "tum_xyz", Sensors.RGB)):
+        times_ms = run(Odometry(), case.frames(folder))[1]
+        row(case.name, times_ms.mean(), np.percentile(times_ms, 99), times_ms.max())
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "from epivot.odometry import Odometry; Odometry()"], check=True)
+    print(f"\nFrom starting Python until ready for the first frame: {time.perf_counter() - started:.2f} s")
+
+
+def honesty(folder: Path) -> None:
+    header("Case", "ATE, cm", "Tracking, %", "Errors over 1 s inside the 95 % region, %", "Largest step, cm")
+    for case in HONESTY:
+        estimates, truth = run(Odometry(), case.frames(folder))[0], case.truth(folder)
+        inside = [
+            surprise(*pair, truth) < CHI_SQUARED_95 for pair in zip(estimates, estimates[30:], strict=False)
+        ]
+        poses = [each.odom_T_camera for each in estimates]
+        longest_m = max(distance_m(invert(a) @ b) for a, b in pairwise(poses))
+        tracking = np.mean([each.state is State.TRACKING for each in estimates])
+        row(
+            case.name,
+            case.ate_cm(folder, estimates),
+            f"{100 * tracking:.0f}",
+            f"{100 * np.mean(inside):.0f}",
+            100 * longest_m,
+        )
+
+
+def surprise(start: Estimate, end: Estimate, truth: Trajectory) -> float:
+    """The squared Mahalanobis length of the error in the motion between two estimates."""
+    true_start, true_end = truth.at(start.stamp_ns), truth.at(end.stamp_ns)
+    assert true_start is not None and true_end is not None
+    end_T_start = invert(end.odom_T_camera) @ start.odom_T_camera
+    error = log(end_T_start @ invert(true_start) @ true_end)
+    covariance = end.covariance - transform_covariance(end_T_start, start.covariance)
+    return float(error @ np.linalg.solve(covariance + TRUTH_ERROR, error))
+
+
+def memory(folder: Path, count: int) -> None:
+    """There and back through the hololens walk, with sensors coming and going."""
+    walk = list(ACCURACY[2].frames(folder))
+    loop, odometry = walk + walk[-2:0:-1], Odometry()
+    header("Frames", "Peak memory, MB")
+    for number in range(count):
+        frame = replace(loop[number % len(loop)], stamp_ns=number * 10**8 // 3)
+        odometry.track(
+            frame.only((Sensors.RGBD, Sensors.DEPTH, Sensors.RGBD, Sensors.RGB)[number // 50 % 4]) or frame
+        )
+        if (number + 1) % (count // 10) == 0:
+            row(number + 1, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recordings", type=Path, help="holds tum_xyz, tum_desk_rgb, tum_cabinet and hololens")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES[:3])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--frames", type=int, default=100_000, help="for the memory table")
+    options = parser.parse_args()
+    if "accuracy" in options.tables:
+        accuracy(options.recordings, options.methods)
+    if "cost" in options.tables:
+        cost(options.recordings)
+    if "honesty" in options.tables:
+        honesty(options.recordings)
+    if "memory" in options.tables:
+        memory(options.recordings, options.frames)
+
+
+if __name__ == "__main__":
+    main()

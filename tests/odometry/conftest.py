@@ -1,0 +1,85 @@
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from epivot.geometry import angle_rad, distance_m, invert
+from epivot.odometry import Odometry, OdometrySettings
+from epivot.sim import SimulatorSettings, Tour, open_simulator
+
+PERIOD_S = 1 / 15
+
+
+class Drive(NamedTuple):
+    frames: list
+    truth: list  # first_T_camera
+    base_T_camera: np.ndarray
+
+    def part(self, start, stop):
+        first = invert(self.truth[start])
+        return Drive(
+            self.frames[start:stop], [first @ pose for pose in self.truth[start:stop]], self.base_T_camera
+        )
+
+    def changed(self, change, start=0, stop=None):
+        """With `change(frame, number)` applied to some frames."""
+        chosen = range(len(self.frames))[start:stop]
+        return self._replace(frames=[change(f, k) if k in chosen else f for k, f in enumerate(self.frames)])
+
+    def only(self, sensors, start=0, stop=None):
+        return self.changed(lambda frame, _: frame.only(sensors), start, stop)
+
+    def blacked_out(self, start=0, stop=None):
+        return self.changed(
+            lambda f, _: replace(f, rgb=f.rgb * np.uint8(0), depth_m=f.depth_m * 0), start, stop
+        )
+
+    def errors(self, estimates):
+        """Metres and degrees at each frame."""
+        misses = [invert(each.odom_T_camera) @ pose for each, pose in zip(estimates, self.truth, strict=True)]
+        return np.array([distance_m(miss) for miss in misses]), np.degrees(
+            [angle_rad(miss) for miss in misses]
+        )
+
+
+@pytest.fixture(scope="session")
+def simulator():
+    """A generated home, with Habitat's noise on both sensors."""
+    return open_simulator(SimulatorSettings(home=1))
+
+
+@pytest.fixture(scope="session")
+def record(simulator):
+    """Records the simulator's robot before and after each of some moves."""
+
+    def record(moves):
+        frames, poses = [simulator.observe().uncut], [simulator.world_T_camera]
+        for move in moves:
+            move()
+            frames.append(simulator.observe().uncut)
+            poses.append(simulator.world_T_camera)
+        return Drive(frames, poses, simulator.base_T_camera).part(0, None)
+
+    return record
+
+
+@pytest.fixture(scope="session")
+def drive(simulator, record):
+    """Twelve seconds of driving and turning, at 15 Hz."""
+    tour = Tour(simulator, PERIOD_S)
+    simulator.reset(tour.start, seed=0)
+    return record(
+        lambda command=command: simulator.drive(*command, PERIOD_S) for command in tour.commands[:180]
+    )
+
+
+@pytest.fixture(scope="session")
+def follow():
+    """Tracks a drive with a new odometry."""
+
+    def follow(drive, **settings):
+        odometry = Odometry(OdometrySettings(**settings), drive.base_T_camera)
+        return [odometry.track(frame) for frame in drive.frames]
+
+    return follow

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from epivot.geometry import exp, log
+from epivot.odometry.kernels import nudge, solve
+from epivot.odometry.motion import Motion, diagonal, rigid, softened
+
+twists = arrays(float, 6, elements=st.floats(-1, 1))
+
+
+@given(twists)
+def test_a_nudge_is_rigid_and_agrees_with_the_exponential_for_small_twists(twist):
+    rotation = nudge(twist)[:3, :3]
+    assert rotation @ rotation.T == pytest.approx(np.eye(3))
+    assert nudge(1e-3 * twist) == pytest.approx(exp(1e-3 * twist), abs=2e-6)
+
+
+@given(arrays(float, (6, 6), elements=st.floats(-1, 1)), twists)
+def test_solve(root, vector):
+    matrix = root @ root.T + 0.1 * np.eye(6)
+    assert matrix @ solve(matrix, vector) == pytest.approx(vector, abs=1e-9)
+
+
+def test_the_prior_fills_the_directions_that_a_measurement_cannot_see():
+    prior = Motion(exp([0.1, 0, 0, 0, 0, 0]), diagonal(0.1, 0.1))
+    fused = prior.fused(exp([5, 0.05, 0, 0, 0, 0]), np.diag([0, 1e8, 1e8, 1e8, 1e8, 1e8]))
+    assert log(fused.pose) == pytest.approx([0.1, 0.05, 0, 0, 0, 0], abs=1e-4)
+    assert np.sqrt(fused.covariance.diagonal()[:2]) == pytest.approx([0.1, 1e-4], rel=1e-3)
+
+
+def test_a_flatly_contradicted_prior_gives_way():
+    fused = Motion(np.eye(4), diagonal(0.001, 0.001)).fused(exp([0.1, 0, 0, 0, 0, 0]), np.eye(6) * 1e6)
+    assert fused.pose[0, 3] > 0.099
+
+
+def test_a_doubtful_heading_becomes_a_doubtful_position():
+    turn = Motion(np.eye(4), np.diag([0, 0, 0, 0, 0.1**2, 0]))
+    assert turn.then(Motion(exp([0, 0, 2, 0, 0, 0]), np.zeros((6, 6)))).covariance[0, 0] == pytest.approx(
+        0.2**2
+    )
+
+
+def test_softening_adds_covariances_and_leaves_blind_directions_blind():
+    assert softened(np.diag([0, 1, 1, 1, 1, 1.0]), np.eye(6)).diagonal() == pytest.approx([0] + [0.5] * 5)
+
+
+def test_rigid_removes_rounding_errors():
+    pose = exp([1, 2, 3, 0.1, 0.2, 0.3])
+    assert rigid(pose @ np.diag([1 + 1e-7, 1, 1, 1])) == pytest.approx(pose, abs=1e-12)

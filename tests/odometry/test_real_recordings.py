@@ -1,0 +1,48 @@
+"""Floors under the accuracy on short stretches. `benchmarks/odometry.py` measures the whole recordings."""
+
+from itertools import islice
+
+import pytest
+
+from epivot.frame import Sensors
+from epivot.odometry import Odometry, OdometrySettings
+from epivot.recordings import open_recording
+from epivot.trajectory import Trajectory, compare
+
+
+def ate_cm(data, name, sensors=Sensors.RGBD, stride=1, count=120, depth_until=None, method="both"):
+    recording, odometry = (
+        open_recording(data / "recordings" / name),
+        Odometry(OdometrySettings(method=method)),
+    )
+    poses = []
+    for number, frame in enumerate(islice(recording.frames(sensors, stride), count)):
+        estimate = odometry.track(frame.only(Sensors.RGB) if depth_until and number >= depth_until else frame)
+        poses.append((estimate.stamp_ns, estimate.odom_T_camera))
+    return (
+        100
+        * compare(
+            Trajectory.from_poses(poses), recording.ground_truth, fit_scale=sensors is Sensors.RGB
+        ).ate_m
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "most_cm"),
+    [
+        ("tum_xyz", {}, 1.1),
+        ("tum_xyz", {"stride": 10}, 1.5),
+        ("tum_xyz", {"sensors": Sensors.DEPTH}, 2.0),
+        ("tum_xyz", {"depth_until": 30}, 2.0),
+        ("hololens", {"count": 60}, 2.0),
+        ("hololens", {"count": 60, "sensors": Sensors.DEPTH}, 5.0),
+        ("tum_cabinet", {}, 4.0),
+        ("tum_desk_rgb", {"sensors": Sensors.RGB}, 4.0),
+    ],
+)
+def test_accuracy(data, name, options, most_cm):
+    assert ate_cm(data, name, **options) < most_cm
+
+
+def test_the_network_earns_its_place_on_wide_steps(data):
+    assert ate_cm(data, "hololens", stride=5) < min(8, ate_cm(data, "hololens", stride=5, method="geometry"))
