@@ -8,6 +8,7 @@ import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from std_srvs.srv import Empty
+from threadpoolctl import threadpool_limits
 
 from epivot.errors import EpivotError
 
@@ -51,6 +52,8 @@ def serve(node: Node, name: str, action: Callable[[], None]) -> None:
 def run(make_node: Callable[[], Node]) -> int:
     """Spin the node on one thread: a multi-threaded executor triples the cost and the delay of an image."""
     signal.signal(signal.SIGINT, _interrupt_once)
+    # BLAS threads wait for each other by spinning, which on a busy robot costs ten times the work itself.
+    threadpool_limits(1, "blas")
     node = None
     try:
         rclpy.init()

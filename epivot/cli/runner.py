@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from epivot.errors import EpivotError
 
 def run_commands(program: str, description: str, modules: Sequence[str], arguments: list[str] | None) -> int:
     """Each module has `register(commands)`, which adds a parser whose default `run` takes the options."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin when the machine is busy
     parser = argparse.ArgumentParser(prog=program, description=description)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in modules:
