@@ -1,8 +1,13 @@
 import os
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 from hypothesis import settings
+
+from epivot.geometry import exp
+from epivot.trajectory import Trajectory
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -14,3 +19,22 @@ def data():
     if "EPIVOT_DATA" not in os.environ:
         pytest.skip("set EPIVOT_DATA to a folder of the public data sets")
     return Path(os.environ["EPIVOT_DATA"]).resolve(strict=True)
+
+
+@pytest.fixture
+def slide(tmp_path):
+    """A camera that slides to the right along a mottled wall, 2 m away: a pixel, or 1 cm, a frame."""
+    folder = tmp_path / "slide"
+    folder.mkdir()
+    wall = cv2.resize(np.random.default_rng(0).integers(0, 256, (30, 45, 3), np.uint8), (360, 240))
+    cv2.imwrite(str(folder / "depth.png"), np.full((240, 320), 10000, np.uint16))
+    for index in range(12):
+        cv2.imwrite(str(folder / f"{index}.png"), wall[:, index : index + 320])
+    (folder / "rgb.txt").write_text("".join(f"{1 + i / 25} {i}.png\n" for i in range(12)))
+    (folder / "depth.txt").write_text("".join(f"{1 + i / 25} depth.png\n" for i in range(12)))
+    (folder / "camera.yaml").write_text(
+        "{image_width: 320, image_height: 240, camera_matrix: {data: [200, 0, 160, 0, 200, 120, 0, 0, 1]}}"
+    )
+    truth = ((10**9 + i * 40_000_000, exp([i * 0.01, 0, 0, 0, 0, 0])) for i in range(12))
+    Trajectory.from_poses(truth).write(folder / "groundtruth.txt")
+    return folder

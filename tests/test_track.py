@@ -3,81 +3,58 @@ import os
 import shutil
 import time
 
-import cv2
 import numpy as np
 import pytest
 
 from epivot.camera import Camera
 from epivot.cli import main
 from epivot.frame import Frame
-from epivot.geometry import exp
 from epivot.odometry import Odometry
 from epivot.recordings.readahead import ReadAhead
 from epivot.trajectory import Trajectory, compare
-
-STEP_M = 0.01  # one pixel, at this focal length and distance
-
-
-@pytest.fixture
-def folder(tmp_path):
-    """A camera that slides to the right along a mottled wall, 2 m away."""
-    folder = tmp_path / "slide"
-    folder.mkdir()
-    wall = cv2.resize(np.random.default_rng(0).integers(0, 256, (30, 45, 3), np.uint8), (360, 240))
-    cv2.imwrite(str(folder / "depth.png"), np.full((240, 320), 10000, np.uint16))
-    for index in range(12):
-        cv2.imwrite(str(folder / f"{index}.png"), wall[:, index : index + 320])
-    (folder / "rgb.txt").write_text("".join(f"{1 + i / 25} {i}.png\n" for i in range(12)))
-    (folder / "depth.txt").write_text("".join(f"{1 + i / 25} depth.png\n" for i in range(12)))
-    (folder / "camera.yaml").write_text(
-        "{image_width: 320, image_height: 240, camera_matrix: {data: [200, 0, 160, 0, 200, 120, 0, 0, 1]}}"
-    )
-    truth = ((10**9 + i * 40_000_000, exp([i * STEP_M, 0, 0, 0, 0, 0])) for i in range(12))
-    Trajectory.from_poses(truth).write(folder / "groundtruth.txt")
-    return folder
 
 
 def track(recording, output, *options):
     return main(["track", str(recording), "--output", str(output), *map(str, options)])
 
 
-def test_a_pose_for_every_frame_with_figures_and_a_report(folder, tmp_path, capsys):
+def test_a_pose_for_every_frame_with_figures_and_a_report(slide, tmp_path, capsys):
     output, page = tmp_path / "new/path.txt", tmp_path / "page.html"
-    assert track(folder, output, "--method", "geometry", "--json", "--report", page) == 0
+    assert track(slide, output, "--method", "geometry", "--json", "--report", page) == 0
     figures, path = json.loads(capsys.readouterr().out), Trajectory.read(output)
     assert (figures["frames"], figures["lost"], len(path)) == (12, 0, 12)
     assert figures["cpu_ms_per_frame"] > 0
     assert figures["ate_m"] < 0.005
-    assert path.positions[-1] == pytest.approx([11 * STEP_M, 0, 0], abs=0.015)
+    assert path.positions[-1] == pytest.approx([0.11, 0, 0], abs=0.015)
     assert "5000 a metre" in page.read_text(encoding="utf-8")
     assert list(output.parent.iterdir()) == [output]
 
 
-def test_stride_sensors_and_a_configuration_file(folder, tmp_path, capsys):
+def test_stride_sensors_and_a_configuration_file(slide, tmp_path, capsys):
     (tmp_path / "settings.yaml").write_text("method: geometry")
     options = ("--stride", 5, "--sensors", "rgb", "--config", tmp_path / "settings.yaml", "--json")
-    assert track(folder, tmp_path / "path.txt", *options) == 0
+    assert track(slide, tmp_path / "path.txt", *options) == 0
     assert Trajectory.read(tmp_path / "path.txt").stamps_ns.tolist() == [10**9, 12 * 10**8, 14 * 10**8]
     figures = json.loads(capsys.readouterr().out)
     assert not figures["scale_measured"]
     assert figures["ate_scaled_m"] <= figures["ate_m"]
 
 
-def test_bad_input_gets_one_line_and_touches_nothing(folder, tmp_path, capsys):
+def test_bad_input_gets_one_line_and_touches_nothing(slide, tmp_path, capsys):
     output = tmp_path / "path.txt"
     output.write_text("earlier")
     (tmp_path / "settings.yaml").write_text("metod: geometry")
-    shutil.copytree(folder, tmp_path / "empty", ignore=shutil.ignore_patterns("*.png"))
+    shutil.copytree(slide, tmp_path / "empty", ignore=shutil.ignore_patterns("*.png"))
     for arguments, cause in [
         ((tmp_path / "absent", output), "does not exist"),
         ((tmp_path, output), "neither a TUM folder"),
         ((tmp_path / "empty", output, "--method", "geometry"), "no colour image could be read"),
-        ((folder, output, "--stride", 0), "--stride"),
-        ((folder, output, "--depth-scale", 0), "positive"),
-        ((folder, output, "--config", tmp_path / "settings.yaml"), "metod"),
-        ((folder, output, "--report", output), "another input or output"),
-        ((folder, folder / "groundtruth.txt"), "another input or output"),
-        ((folder, folder), "is a folder"),
+        ((slide, output, "--stride", 0), "--stride"),
+        ((slide, output, "--depth-scale", 0), "positive"),
+        ((slide, output, "--config", tmp_path / "settings.yaml"), "metod"),
+        ((slide, output, "--report", output), "another input or output"),
+        ((slide, slide / "groundtruth.txt"), "another input or output"),
+        ((slide, slide), "is a folder"),
     ]:
         assert track(*arguments) == 1
         (line,) = capsys.readouterr().err.splitlines()
@@ -85,7 +62,7 @@ def test_bad_input_gets_one_line_and_touches_nothing(folder, tmp_path, capsys):
     assert [path.read_text() for path in tmp_path.glob("path*")] == ["earlier"]
 
 
-def test_an_interrupted_run_keeps_the_old_file_and_the_new_poses(folder, tmp_path, monkeypatch):
+def test_an_interrupted_run_keeps_the_old_file_and_the_new_poses(slide, tmp_path, monkeypatch):
     real_track = Odometry.track
 
     def interrupted(self, frame):
@@ -95,21 +72,21 @@ def test_an_interrupted_run_keeps_the_old_file_and_the_new_poses(folder, tmp_pat
 
     monkeypatch.setattr(Odometry, "track", interrupted)
     (tmp_path / "path.txt").write_text("earlier")
-    assert track(folder, tmp_path / "path.txt", "--method", "geometry") == 130
+    assert track(slide, tmp_path / "path.txt", "--method", "geometry") == 130
     assert (tmp_path / "path.txt").read_text() == "earlier"
     assert len(Trajectory.read(tmp_path / "path.txt.partial")) == 5
 
 
-def test_a_pipe_is_written_to_and_not_replaced(folder, tmp_path):
+def test_a_pipe_is_written_to_and_not_replaced(slide, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
-        assert track(folder, tmp_path / "pipe", "--method", "geometry") == 0
+        assert track(slide, tmp_path / "pipe", "--method", "geometry") == 0
         assert len(pipe.readlines()) == 13
 
 
-def test_broken_ground_truth_does_not_stop_the_tracking(folder, tmp_path, capsys, caplog):
-    (folder / "groundtruth.txt").write_text("1 2 3")
-    assert track(folder, tmp_path / "path.txt", "--method", "geometry", "--json") == 0
+def test_broken_ground_truth_does_not_stop_the_tracking(slide, tmp_path, capsys, caplog):
+    (slide / "groundtruth.txt").write_text("1 2 3")
+    assert track(slide, tmp_path / "path.txt", "--method", "geometry", "--json") == 0
     assert "ate_m" not in json.loads(capsys.readouterr().out)
     assert "groundtruth.txt, line 1" in caplog.text
 
