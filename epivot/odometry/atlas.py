@@ -36,10 +36,12 @@ class Atlas:
         self._kept, self._bundle, self.key = [], None, None
 
     def cleared(self, view: View, expected: Expectation) -> View:
-        """The view without what moves in it, if it is clear enough where the camera is to tell."""
-        if self.key is None or is_vague(prior := self._seen_from(self.key).then(expected.step), view):
+        """The view without what moves in it, if the step is sure enough to tell."""
+        if self.key is None or is_vague(expected.step, view):
             return view
-        return without_intruders(view, self.key.view, prior.pose)
+        return without_intruders(
+            view, self.key.view, invert(self.key.map_T_key) @ self.map_T_camera @ expected.step.pose
+        )
 
     def locate(self, view: View, expected: Expectation) -> Fix | None:
         if self.key is None or view.sensors is None:

@@ -13,7 +13,8 @@ _BACKGROUND, _UNSEEN, _INTRUDING = 0, 1, 2
 _SMALLEST = 0.01  # of the image
 _BEHIND = 0.7  # the scene is taken to be this much less near, so that the next view finds the thing again
 _PROVEN = 0.1  # the share of a surface that must intrude for all of it to count
-_LARGEST = 0.7  # more than this says that the pose is wrong, or that the scene has changed for good
+_SUDDEN_WITHIN_M, _SUDDENLY_NEARER = 1.5, 1.5
+_LARGEST = 0.5  # more than this says that the pose is wrong, or that the scene has changed for good
 
 
 def without_intruders(view: View, earlier: View, earlier_T_view: Pose) -> View:
@@ -21,7 +22,9 @@ def without_intruders(view: View, earlier: View, earlier_T_view: Pose) -> View:
         return view
     inverse_depth = view.inverse_depth[view.rough]
     kinds = _compare(inverse_depth, earlier.clearance, view.lenses[view.rough], earlier_T_view)
-    intruding = kinds == _INTRUDING
+    # What comes in from the side, far nearer than the scene, cannot be checked and would sway the pose most.
+    sudden = max(1 / _SUDDEN_WITHIN_M, _SUDDENLY_NEARER * float(earlier.clearance.mean()))
+    intruding = (kinds == _INTRUDING) | ((kinds == _UNSEEN) & (inverse_depth > sudden))
     if intruding.mean() < _SMALLEST:
         return view
     # The part that the earlier view could not see belongs to it too.

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from epivot.odometry.alignment.warp import Warp
 
 _PLAUSIBLE = 12.6  # squared Mahalanobis distance: 95 % in six dimensions
+_OPEN = 0.1  # metres or radians
 _IDENTITY = np.eye(6)
 
 
@@ -43,6 +44,10 @@ class Fix:
     agreement: float  # near 1 when the two views fit perfectly, near 0 when they do not at all
     scale_spread: float = 0.0  # the relative uncertainty of lengths, on top of `information`
     lesson: Callable[[], "Warp"] | None = None  # the depth camera's warp, if this pair is learnt from
+
+    def blind(self, constraints: Array | float = 0.0) -> bool:
+        """Whether some direction is left open, even with that further information."""
+        return bool(np.linalg.eigvalsh(self.information + constraints)[0] < _OPEN**-2)
 
 
 @dataclass(frozen=True, eq=False)

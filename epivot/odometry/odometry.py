@@ -23,7 +23,6 @@ from epivot.odometry.view import View
 _DEFAULTS = OdometrySettings()
 _USUAL_PERIOD_S = 0.1  # stands in when the clock gives none
 _LOST_AFTER_S = 1.0
-_BLIND = 0.1  # metres or radians: images that leave a direction this open do not fix the motion
 _MEASURED = 0.15  # the largest relative uncertainty of a scale that counts as measured
 
 
@@ -94,7 +93,7 @@ class Odometry:
         return Motion(step.pose, step.covariance + repeated)
 
     def _state(self, expected: Expectation, fix: Fix | None) -> State:
-        if fix and np.linalg.eigvalsh(fix.information + expected.constraints)[0] > _BLIND**-2:
+        if fix and not fix.blind(expected.constraints):
             return State.TRACKING
         return State.LOST if self._unseen_s >= _LOST_AFTER_S else State.COASTING
 

@@ -113,6 +113,8 @@ class Predictor:
         evidence = outcomes[0][1]
         if action is None:
             evidence = informed(Motion(evidence.pose, _UNKNOWN_SPEEDS * min(elapsed_s, 0.5) ** 2))
+            if constraints.any():
+                evidence = evidence.fused(np.eye(4), _no_skid(evidence.pose, mount))
         return Expectation(outcomes, evidence, metric, constraints, floor)
 
     def update(self, step: Motion, elapsed_s: float, information: Array) -> Array:
@@ -161,6 +163,13 @@ def _level(step: Pose, base_T_camera: Pose) -> Array:
     tilt = _BUMP_RAD + _MOUNT_ERROR_RAD * geometry.angle_rad(step)
     to_base = geometry.adjoint(base_T_camera)
     return to_base.T @ np.diag([0, 0, rise**-2, tilt**-2, tilt**-2, 0]) @ to_base
+
+
+def _no_skid(step: Pose, base_T_camera: Pose) -> Array:
+    """Few bases move sideways, and colour alone easily takes part of a turn for that. It may be overruled."""
+    sideways = geometry.adjoint(base_T_camera)[1]
+    spread_m = _BUMP_M + 0.1 * geometry.distance_m(step) + 0.05 * geometry.angle_rad(step)
+    return np.outer(sideways, sideways) / spread_m**2
 
 
 def _rolled(base_step: Pose, base_T_camera: Pose) -> tuple[Pose, Array]:

@@ -8,7 +8,7 @@ class Proposer:
     """One frame, as the network sees it."""
 
     def __init__(self, network: Vot, frame: Frame, number: int) -> None:
-        self._network, self._action, self._number = network, frame.action, number
+        self._network, self.action, self._number = network, frame.action, number
         self._content: Frame | Encoding = frame
 
     def encode(self) -> Encoding:
@@ -18,5 +18,5 @@ class Proposer:
         return self._content
 
     def propose_from(self, key: "Proposer") -> Proposal:
-        action = self._action if key._number == self._number - 1 else None  # it tells of one step only
+        action = self.action if key._number == self._number - 1 else None  # it tells of one step only
         return self._network.propose(key.encode(), self.encode(), action)

@@ -38,6 +38,9 @@ def search(key: Keyframe, view: View, prior: Motion) -> Fix | None:
         tried.append(refine(key, view, likely.pose, prior, levels[1:]))
         fix = conclude(tried[-1], key, view, prior)
         if fix.agreement > _CREDIBLE and likely.misfit(fix.key_T_new, fix.information) < _CONSISTENT:
+            # Where the images are blind, the network answers from habit, which only a command makes apt.
+            if fix.blind() and not (view.proposer and view.proposer.action):
+                return fix
             both = likely.fused(fix.key_T_new, fix.information)
             return replace(fix, key_T_new=both.pose, information=both.information)
 

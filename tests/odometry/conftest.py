@@ -15,11 +15,16 @@ class Drive(NamedTuple):
     frames: list
     truth: list  # first_T_camera
     base_T_camera: np.ndarray
+    world_T_first: np.ndarray
+
+    def world_T_base(self, number):
+        return self.world_T_first @ self.truth[number] @ invert(self.base_T_camera)
 
     def part(self, start, stop):
         first = invert(self.truth[start])
+        truth = [first @ pose for pose in self.truth[start:stop]]
         return Drive(
-            self.frames[start:stop], [first @ pose for pose in self.truth[start:stop]], self.base_T_camera
+            self.frames[start:stop], truth, self.base_T_camera, self.world_T_first @ self.truth[start]
         )
 
     def changed(self, change, start=0, stop=None):
@@ -59,7 +64,7 @@ def record(simulator):
             move()
             frames.append(simulator.observe().uncut)
             poses.append(simulator.world_T_camera)
-        return Drive(frames, poses, simulator.base_T_camera).part(0, None)
+        return Drive(frames, poses, simulator.base_T_camera, np.eye(4)).part(0, None)
 
     return record
 

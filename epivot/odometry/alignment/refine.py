@@ -18,7 +18,7 @@ from epivot.odometry.motion import Motion
 from epivot.odometry.view import View
 
 SHADING, SURFACES = 0, 1
-CORRELATED = 30.0, 12.0  # how many samples of each kind are worth one independent measurement
+CORRELATED = 22.0, 7.0  # how many samples of each kind are worth one independent measurement
 # By level. Far from the answer, a floor that fits already must not make outliers of everything else.
 LEAST_SCALES = ((0.5, 0.3), (0.5, 0.3), (1.0, 1.0), (1.0, 1.0), (1.0, 1.0))
 _ITERATIONS = (4, 6, 10, 15, 15)

@@ -1,5 +1,6 @@
 """Tracks on colour alone. The first landmarks take remembered depth, and hand its scale on to later ones."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -20,7 +21,8 @@ from epivot.odometry.view import View
 _ITERATIONS = 3
 _STARTS = 24
 _CREDIBLE = 0.15  # the landmarks' mean vote
-_CORRELATED = 2.5  # how much too sure of the pose the sightings are
+_CORRELATED = 8.0  # how much too sure of the pose the sightings are
+_SCALE_BIAS = 0.06  # and of the scale
 _PINNED, _LOOSE, _FREE = 0.01, 1.0, 3.0  # spreads of a station's `nearer`
 # A view becomes a station when it is less near to the last, has more parallax or less agreement than this.
 _NEAR, _PARALLAX, _WORN = 0.85, 0.06, 0.4
@@ -60,7 +62,9 @@ class Bundle:
         self._sharp = not vague and angle_rad(step) < _BLURRING_RAD
         if expected.blocked and not blocked:
             self._check_scale(distance_m(step) / distance_m(expected.step.pose))
-        self._scale_spread = ASSUMED if self._assumed else min(solution.scale_spread, ASSUMED)
+        self._scale_spread = (
+            ASSUMED if self._assumed else min(math.hypot(solution.scale_spread, _SCALE_BIAS), ASSUMED)
+        )
         fix = Fix(step, solution.information / _CORRELATED, agreement, self._scale_spread)
         return fix if agreement > _CREDIBLE else None
 

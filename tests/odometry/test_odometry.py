@@ -1,0 +1,247 @@
+import gc
+import sys
+from dataclasses import replace
+from itertools import pairwise
+
+import cv2
+import numba
+import numpy as np
+import pytest
+
+from epivot.camera import Camera
+from epivot.errors import InputError
+from epivot.frame import Action, Frame, Sensors
+from epivot.geometry import distance_m, exp, invert, log
+from epivot.odometry import Odometry, OdometrySettings, State, atlas
+from epivot.odometry.keyframe import Keyframe
+
+GEOMETRY = OdometrySettings(method="geometry")
+
+
+def test_the_first_frame_is_the_origin(drive):
+    estimate = Odometry().track(drive.frames[0])
+    assert np.array_equal(estimate.odom_T_camera, np.eye(4))
+    assert not estimate.covariance.any()
+    assert (estimate.state, estimate.sensors) == (State.TRACKING, Sensors.RGBD)
+    assert estimate.keyframe and estimate.scale_measured
+
+
+@pytest.mark.parametrize("sensors", [Sensors.RGBD, Sensors.DEPTH])
+def test_follows_a_drive(drive, follow, sensors):
+    estimates = follow(drive.only(sensors))
+    metres, degrees = drive.errors(estimates)
+    assert metres.max() < 0.15 and degrees.max() < 2.5
+    assert all(each.sensors is sensors and each.scale_measured for each in estimates)
+    assert np.mean([each.state is State.TRACKING for each in estimates]) > 0.95
+
+
+def test_keeps_going_when_depth_and_then_colour_stop(drive, follow):
+    estimates = follow(drive.only(Sensors.RGB, 40, 100).only(Sensors.DEPTH, 100, 160), planar=True)
+    metres, degrees = drive.errors(estimates)
+    assert metres.max() < 0.2 and degrees.max() < 3
+    assert State.LOST not in {each.state for each in estimates}
+    assert estimates[50].sensors is Sensors.RGB and estimates[50].scale_measured
+
+
+def test_colour_alone_says_that_its_scale_is_assumed(drive, follow):
+    part = drive.part(90, 150)
+    guessed, measured = follow(part.only(Sensors.RGB)), follow(part)
+    assert not any(each.scale_measured for each in guessed)
+    assert part.errors(guessed)[1].max() < 2
+    assert np.trace(guessed[-1].covariance[:3, :3]) > 5 * np.trace(measured[-1].covariance[:3, :3])
+
+
+def test_the_network_alone_follows_a_drive(drive, follow):
+    part = drive.part(90, 130)
+    metres, degrees = part.errors(follow(part, method="network"))
+    assert metres.max() < 0.2 and degrees.max() < 3
+
+
+@pytest.fixture(scope="module")
+def steps(simulator, record, drive):
+    simulator.reset(drive.world_T_base(90), seed=1)
+    actions = [
+        Action.FORWARD,
+        Action.LEFT,
+        Action.FORWARD,
+        Action.FORWARD,
+        Action.RIGHT,
+        Action.FORWARD,
+        *[Action.LEFT] * 2,
+    ]
+    return record(lambda action=action: simulator.step(action) for action in actions)
+
+
+@pytest.mark.parametrize(
+    ("sensors", "most_m"), [(Sensors.RGBD, 0.08), (Sensors.DEPTH, 0.15), (Sensors.RGB, 0.25)]
+)
+def test_follows_pointnav_steps(steps, follow, sensors, most_m):
+    metres, degrees = steps.errors(follow(steps.only(sensors)))
+    assert metres[-1] < most_m and degrees[-1] < 2
+
+
+def test_the_covariance_of_a_step_is_real(drive, follow):
+    surprises = []
+    for estimate, (before, after) in zip(
+        follow(drive.only(Sensors.DEPTH))[1:], pairwise(drive.truth), strict=True
+    ):
+        error = log(invert(before) @ after) * 15 - estimate.twist
+        surprises.append(error @ np.linalg.solve(estimate.twist_covariance, error))
+    assert np.mean(np.array(surprises) < 12.6) > 0.9
+    assert np.median(surprises) > 0.2  # and not merely huge
+
+
+def test_a_covered_lens_is_reported_and_tracking_resumes_without_a_jump(drive, follow):
+    part = drive.part(90, 170)
+    estimates = follow(part.blacked_out(20, 40))
+    assert estimates[20].state is State.COASTING and estimates[39].state is State.LOST
+    assert all(each.state is State.TRACKING for each in estimates[43:])
+    miss = log(invert(estimates[39].odom_T_camera) @ part.truth[39])
+    assert miss @ np.linalg.solve(estimates[39].covariance, miss) < 12.6
+    assert max(distance_m(invert(a.odom_T_camera) @ b.odom_T_camera) for a, b in pairwise(estimates)) < 0.08
+
+
+def test_a_dark_camera_counts_as_missing(drive, follow):
+    part = drive.part(90, 110)
+    estimates = follow(part.changed(lambda frame, _: replace(frame, rgb=frame.rgb // 64), 5))
+    assert estimates[-1].sensors is Sensors.DEPTH and estimates[-1].state is State.TRACKING
+
+
+def test_a_blank_wall_leaves_the_motion_along_it_open():
+    camera, rng, odometry = Camera.from_fov(320, 240, 60), np.random.default_rng(0), Odometry()
+    for number in range(20):
+        rgb = rng.normal(150, 4, (240, 320, 3)).astype(np.uint8)
+        depth_m = rng.normal(1.5 - 0.01 * number, 0.004, (240, 320)).astype(np.float32)
+        estimate = odometry.track(Frame(number * 33_000_000, camera, rgb, depth_m))
+    spread_m = np.sqrt(estimate.covariance.diagonal()[:3])
+    assert estimate.state is State.COASTING
+    assert estimate.odom_T_camera[2, 3] == pytest.approx(0.19, abs=0.01)
+    assert min(spread_m[:2]) > 0.1 and spread_m[2] < 0.03
+
+
+def test_a_change_of_exposure_changes_little(drive, follow):
+    part = drive.part(90, 130).only(Sensors.RGB, 10)
+    flashing = part.changed(
+        lambda f, k: replace(f, rgb=cv2.convertScaleAbs(f.rgb, alpha=(1.6, 0.5)[k // 5 % 2])), 10
+    )
+    assert part.errors(follow(flashing, planar=True))[0].max() < 0.12
+
+
+@pytest.mark.parametrize("sensors", [Sensors.RGBD, Sensors.DEPTH])
+def test_an_object_that_crosses_a_third_of_the_view_is_ignored(drive, follow, sensors):
+    board = np.random.default_rng(0).integers(0, 255, (12, 6, 3), np.uint8).repeat(16, 0).repeat(19, 1)
+
+    def crossed(frame, number):
+        columns = np.arange(114) + 10 * number - 160
+        shown = (columns >= 0) & (columns < 341)
+        rgb, depth_m = frame.rgb.copy(), frame.depth_m.copy()
+        rgb[:, columns[shown]], depth_m[:, columns[shown]] = board[:, shown], 0.6
+        return replace(frame, rgb=rgb, depth_m=depth_m)
+
+    part = drive.part(90, 145)
+    undisturbed_m = part.errors(follow(part.only(sensors)))[0].max()
+    assert part.errors(follow(part.changed(crossed).only(sensors)))[0].max() < undisturbed_m + 0.1
+
+
+@pytest.fixture(scope="module")
+def standing(simulator, record, drive):
+    simulator.reset(drive.world_T_base(90), seed=2)
+    return record([lambda: simulator.drive(0, 0, 1 / 15)] * 60)
+
+
+@pytest.mark.parametrize("sensors", list(Sensors))
+def test_a_still_camera_does_not_drift(standing, follow, sensors):
+    metres, degrees = standing.errors(follow(standing.only(sensors)))
+    assert metres.max() < 0.001 and degrees.max() < 0.05
+
+
+def test_wheels_carry_a_blind_robot(drive):
+    odometry, mount = Odometry(GEOMETRY, drive.base_T_camera), drive.base_T_camera
+    blind = drive.blacked_out()
+    estimates = [
+        odometry.track(f, wheels=pose @ invert(mount))
+        for f, pose in zip(blind.frames, drive.truth, strict=True)
+    ]
+    assert drive.errors(estimates)[0].max() < 0.1
+    assert estimates[-1].state is State.LOST
+
+
+def test_slipping_wheels_give_way_to_the_images(standing):
+    odometry = Odometry(GEOMETRY, standing.base_T_camera)
+    estimates = [
+        odometry.track(f, wheels=exp([0.02 * k, 0, 0, 0, 0, 0])) for k, f in enumerate(standing.frames)
+    ]
+    assert standing.errors(estimates)[0].max() < 0.03
+
+
+def test_a_gyroscope_turns_a_blind_robot(drive):
+    odometry, part = Odometry(GEOMETRY), drive.part(0, 60).blacked_out()
+    rates = [np.zeros(3), *(log(invert(a) @ b)[3:] * 15 for a, b in pairwise(part.truth))]
+    estimates = [odometry.track(frame, gyro=rate) for frame, rate in zip(part.frames, rates, strict=True)]
+    assert max(np.linalg.norm(rates, axis=1)) > 0.5 and part.errors(estimates)[1].max() < 1
+
+
+def test_planar_mode_keeps_the_base_on_the_floor(drive, follow):
+    mount = drive.base_T_camera
+    moved = mount @ follow(drive.part(90, 120), planar=True)[-1].odom_T_camera @ invert(mount)
+    assert moved[2] == pytest.approx([0, 0, 1, 0], abs=1e-9) and distance_m(moved) > 0.2
+
+
+def test_a_new_resolution_or_a_clock_that_goes_back_does_not_move_the_pose(drive):
+    odometry, frame = Odometry(), drive.frames[0]
+    small = Frame(frame.stamp_ns + 10**8, frame.camera.resized(170, 96), cv2.resize(frame.rgb, (170, 96)))
+    for each in frame, frame, replace(frame, stamp_ns=0), small, replace(small, stamp_ns=2 * 10**9):
+        estimate = odometry.track(each)
+        assert distance_m(estimate.odom_T_camera) < 0.01 and np.isfinite(estimate.twist_covariance).all()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -1.0])
+def test_impossible_depth_counts_as_no_reading(drive, follow, value):
+    def spoilt(frame, _):
+        return replace(frame, depth_m=np.where(frame.depth_m > 0, frame.depth_m, np.float32(value)))
+
+    part = drive.part(90, 95)
+    assert np.array_equal(follow(part.changed(spoilt))[-1].odom_T_camera, follow(part)[-1].odom_T_camera)
+
+
+def test_bad_input_is_named(drive):
+    odometry = Odometry(GEOMETRY)
+    with pytest.raises(InputError, match="too small"):
+        odometry.track(Frame(0, Camera.from_fov(40, 20, 60), np.zeros((20, 40, 3), np.uint8)))
+    with pytest.raises(InputError, match="gyroscope"):
+        odometry.track(drive.frames[0], gyro=[0, np.nan, 0])
+    with pytest.raises(InputError, match="wheel"):
+        odometry.track(drive.frames[0], wheels=np.eye(3))
+
+
+def test_reset_starts_again(drive):
+    odometry = Odometry(GEOMETRY)
+    for frame in drive.frames[100:110]:
+        odometry.track(frame)
+    odometry.reset()
+    assert np.array_equal(odometry.track(drive.frames[0]).odom_T_camera, np.eye(4))
+
+
+def test_no_frame_waits_for_the_compiler(drive, steps):
+    def compiled():
+        modules = [module for name, module in sys.modules.items() if name.startswith("epivot.odometry")]
+        kernels = [
+            each for module in modules for each in vars(module).values() if numba.extending.is_jitted(each)
+        ]
+        return {kernel.__name__: len(kernel.signatures) for kernel in kernels}
+
+    odometry = Odometry(base_T_camera=drive.base_T_camera)
+    ready = compiled()
+    mixed = drive.part(60, 100).only(Sensors.RGB, 5, 30).only(Sensors.DEPTH, 30, 35)
+    for frame in mixed.frames + steps.only(Sensors.RGB, 3).frames[:8]:
+        odometry.track(frame)
+    assert compiled() == ready
+
+
+def test_memory_is_bounded(drive, monkeypatch):
+    monkeypatch.setattr(atlas, "MAX_KEYFRAMES", 4)
+    odometry = Odometry(GEOMETRY)
+    added = sum(odometry.track(frame).keyframe for frame in drive.only(Sensors.DEPTH).frames)
+    gc.collect()
+    assert added > 12
+    assert sum(isinstance(each, Keyframe) for each in gc.get_objects()) <= 5
