@@ -14,7 +14,7 @@ import numpy as np
 
 from epivot.frame import Sensors
 from epivot.retrieval import Gallery, Identifier
-from epivot.retrieval.boxes import overlap
+from epivot.retrieval.boxes import area, shared_area
 from epivot.retrieval.spotter import Spotter
 from epivot.sim import BuiltinSimulator, SensorFaults, SimulatorSettings, Tour, photograph
 from epivot.sim.homes.objects import OBJECTS
@@ -27,7 +27,7 @@ def tour(identifier, home, options):
     simulator, spotter = BuiltinSimulator(settings), Spotter(identifier)
     route, placed = Tour(simulator, PERIOD_S), {one.name: one for one in simulator.objects}
     simulator.reset(route.start)
-    named, right, wrong, times_s = set(), 0, 0, []
+    in_view, named, right, wrong, times_s = set(), set(), 0, 0, []
     for step, command in enumerate(route.commands):
         simulator.drive(*command, PERIOD_S)
         if step % STEPS_A_LOOK:
@@ -37,9 +37,11 @@ def tour(identifier, home, options):
         start = time.process_time()
         spotted = spotter.look(seen.frame.only(options.sensors), world_T_camera)
         times_s.append(time.process_time() - start)
+        in_view |= {name for name, box in seen.boxes.items() if area(box) >= 32**2}
         for one in spotted:
             name = one.identification.object
-            if name in seen.boxes and overlap(one.box, seen.boxes[name]) > 0.2:
+            true_box = seen.boxes.get(name, (0, 0, 0, 0))
+            if shared_area(one.box, true_box) > 0.5 * min(area(one.box), area(true_box)):
                 named, right = named | {name}, right + 1
             else:
                 wrong += 1
@@ -54,7 +56,7 @@ def tour(identifier, home, options):
     worst_cm, look_ms = 100 * max(found.values(), default=0), 1e3 * np.mean(times_s)
     return (
         home,
-        len(placed),
+        len(in_view),
         len(named),
         len(found),
         worst_cm,
@@ -67,7 +69,7 @@ def tour(identifier, home, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--homes", type=int, nargs="+", default=range(6))
+    parser.add_argument("--homes", type=int, nargs="+", default=range(8))
     parser.add_argument("--sensors", type=Sensors, default=Sensors.RGBD, metavar="rgbd|rgb")
     parser.add_argument("--camera", choices=("paper", "challenge"), default="challenge")
     options = parser.parse_args()
@@ -77,7 +79,7 @@ def main():
         for name in OBJECTS:
             for view in photograph(name):
                 identifier.enrol(name, view)
-        print("| Home | Objects | Named | Placed within 20 cm | Worst, cm | False memories ", end="")
+        print("| Home | In view | Named | Placed within 20 cm | Worst, cm | False memories ", end="")
         print("| Right sightings | Wrong sightings | CPU ms a look |\n" + "|---" * 9 + "|")
         for home in options.homes:
             print(

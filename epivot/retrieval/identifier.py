@@ -2,13 +2,15 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from epivot.engines import EngineSettings
 from epivot.errors import InputError
@@ -49,13 +51,13 @@ class Identifier:
         self._reranker = Reranker(settings.model, settings.engine)
         self.engines = self._reranker.engines
         self._catalogue = Catalogue(gallery, self._reranker.describer)
-        self._lock = threading.Lock()
+        self._lock, self._threads = threading.Lock(), ThreadpoolController()
         self.refresh()
 
     def refresh(self) -> None:
         """Describes the gallery's new views now, rather than in the next `identify`."""
-        with self._lock:
-            self._catalogue.refresh()
+        with self._up_to_date():
+            pass
 
     def enrol(self, name: str, rgb_crop: NDArray[np.uint8]) -> bool:
         """False if the object already has this very view."""
@@ -68,9 +70,15 @@ class Identifier:
         if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
             raise InputError(f"the image is {rgb.dtype} {rgb.shape}, not uint8 RGB")
         crops = [rgb] if boxes is None else [crop(rgb, box) for box in boxes]
-        with self._lock:
-            self._catalogue.refresh()
+        with self._up_to_date():
             return [self._identify(view) for view in crops]
+
+    @contextmanager
+    def _up_to_date(self) -> Iterator[None]:
+        # The products here are small: on a busy machine, BLAS's spinning threads made them 17 times dearer.
+        with self._lock, self._threads.limit(limits=1, user_api="blas"):
+            self._catalogue.refresh()
+            yield
 
     def _identify(self, rgb: NDArray[np.uint8]) -> Identification:
         if min(rgb.shape[:2]) < MIN_SIDE_PX or not self._catalogue:

@@ -66,7 +66,10 @@ def _in_depth(depth_m: NDArray, focal_px: float) -> Iterator[tuple[Box, float]]:
             longest_px, typical = max(box[2] - box[0], box[3] - box[1]), np.median(nearness[rows, inner])
             if _SIZES_M[0] * typical < longest_px / focal_px < _SIZES_M[1] * typical:
                 edges = nearness[rows, inner] - nearness[rows, outer] > 1.5 * relief[rows, inner]
-                yield box, edges.all(axis=0).mean()
+                # Its foot does not stand out from what it stands on, and the filters have eaten its rim.
+                foot_px = 1 + 0.05 * (box[3] - box[1])
+                grown = box[0] - 1, box[1] - 1, box[2] + 1, min(box[3] + foot_px, len(depth_m))
+                yield grown, edges.all(axis=0).mean()
 
 
 def _in_colour(rgb: NDArray) -> Iterator[tuple[Box, float]]:

@@ -17,6 +17,7 @@ from epivot.retrieval.proposals import find_candidates
 
 _FRESH_NS = 2_000_000_000  # how long an identification stands while its object is followed
 _MISSING_NS = 1_000_000_000  # how long an object is followed without being found
+_RANGE_M = 5.0  # further off, depth errs by more than two objects may be apart
 _CHANGED = 18  # grey levels, over a 3×3 thumbnail of the box
 
 
@@ -27,7 +28,7 @@ class Spotted:
     identification: Identification
     points: Array  # (N, 3) in the camera's frame; empty without depth
     position_m: Array | None  # its centre in the camera's frame
-    remembered: Remembered | None = None  # when it has a name, depth and odometry
+    remembered: Remembered | None = None  # when it is named and near, and there is odometry
 
 
 @dataclass(eq=False)
@@ -115,7 +116,7 @@ class Spotter:
 
     def _remember(self, spotted: Spotted, odom_T_camera: Pose, stamp_ns: int) -> Spotted:
         name, score = spotted.identification.object, spotted.identification.score
-        if name is None or spotted.position_m is None:
+        if name is None or spotted.position_m is None or spotted.position_m[2] > _RANGE_M:
             return spotted
         place_m = transform(odom_T_camera, spotted.position_m)
         size_m = float(np.ptp(spotted.points[:, :2], axis=0).max())

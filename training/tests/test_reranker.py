@@ -33,8 +33,9 @@ def run(tmp_path_factory):
     return folder
 
 
-def test_the_exported_model_scores_as_the_trained_network(run):
-    reranker = Reranker(str(run))
+def test_the_exported_model_scores_as_the_trained_network(run, tmp_path):
+    assert main(["export", str(run), "--output", str(tmp_path)]) == 0
+    reranker = Reranker(str(tmp_path))
     query, *views = (reranker.describer.describe(read_photo(path)) for path in sorted(run.glob("*/*/0.jpg")))
     inputs = {name: torch.from_numpy(array) for name, array in batch(query, views).items()}
     expected = Scorer(recipe.load(run))(inputs)["logits"].detach()[: len(views)]

@@ -23,12 +23,16 @@ def run(options: argparse.Namespace) -> None:
     from epivot.odometry.propose import ENCODER_FILE, MOTION_FILE
     from epivot_training import onnx_export
     from epivot_training.checkpoint import Checkpoint
+    from epivot_training.retrieval import recipe as reranker_recipe
     from epivot_training.vot import export, recipe
 
     if options.checkpoint == "dinov2":
         from epivot_training.retrieval.backbone import export_backbone
 
         print(export_backbone(options.output))
+        return
+    if Path(options.checkpoint, reranker_recipe.PAIRS_FILE).exists():
+        print(reranker_recipe.export_run(Path(options.checkpoint), options.output))
         return
     checkpoint = recipe.find_checkpoint(options.checkpoint)
     export.export(recipe.load(checkpoint), options.output)

@@ -33,8 +33,8 @@ def run(options: argparse.Namespace) -> None:
 
     chosen = settings.load(recipe.Recipe(), options.config) if options.config else recipe.Recipe()
     chosen = settings.updated(chosen, dict(text.partition("=")[::2] for text in options.set), "--set")
-    header, pairs = recipe.prepare(options.data, options.output)
-    recipe.export(recipe.train(chosen, header, pairs, options.output), header, pairs, options.output)
+    recipe.train(chosen, *recipe.prepare(options.data, options.output), options.output)
+    recipe.export_run(options.output, options.output)
     print(f"Trained. Next: epivot identify GALLERY IMAGE --model {options.output}")
 
 

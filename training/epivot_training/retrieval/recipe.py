@@ -80,7 +80,8 @@ def load(folder: Path) -> Network:
     return network.eval()
 
 
-def export(network: Network, header: dict, pairs: Tensors, folder: Path) -> Path:
+def export_run(run: Path, folder: Path) -> Path:
+    network, (header, pairs) = load(run), tensor_file.read(run / PAIRS_FILE, "pairs")
     inputs = {"evidence": pairs["evidence"].reshape(-1, pairs["evidence"].shape[-1])[:BATCH]}
     if network.transformer is not None:
         inputs |= {name: pairs[name][: BATCH + 1].astype("float32") for name in ("patches", "cells")}
