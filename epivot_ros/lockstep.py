@@ -110,9 +110,8 @@ class Leader:
     def problems(self) -> list[str]:
         if not self.missing or time.monotonic() - self._since_s < _PATIENCE_S:
             return []
-        return [
-            f"waiting for {self.missing} of {self._followers} nodes with lockstep:=true; a first start compiles"
-        ]
+        nodes = f"{self.missing} of {self._followers} nodes"
+        return [f"waiting for {nodes} with lockstep:=true; a first start compiles"]
 
     def _acknowledged(self, message: Header) -> None:
         if self.missing and messages.nanoseconds(message.stamp) == self._awaited_ns:
