@@ -33,7 +33,7 @@ LANDMARK = np.dtype(
         ("sightings", np.float64, (WINDOW, 6)),
     ]
 )
-_COUNTS = (100, 60)  # at most, on each level of a view
+_COUNTS = (200, 100)  # at most, on each level of a view
 _AROUND = 0.1  # radians: the neighbourhood in which old landmarks speak for a new one
 _VANISHED = 0.75  # their mean vote there, against that in the better parts of the image
 _FAINTEST = 6.0  # a patch's summed squares of contrast differences

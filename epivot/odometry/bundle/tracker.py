@@ -56,8 +56,8 @@ class Bundle:
         nearer_prior = 0.0, _LOOSE if self._metric else _FREE
         self._newest = Station(view, rigid(previous.map_T_key @ start), self._link, 0.0, nearer_prior)
         if vague:
-            self._adjust(reach_px=2, floor=None)
-        solution, agreement = self._adjust(reach_px=1, floor=expected.floor)
+            self._adjust(LEVELS[1:], reach_px=2, floor=None)
+        solution, agreement = self._adjust(LEVELS, reach_px=1, floor=expected.floor)
         step = invert(previous.map_T_key) @ self._newest.map_T_view
         self._sharp = not vague and angle_rad(step) < _BLURRING_RAD
         if expected.blocked and not blocked:
@@ -128,11 +128,14 @@ class Bundle:
 
         return max(starts, key=merit)
 
-    def _adjust(self, reach_px: int, floor: np.ndarray | None) -> tuple[Solution, float]:
+    def _adjust(
+        self, levels: tuple[int, ...], reach_px: int, floor: np.ndarray | None
+    ) -> tuple[Solution, float]:
         """Find the landmarks in the newest view and solve. Also returns the last station's mean vote."""
         window, newest, slot = self._window, self._newest, len(self._window.stations)
+        window.landmarks["sightings"][:, slot] = 0
         tally = [
-            [self._follow(host, level, newest.view, newest.map_T_view, reach_px, slot) for level in LEVELS]
+            [self._follow(host, level, newest.view, newest.map_T_view, reach_px, slot) for level in levels]
             for host in range(slot)
         ]
         window.stations.append(newest)
