@@ -83,8 +83,13 @@ class ObjectMemory:
         def distance_m(other: Remembered) -> float:
             return math.dist(other.position_m, position_m)
 
-        # Two sightings in one frame are two objects, however close they stand.
-        namesakes = [old for old in self.objects if old.name == name and old.stamp_ns != stamp_ns]
+        def could_be(other: Remembered) -> bool:
+            """Two sightings in one frame are two objects, unless one is a smaller piece of the other."""
+            smaller_m, larger_m = sorted((size_m, other.size_m))
+            is_piece = 1.3 * smaller_m < larger_m and distance_m(other) < 0.6 * larger_m
+            return other.name == name and (other.stamp_ns != stamp_ns or is_piece)
+
+        namesakes = filter(could_be, self.objects)
         old = min(namesakes, key=distance_m, default=None)
         if old is None or distance_m(old) > max(_SAME_PLACE_M, size_m):
             new = Remembered(next(self._ids), name, np.array(position_m, float), size_m, stamp_ns, score)

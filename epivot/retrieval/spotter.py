@@ -43,7 +43,10 @@ class _Track:
     described_look: NDArray | float = 0.0
 
     def is_due(self, stamp_ns: int) -> bool:
-        return stamp_ns - self.described_ns > _FRESH_NS or area(self.box) > 1.5 * self.described_area
+        if (answer := self.identification) is None or area(self.box) > 1.5 * self.described_area:
+            return True
+        nearly_named = answer.object is None and answer.score > 0.4  # the next view may settle it
+        return stamp_ns - self.described_ns > (_FRESH_NS / 6 if nearly_named else _FRESH_NS)
 
 
 class Spotter:
@@ -81,7 +84,7 @@ class Spotter:
         for track in tracks:  # something else may have moved into a followed box
             if np.abs(_glance(frame.rgb, track.box) - track.described_look).mean() > _CHANGED:
                 track.identification = None
-        due = [track for track in tracks if track.identification is None or track.is_due(frame.stamp_ns)]
+        due = [track for track in tracks if track.is_due(frame.stamp_ns)]
         due = sorted(due, key=lambda track: (track.identification is not None, track.described_ns))[:budget]
         for track, answer in zip(due, self.identifier.identify(frame.rgb, [t.box for t in due]), strict=True):
             track.identification, track.described_ns = answer, frame.stamp_ns
@@ -138,9 +141,13 @@ def _likeness(track: _Track, box: Box, place_m: Array | None) -> float:
 
 def _named_once(spotted: list[Spotted]) -> list[Spotted]:
     """Candidates nest: of a thing and its parts, only the best-scoring box counts."""
+
+    def are_one(a: Spotted, b: Spotted) -> bool:
+        share = 0.15 if a.identification.object == b.identification.object else 0.6
+        return shared_area(a.box, b.box) >= share * min(area(a.box), area(b.box))
+
     kept: list[Spotted] = []
     for one in sorted(spotted, key=lambda one: -one.identification.score):
-        apart = all(shared_area(one.box, k.box) < 0.6 * min(area(one.box), area(k.box)) for k in kept)
-        if one.identification.object is not None and apart:
+        if one.identification.object is not None and not any(are_one(one, other) for other in kept):
             kept.append(one)
     return kept

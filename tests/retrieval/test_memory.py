@@ -44,6 +44,13 @@ def test_two_that_are_seen_together_stay_two_however_close():
         assert ids == [0, 1]
 
 
+def test_an_object_found_in_two_pieces_is_one():
+    memory = ObjectMemory()
+    memory.observe("ball", np.array([0, 0, 0.17]), 0, size_m=0.4)
+    memory.observe("ball", np.array([0, 0, 0.33]), 0, size_m=0.24)
+    assert len(memory.objects) == 1
+
+
 @pytest.mark.parametrize(("now_m", "kept"), [(3.0, False), (1.5, True), (0.8, True), (0.0, True)])
 def test_an_object_is_forgotten_only_when_its_place_is_seen_empty(now_m, kept):
     memory = ObjectMemory()
