@@ -1,5 +1,6 @@
 """From a frame to the network's input. Training and inference both come through here."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple
 
 import cv2
@@ -33,14 +34,14 @@ class View(NamedTuple):
 
 def prepare(frame: Frame, settings: ViewSettings) -> View:
     size = settings.width, settings.height
-    rgb, depth_m = frame.rgb, frame.depth_m
-    if settings.resize == "nearest":
-        rgb, depth_m = (
-            None if image is None else cv2.resize(image, size, interpolation=cv2.INTER_NEAREST)
-            for image in (rgb, depth_m)
-        )
-    rgb = np.zeros((*size[::-1], 3), np.uint8) if rgb is None else resample_colour(rgb, frame.camera, *size)
-    depth_m = np.zeros(size[::-1]) if depth_m is None else resample_depth(depth_m, frame.camera, *size)
+
+    def shrunk(image: NDArray, resample: Callable[..., NDArray]) -> NDArray:
+        if settings.resize == "nearest":
+            image = cv2.resize(image, size, interpolation=cv2.INTER_NEAREST)
+        return resample(image, frame.camera, *size)
+
+    rgb = np.zeros((*size[::-1], 3), np.uint8) if frame.rgb is None else shrunk(frame.rgb, resample_colour)
+    depth_m = np.zeros(size[::-1]) if frame.depth_m is None else shrunk(frame.depth_m, resample_depth)
     depth_m = np.where((depth_m > 0) & (depth_m <= MAX_DEPTH_M), depth_m, 0).astype(np.float32)
     camera = frame.camera.resized(*size)
     intrinsics = np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float32)
