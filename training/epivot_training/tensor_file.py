@@ -1,4 +1,4 @@
-"""Checkpoints and shards on disk: safetensors, so loading runs no code, with a kind, a version and a header."""
+"""Training files on disk: safetensors, so loading runs no code, with a kind, a version and a header."""
 
 import json
 from collections.abc import Mapping
