@@ -43,8 +43,13 @@ def episode_file(tmp_path, room_file):
     return tmp_path / "val.json.gz"
 
 
-def test_the_result_does_not_depend_on_the_number_of_processes(navigate, kind, room_file):
-    arguments = "--simulator", kind, "--scene", room_file, "--odometry", "actions", "--episodes", 6
+@pytest.fixture
+def short_shifts(monkeypatch):
+    monkeypatch.setattr("epivot.sim.pointnav.experiment.EPISODES_PER_ROBOT", 1)
+
+
+def test_the_result_does_not_depend_on_the_number_of_processes(navigate, kind, room_file, short_shifts):
+    arguments = "--simulator", kind, "--scene", room_file, "--episodes", 3
     result = navigate(*arguments)
     assert result == navigate(*arguments, "--jobs", 2)
     assert result != navigate(*arguments, "--seed", 1)
@@ -84,7 +89,9 @@ def test_the_table_and_the_report_show_the_run(capsys, room_file, tmp_path):
     assert all(text in page for text in ("Episode 1: success", "Error against step size", "SoftSPL"))
 
 
-def test_bad_options_get_one_line_that_names_the_cause(navigate, room_file, episode_file, tmp_path):
+def test_bad_options_get_one_line_that_names_the_cause(
+    navigate, room_file, episode_file, tmp_path, short_shifts
+):
     (tmp_path / "mine.py").write_text(POLICY)
     for arguments, cause in {
         ("--episodes", 0): "--episodes must be",

@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeAlias
 
 import cv2
@@ -23,6 +24,10 @@ from epivot.sim.settings import SimulatorSettings
 from epivot.sim.simulator import Simulator
 
 RobotMaker: TypeAlias = Callable[[Simulator], Robot]  # a class, a module's function, or a partial of one
+
+# Odometry goes on learning its camera from one episode to the next. So that a result does not depend on which
+# process ran what, each robot starts afresh and drives this many episodes in a row.
+EPISODES_PER_ROBOT = 20
 
 
 def with_odometry(settings: OdometrySettings, simulator: Simulator) -> Robot:
@@ -45,14 +50,15 @@ class Experiment:
 
     def run(self, episodes: Sequence[Episode], jobs: int = 1) -> Iterator[Rollout]:
         """In the order of `episodes`. The results do not depend on `jobs`."""
-        if min(jobs, len(episodes)) <= 1:
+        shifts = [episodes[n : n + EPISODES_PER_ROBOT] for n in range(0, len(episodes), EPISODES_PER_ROBOT)]
+        if min(jobs, len(shifts)) <= 1:
             with closing(_Runner(self)) as runner:
-                yield from map(runner.run, episodes)
+                yield from chain.from_iterable(map(runner.run, shifts))
             return
         # Neither OpenGL nor CUDA survives a fork.
-        pool = ProcessPoolExecutor(min(jobs, len(episodes)), multiprocessing.get_context("spawn"))
+        pool = ProcessPoolExecutor(min(jobs, len(shifts)), multiprocessing.get_context("spawn"))
         try:
-            yield from pool.map(_run_in_worker, [self] * len(episodes), episodes)
+            yield from chain.from_iterable(pool.map(_run_in_worker, [self] * len(shifts), shifts))
         except BrokenProcessPool as error:
             raise EpivotError("a simulator's process died, perhaps out of memory: try fewer jobs") from error
         finally:
@@ -63,10 +69,11 @@ class _Runner:
     def __init__(self, experiment: Experiment) -> None:
         make_policy = load_policy(experiment.policy)
         self._simulator = open_simulator(experiment.simulator)
-        self._robot, self._policy = experiment.make_robot(self._simulator), make_policy(self._simulator.floor)
+        self._make_robot, self._policy = experiment.make_robot, make_policy(self._simulator.floor)
 
-    def run(self, episode: Episode) -> Rollout:
-        return run_episode(episode, self._robot, self._policy, self._simulator.floor)
+    def run(self, episodes: Sequence[Episode]) -> Iterator[Rollout]:
+        robot = self._make_robot(self._simulator)
+        return (run_episode(episode, robot, self._policy, self._simulator.floor) for episode in episodes)
 
     def close(self) -> None:
         self._simulator.close()
@@ -75,11 +82,11 @@ class _Runner:
 _runner: _Runner | None = None  # a worker's own
 
 
-def _run_in_worker(experiment: Experiment, episode: Episode) -> Rollout:
+def _run_in_worker(experiment: Experiment, episodes: Sequence[Episode]) -> list[Rollout]:
     """Opens the simulator here, since an error in a pool's initialiser would lose its message."""
     global _runner
     if _runner is None:
         cv2.setNumThreads(1)
         _runner = _Runner(experiment)
         atexit.register(_runner.close)
-    return _runner.run(episode)
+    return list(_runner.run(episodes))
