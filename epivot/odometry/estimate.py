@@ -7,7 +7,7 @@ from epivot.geometry import Array, Pose
 
 class State(str, enum.Enum):
     TRACKING = "tracking"  # the images fix the motion
-    COASTING = "coasting"  # they leave some or all of it open, and the expected motion fills in
+    COASTING = "coasting"  # they leave some or all of it open, or a moving thing may be swaying it
     LOST = "lost"  # they have said nothing for a second or more
 
 

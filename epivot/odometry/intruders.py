@@ -33,16 +33,8 @@ def without_intruders(view: View, earlier: View, earlier_T_view: Pose) -> View:
     moving = ((proof > _PROVEN * sizes) & (sizes > _SMALLEST * kinds.size))[surfaces].astype(np.uint8)
     if not 0 < moving.mean() < _LARGEST:
         return view
-
-    rim = cv2.dilate(moving, np.ones((5, 5), np.uint8))
-
-    def blanked(image: Image) -> Image:
-        hidden = cv2.resize(rim, image.shape[::-1], interpolation=cv2.INTER_NEAREST)
-        return np.where(hidden, np.float32(np.nan), image)
-
-    contrast, depths = list(map(blanked, view.contrast)), list(map(blanked, view.inverse_depth))
     backdrop = np.where(moving, np.float32(_BEHIND) * inverse_depth, inverse_depth)
-    return replace(view, contrast=contrast, inverse_depth=depths, backdrop=backdrop)
+    return replace(view.without(moving), backdrop=backdrop)
 
 
 @kernel

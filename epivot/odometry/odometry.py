@@ -9,8 +9,10 @@ from epivot.camera import Camera
 from epivot.frame import Frame
 from epivot.geometry import Pose
 from epivot.odometry.alignment.warp import NO_WARP
+from epivot.odometry.allowance import Allowance
 from epivot.odometry.atlas import Atlas
 from epivot.odometry.estimate import Estimate, State
+from epivot.odometry.lookout import Lookout
 from epivot.odometry.motion import STILL, Fix, Motion
 from epivot.odometry.path import Path, levelled
 from epivot.odometry.prediction import Expectation, Predictor
@@ -41,6 +43,7 @@ class Odometry:
         alone = self.settings.method == "network"
         self._atlas = Atlas(ask if alone else search, adjusts_bundles=not alone)
         self._predictor, self._path = Predictor(self.settings.planar), Path()
+        self._lookout, self._allowance = Lookout(self._atlas), Allowance()
         self._frames, self._stamp_ns, self._unseen_s = 0, 0, 0.0
 
     def track(self, frame: Frame, wheels: Pose | None = None, gyro: ArrayLike | None = None) -> Estimate:
@@ -55,24 +58,34 @@ class Odometry:
 
         # Expect a step from the last velocity, or from a command, wheels, a gyroscope and a flat floor.
         expected = self._predictor.predict(elapsed_s, self.base_T_camera, frame.action, wheels, gyro)
+        # Cut out whatever moves.
+        view = self._lookout.cleared(view, expected, elapsed_s, commanded=frame.action is not None)
         # Find the view from a keyframe: the network proposes if need be, and geometry refines.
-        view = self._atlas.cleared(view, expected)
         fix = self._atlas.locate(view, expected)
         # Take the step. The expectation fills in whatever the images could not see.
         step = STILL if first else self._move(expected, fix, elapsed_s)
+        self._lookout.look_back()
         # Stay with the keyframe, go back to an older one, or make this view the next.
         keyframe = self._atlas.keep(view, expected, fix)
         if keyframe and fix and fix.lesson:
             self._warp = fix.lesson()
+        # Widen the covariance by the errors that the solvers know nothing of.
+        self._allowance.for_step(step, expected, fix, elapsed_s)
+        if frame.action is None:  # a command leaves the camera at rest
+            self._allowance.for_shutter(step, elapsed_s, keyframe)
+        if self._lookout.swayed and (key := self._atlas.key):
+            self._allowance.for_mover(expected, elapsed_s, key.typical_inverse_depth)
 
         self._frames, self._stamp_ns = self._frames + 1, frame.stamp_ns
         self._unseen_s = 0.0 if fix or first else self._unseen_s + elapsed_s
         state = State.TRACKING if first and keyframe else self._state(expected, fix)
-        scale_spread = fix.scale_spread if fix else 0.0
+        scale_spread = self._allowance.widened(fix.scale_spread) if fix else 0.0
         if not first:
             may_rest = state is State.TRACKING and frame.action is None
-            self._path.advance(step, scale_spread, self._atlas.map_T_camera, may_rest)
-        return self._estimate(frame, view, state, scale_spread, keyframe)
+            self._path.advance(
+                step, self._allowance.covariance, scale_spread, self._atlas.map_T_camera, may_rest
+            )
+        return self._estimate(frame, view, state, scale_spread, keyframe, elapsed_s)
 
     def _view_of(self, frame: Frame) -> View:
         same_camera = frame.camera == self._camera
@@ -82,6 +95,7 @@ class Odometry:
         if not same_camera:
             self._camera, self._warp = frame.camera, warp
             self._atlas.forget()
+            self._lookout = Lookout(self._atlas)
         return view
 
     def _move(self, expected: Expectation, fix: Fix | None, elapsed_s: float) -> Motion:
@@ -93,26 +107,27 @@ class Odometry:
         return Motion(step.pose, step.covariance + repeated)
 
     def _state(self, expected: Expectation, fix: Fix | None) -> State:
-        if fix and not fix.blind(expected.constraints):
+        if fix and not fix.blind(expected.constraints) and not self._lookout.swayed:
             return State.TRACKING
         return State.LOST if self._unseen_s >= _LOST_AFTER_S else State.COASTING
 
     def _estimate(
-        self, frame: Frame, view: View, state: State, scale_spread: float, keyframe: bool
+        self, frame: Frame, view: View, state: State, scale_spread: float, keyframe: bool, elapsed_s: float
     ) -> Estimate:
         odom_T_camera, twist, key = self._path.odom_T_camera, self._predictor.twist, self._atlas.key
         if self.settings.planar and self.base_T_camera is not None:
             odom_T_camera = levelled(odom_T_camera, self.base_T_camera)
         stretch = np.concatenate([twist[:3] * scale_spread, np.zeros(3)])
+        unmodelled = self._allowance.covariance / elapsed_s**2 + np.outer(stretch, stretch)
         return Estimate(
             stamp_ns=frame.stamp_ns,
             odom_T_camera=odom_T_camera.copy(),
             covariance=self._path.covariance,
             twist=twist.copy(),
-            twist_covariance=self._predictor.twist_covariance + np.outer(stretch, stretch),
+            twist_covariance=self._predictor.twist_covariance + unmodelled,
             state=state,
             sensors=view.sensors or frame.sensors,
-            scale_measured=key is not None and key.scale_spread < _MEASURED,
+            scale_measured=key is not None and self._allowance.widened(key.scale_spread) < _MEASURED,
             keyframe=keyframe,
         )
 

@@ -25,7 +25,9 @@ class Path:
     def covariance(self) -> Array:
         return self._travelled.covariance + np.outer(self._owed, self._owed)
 
-    def advance(self, step: Motion, scale_spread: float, map_T_camera: Pose, may_rest: bool) -> None:
+    def advance(
+        self, step: Motion, allowance: Array, scale_spread: float, map_T_camera: Pose, may_rest: bool
+    ) -> None:
         """The pose rests while the map's is within noise of it, so a still camera does not drift at all."""
         away = log(invert(self.odom_T_camera) @ map_T_camera)
         self._resting = may_rest and float(away @ (step.information + _TREMBLE) @ away) < (
@@ -37,7 +39,7 @@ class Path:
         moved, twist = self._travelled.then(step), log(step.pose)
         owed = log(invert(moved.pose) @ map_T_camera)
         paid = owed * min(1.0, (_CATCH_UP * np.linalg.norm(twist) + _CREEP) / (np.linalg.norm(owed) + 1e-12))
-        moved = Motion(moved.pose @ exp(paid), moved.covariance.copy())
+        moved = Motion(moved.pose @ exp(paid), moved.covariance + allowance)
         # A wrong scale errs the same way step after step, so its variance grows with the distance squared.
         error = scale_spread * twist[:3]
         repeats = 2 * np.linalg.norm(self._stretch) / (np.linalg.norm(error) + 1e-12)

@@ -1,6 +1,6 @@
 """A frame made ready for alignment: undistorted pyramids of local contrast and of inverse depth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import cv2
@@ -34,6 +34,7 @@ class View:
     warp: Warp  # what its depth was corrected by
     proposer: Proposer | None
     backdrop: Image | None = None  # the rough inverse depth of what lies behind things that were cut out
+    hidden: float = 0.0  # the share of the image that they cover
 
     @classmethod
     def of(cls, frame: Frame, lag: Motion, warp: Warp, proposer: Proposer | None) -> "View":
@@ -68,6 +69,17 @@ class View:
         return np.asarray(
             cv2.dilate(np.fmax(inverse_depth, np.float32(0)), np.ones((5, 5), np.uint8)), np.float32
         )
+
+    def without(self, moving: np.ndarray) -> "View":
+        """With some rough pixels, and a rim around them, cut out of every image."""
+        rim = cv2.dilate(moving.astype(np.uint8), np.ones((5, 5), np.uint8))
+
+        def blanked(image: Image) -> Image:
+            hidden = cv2.resize(rim, image.shape[::-1], interpolation=cv2.INTER_NEAREST)
+            return np.where(hidden, np.float32(np.nan), image)
+
+        contrast, depths = list(map(blanked, self.contrast)), list(map(blanked, self.inverse_depth))
+        return replace(self, contrast=contrast, inverse_depth=depths, hidden=float(moving.mean()))
 
     def shares_a_sensor(self, other: "View") -> bool:
         return bool((self.contrast and other.contrast) or (self.inverse_depth and other.inverse_depth))

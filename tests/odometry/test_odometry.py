@@ -127,20 +127,41 @@ def test_a_change_of_exposure_changes_little(drive, follow):
     assert part.errors(follow(flashing, planar=True))[0].max() < 0.12
 
 
+def crossed(frame, number, width=114):
+    """By a near, boldly patterned board."""
+    board = (
+        np.random.default_rng(0).integers(0, 255, (12, width // 19, 3), np.uint8).repeat(16, 0).repeat(19, 1)
+    )
+    columns = np.arange(width) + 10 * number - 46 - width
+    shown = (columns >= 0) & (columns < 341)
+    rgb, depth_m = frame.rgb.copy(), frame.depth_m.copy()
+    rgb[:, columns[shown]], depth_m[:, columns[shown]] = board[:, shown], 0.6
+    return replace(frame, rgb=rgb, depth_m=depth_m)
+
+
 @pytest.mark.parametrize("sensors", [Sensors.RGBD, Sensors.DEPTH])
 def test_an_object_that_crosses_a_third_of_the_view_is_ignored(drive, follow, sensors):
-    board = np.random.default_rng(0).integers(0, 255, (12, 6, 3), np.uint8).repeat(16, 0).repeat(19, 1)
-
-    def crossed(frame, number):
-        columns = np.arange(114) + 10 * number - 160
-        shown = (columns >= 0) & (columns < 341)
-        rgb, depth_m = frame.rgb.copy(), frame.depth_m.copy()
-        rgb[:, columns[shown]], depth_m[:, columns[shown]] = board[:, shown], 0.6
-        return replace(frame, rgb=rgb, depth_m=depth_m)
-
     part = drive.part(90, 145)
     undisturbed_m = part.errors(follow(part.only(sensors)))[0].max()
     assert part.errors(follow(part.changed(crossed).only(sensors)))[0].max() < undisturbed_m + 0.1
+
+
+@pytest.mark.parametrize(("sensors", "width"), [(Sensors.RGB, 114), (Sensors.RGBD, 209)])
+def test_an_object_that_may_sway_the_pose_is_reported_and_the_covariance_covers_it(
+    drive, follow, sensors, width
+):
+    part = drive.part(90, 180)
+    estimates = follow(part.changed(lambda f, k: crossed(f, k, width)).only(sensors, 3))
+    assert all(each.state is State.COASTING for each in estimates[26:40])
+    assert estimates[-1].state is State.TRACKING
+    for estimate, pose in zip(estimates[10:], part.truth[10:], strict=True):
+        miss = log(invert(estimate.odom_T_camera) @ pose)
+        assert miss @ np.linalg.solve(estimate.covariance, miss) < 22.5  # 99.9 %
+
+
+def test_a_still_scene_is_not_taken_for_a_moving_object(drive, follow):
+    estimates = follow(drive.part(90, 150).only(Sensors.RGB, 3))
+    assert all(each.state is State.TRACKING for each in estimates)
 
 
 @pytest.fixture(scope="module")

@@ -2,9 +2,11 @@
 
 from itertools import islice
 
+import numpy as np
 import pytest
 
 from epivot.frame import Sensors
+from epivot.geometry import invert, log, transform_covariance
 from epivot.odometry import Odometry, OdometrySettings
 from epivot.recordings import open_recording
 from epivot.trajectory import Trajectory, compare
@@ -42,6 +44,20 @@ def ate_cm(data, name, sensors=Sensors.RGBD, stride=1, count=120, depth_until=No
 )
 def test_accuracy(data, name, options, most_cm):
     assert ate_cm(data, name, **options) < most_cm
+
+
+def test_the_covariance_of_colour_alone_is_real_over_a_second(data):
+    recording, odometry = open_recording(data / "recordings" / "tum_desk_rgb"), Odometry()
+    estimates = [odometry.track(frame) for frame in recording.frames(Sensors.RGB)]
+    truth, truth_error = recording.ground_truth, np.diag(np.repeat([0.003, np.radians(0.3)], 3) ** 2)
+    surprises = []
+    for start, end in zip(estimates, estimates[30:], strict=False):
+        end_T_start = invert(end.odom_T_camera) @ start.odom_T_camera
+        error = log(end_T_start @ invert(truth.at(start.stamp_ns)) @ truth.at(end.stamp_ns))
+        gained = end.covariance - transform_covariance(end_T_start, start.covariance)
+        surprises.append(error @ np.linalg.solve(gained + truth_error, error))
+    assert np.mean(np.array(surprises) < 12.6) > 0.85
+    assert np.median(surprises) > 1.5  # and not merely huge
 
 
 def test_the_network_earns_its_place_on_wide_steps(data):
