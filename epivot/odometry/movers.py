@@ -1,5 +1,6 @@
 """Finds moving things by colour: whatever flows across the image as nothing that stands still could."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -76,7 +77,7 @@ def _if_still(image: Image, view: View, image_T_view: Pose, typical_inverse_dept
     fx, fy, cx, cy = view.lenses[view.rough]
     lens = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
     turn, parallax = lens @ image_T_view[:3, :3] @ np.linalg.inv(lens), lens @ image_T_view[:3, 3]
-    projection, points = np.insert(turn, 2, parallax, axis=1), np.dstack([_pixels(image), image])
+    projection, points = np.insert(turn, 2, parallax, axis=1), np.dstack([_pixels(image.shape), image])
 
     def seen_at(inverse_depth: Image | float) -> Image:
         points[..., 2] = inverse_depth
@@ -89,15 +90,16 @@ def _if_still(image: Image, view: View, image_T_view: Pose, typical_inverse_dept
 
 def _carried(image: Image, flow: Image) -> Image:
     """What enters at the edge continues what was there."""
-    return _sampled(image, _pixels(image) + flow, cv2.BORDER_REPLICATE)
+    return _sampled(image, _pixels(image.shape) + flow, cv2.BORDER_REPLICATE)
 
 
 def _sampled(image: Image, places: np.ndarray, border: int) -> Image:
     return np.asarray(cv2.remap(image, places, None, cv2.INTER_LINEAR, None, border, np.nan), np.float32)
 
 
-def _pixels(image: Image) -> Image:
-    return np.stack(list(np.indices(image.shape, np.float32)[::-1]), axis=2)
+@lru_cache(maxsize=4)
+def _pixels(shape: tuple[int, ...]) -> Image:
+    return np.stack(list(np.indices(shape, np.float32)[::-1]), axis=2)
 
 
 def _bytes(contrast: Image) -> np.ndarray:
