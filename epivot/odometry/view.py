@@ -50,8 +50,9 @@ class View:
             finest = _inverted(resample_depth(frame.depth_m, frame.camera, width, height))
             inverse_depth = pyramid(warp.corrected(finest), len(lenses))
             inverse_depth[1:] = map(_smoothed, inverse_depth[1:])
-        # A sensor that shows nothing, like a camera in the dark, counts as missing.
-        if contrast and np.count_nonzero(np.abs(contrast[1]) > 0.7) < 0.002 * contrast[1].size:
+        # A sensor that shows nothing, like a camera in the dark, counts as missing. Under heavy noise,
+        # plain walls' edges show only at the coarser level.
+        if all(np.count_nonzero(np.abs(level) > 0.7) < 0.002 * level.size for level in contrast[1:3]):
             contrast = []
         if inverse_depth and np.count_nonzero(inverse_depth[1] > 0) < 0.02 * inverse_depth[1].size:
             inverse_depth = []

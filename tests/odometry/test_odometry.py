@@ -13,6 +13,7 @@ from epivot.errors import InputError
 from epivot.frame import Action, Frame, Sensors
 from epivot.geometry import distance_m, exp, invert, log
 from epivot.odometry import Odometry, OdometrySettings, State, atlas
+from epivot.odometry.bundle.tracker import Bundle
 from epivot.odometry.keyframe import Keyframe
 
 GEOMETRY = OdometrySettings(method="geometry")
@@ -105,6 +106,30 @@ def test_a_dark_camera_counts_as_missing(drive, follow):
     part = drive.part(90, 110)
     estimates = follow(part.changed(lambda frame, _: replace(frame, rgb=frame.rgb // 64), 5))
     assert estimates[-1].sensors is Sensors.DEPTH and estimates[-1].state is State.TRACKING
+
+
+def test_a_plain_walls_edge_counts_as_colour_under_heavy_noise():
+    def sensors_used(step_in_grey):
+        grey = 150 + step_in_grey * (np.arange(341) > 170)[:, None]
+        rgb = np.random.default_rng(0).normal(grey, 25, (192, 341, 3)).clip(0, 255).astype(np.uint8)
+        frame = Frame(0, Camera.from_fov(341, 192, 70), rgb, np.ones((192, 341), np.float32))
+        return Odometry(GEOMETRY).track(frame).sensors
+
+    assert (sensors_used(0), sensors_used(35)) == (Sensors.DEPTH, Sensors.RGBD)
+
+
+def test_landmarks_that_contradict_the_command_and_the_network_are_overruled(steps, monkeypatch):
+    def astray(bundle, *arguments, **keywords):
+        found = adjust(bundle, *arguments, **keywords)
+        bundle._newest.map_T_view = bundle._newest.map_T_view @ exp([0, 0, 0, 0, 0.5, 0])
+        return found
+
+    part, adjust = steps.part(0, 8).only(Sensors.RGB), Bundle._adjust
+    odometry, estimates = Odometry(base_T_camera=part.base_T_camera), []
+    for number, frame in enumerate(part.frames):
+        monkeypatch.setattr(Bundle, "_adjust", astray if number == 4 else adjust)
+        estimates.append(odometry.track(frame))
+    assert part.errors(estimates)[1].max() < 3
 
 
 def test_a_blank_wall_leaves_the_motion_along_it_open():

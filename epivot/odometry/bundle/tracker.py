@@ -21,6 +21,8 @@ from epivot.odometry.view import View
 _ITERATIONS = 3
 _STARTS = 24
 _CREDIBLE = 0.15  # the landmarks' mean vote
+_TURN_ONLY = np.diag([0, 0, 0, 1, 1, 1]) / 0.005**2  # the information of a solution whose scale may be off
+_CONTRARY = 12.0  # the squared Mahalanobis distance between its turn and the likely one
 _CORRELATED = 8.0  # how much too sure of the pose the sightings are
 _SCALE_BIAS = 0.06  # and of the scale
 _PINNED, _LOOSE, _FREE = 0.01, 1.0, 3.0  # spreads of a station's `nearer`
@@ -37,7 +39,7 @@ class Bundle:
         self._assumed, self._scale_spread = key.scale_spread >= ASSUMED, key.scale_spread
         self._metric = False  # whether anything but remembered depth gives scale
         self._sharp = False  # whether the newest view came slowly enough to show every landmark that is there
-        self._anchored = not self._assumed
+        self._anchored, self._derailed = not self._assumed, False
         self._strides: deque[float] = deque(maxlen=2)  # the last steps' lengths, over those commanded
         self._link = STILL  # from the last station to the previous frame
         self._wants_depth = False  # whether the last station's landmarks have yet to be guessed
@@ -59,6 +61,11 @@ class Bundle:
             self._adjust(LEVELS[1:], reach_px=2, floor=None)
         solution, agreement = self._adjust(LEVELS, reach_px=1, floor=expected.floor)
         step = invert(previous.map_T_key) @ self._newest.map_T_view
+        # On a blank wall a few false sightings can carry the whole window off, and agree with one another.
+        self._derailed = vague and (agreement <= _CREDIBLE or likely.misfit(step, _TURN_ONLY) > _CONTRARY)
+        if self._derailed:
+            self._newest.map_T_view = rigid(previous.map_T_key @ likely.pose)
+            return None if likely is prior else Fix(likely.pose, likely.information, 0.0, self._scale_spread)
         self._sharp = not vague and angle_rad(step) < _BLURRING_RAD
         if expected.blocked and not blocked:
             self._check_scale(distance_m(step) / distance_m(expected.step.pose))
@@ -79,9 +86,9 @@ class Bundle:
             return key, False
         anchors = sighted(window.landmarks, len(window.stations)) & (window.landmarks["variance"] < 0.1**2)
         was_anchored, self._anchored = self._anchored, bool(np.count_nonzero(anchors) >= _ANCHORS)
-        if self._metric and was_anchored and not self._anchored:
+        if self._derailed or (self._metric and was_anchored and not self._anchored):
             # After a turn on the spot the window only believes that it knows the scale. Let it be found anew.
-            newest.nearer, newest.nearer_prior = last.nearer, hints.prior_after(last, metric=True)
+            newest.nearer, newest.nearer_prior = last.nearer, hints.prior_after(last, self._metric)
             self._window = Window(newest)
         else:
             window.add(newest)
