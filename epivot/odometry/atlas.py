@@ -17,8 +17,7 @@ from epivot.odometry.view import View
 Locator: TypeAlias = Callable[[Keyframe, View, Motion], Fix | None]
 MAX_KEYFRAMES = 32
 _NEAR = 0.7  # a keyframe serves while it is nearer than this,
-_WORN = 0.4  # and its agreement is above this
-_WORN2 = 0.3
+_WORN, _WORN_WITHOUT_DEPTH = 0.4, 0.3  # and its agreement is above this
 _WIDE = 0.1  # radians, or metres over two: after such a step every view becomes a keyframe
 
 
@@ -103,7 +102,8 @@ class Atlas:
         else:
             return None
         if key is self.key:
-            return key if fix and fix.agreement > (_WORN if view.inverse_depth else _WORN2) else None
+            worn = _WORN if view.inverse_depth else _WORN_WITHOUT_DEPTH
+            return key if fix and fix.agreement > worn else None
         prior = self._seen_from(key)
         again = self._locate(key, view, prior)
         if again and again.agreement > _WORN:
