@@ -52,6 +52,11 @@ def load(defaults: Group, path: Path) -> Group:
     return updated(defaults, read_yaml(path), str(path))
 
 
+def layered(defaults: Group, path: Path | None, overrides: Mapping[str, str]) -> Group:
+    """The defaults, then the file if there is one, then a command line's overrides."""
+    return updated(load(defaults, path) if path else defaults, overrides, "--set")
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
         content = yaml.safe_load(path.read_bytes().expandtabs(2))  # editors indent with tabs; YAML cannot

@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 from epivot.errors import InputError
+from epivot_training.cli.settings_options import add_settings_options, overrides
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -16,14 +17,7 @@ def register(commands: argparse._SubParsersAction) -> None:
         help="CO3Dv2, Stanford Online Products, a CSV index or FOLDER/<object>/*",
     )
     parser.add_argument("--output", type=Path, required=True, help="folder for the run and its model")
-    parser.add_argument("--config", type=Path, help="YAML file of settings")
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="one setting, as network.guidance=epi",
-    )
+    add_settings_options(parser, "network.guidance=epi")
     parser.set_defaults(run=run)
 
 
@@ -31,8 +25,7 @@ def run(options: argparse.Namespace) -> None:
     from epivot import settings
     from epivot_training.retrieval import recipe
 
-    chosen = settings.load(recipe.Recipe(), options.config) if options.config else recipe.Recipe()
-    chosen = settings.updated(chosen, dict(text.partition("=")[::2] for text in options.set), "--set")
+    chosen = settings.layered(recipe.Recipe(), options.config, overrides(options))
     recipe.train(chosen, *recipe.prepare(options.data, options.output), options.output)
     recipe.export_run(options.output, options.output)
     print(f"Trained. Next: epivot identify GALLERY IMAGE --model {options.output}")

@@ -35,12 +35,10 @@ class Recipe(Settings, frozen=True):
 
 def configured(config: Path | None, overrides: Mapping[str, str]) -> Recipe:
     """The chosen network's own defaults, then the file, then the overrides."""
-
-    def applied(defaults: Recipe) -> Recipe:
-        return updated(settings.load(defaults, config) if config else defaults, overrides, "--set")
-
-    recipe = applied(Recipe())
-    return applied(updated(Recipe(), PAPER_RECIPE)) if recipe.network == "paper" else recipe
+    recipe = settings.layered(Recipe(), config, overrides)
+    if recipe.network == "paper":
+        return settings.layered(updated(Recipe(), PAPER_RECIPE), config, overrides)
+    return recipe
 
 
 def build(recipe: Recipe) -> Network:
