@@ -38,7 +38,9 @@ def run(options: argparse.Namespace) -> int:
                 continue
             if options.json:
                 candidates = [candidate._asdict() for candidate in found.candidates]
-                line = json.dumps({"image": image, **vars(found), "candidates": candidates})
+                line = json.dumps(
+                    {"image": image, "object": found.object, "score": found.score, "candidates": candidates}
+                )
             elif found.object is None and found.candidates:
                 line = f"{image}: unknown (nearest: {found.candidates[0].object}, {found.score:.2f})"
             else:

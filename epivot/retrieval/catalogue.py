@@ -44,15 +44,15 @@ class Catalogue:
         self._index = Index(np.array([known[view] for view, _ in self._views], np.float32))
         self._revision = revision
 
-    def shortlist(self, query: Description, length: int) -> list[tuple[str, Description]]:
-        """The views whose descriptors are nearest, each with its object."""
-        listed: list[tuple[str, Description]] = []
+    def shortlist(self, query: Description, length: int) -> list[tuple[int, str, Description]]:
+        """The views whose descriptors are nearest, each with its id and its object."""
+        listed: list[tuple[int, str, Description]] = []
         counts: collections.Counter[str] = collections.Counter()
         for row in self._index.nearest(query.descriptor, 50 * length) if self._views else ():
             view, name = self._views[row]
             counts[name] += 1
             if counts[name] <= _VIEWS_AN_OBJECT and (description := self._description(view)) is not None:
-                listed.append((name, description))
+                listed.append((view, name, description))
                 if len(listed) == length:
                     break
         return listed

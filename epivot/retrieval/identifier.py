@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ class Identification:
     object: str | None  # None when unknown
     score: float  # of the best candidate, from 0 to 1
     candidates: tuple[Candidate, ...]  # one for each object on the shortlist, best first
+    views: tuple[int, ...] = ()  # the best of each candidate, for `Gallery.crop`
 
 
 class Identifier:
@@ -85,8 +86,10 @@ class Identifier:
             return Identification(None, 0.0, ())
         query = self._reranker.describer.describe(rgb)
         shortlist = self._catalogue.shortlist(query, self.settings.shortlist)
-        logits = self._reranker.logits(query, [view for _, view in shortlist])
-        return decide([name for name, _ in shortlist], logits, self.settings.threshold)
+        logits = self._reranker.logits(query, [description for _, _, description in shortlist])
+        found = decide([name for _, name, _ in shortlist], logits, self.settings.threshold)
+        best = {shortlist[row][1]: shortlist[row][0] for row in np.argsort(logits)}
+        return replace(found, views=tuple(best[candidate.object] for candidate in found.candidates))
 
 
 def decide(names: Sequence[str], logits: NDArray, threshold: float) -> Identification:
