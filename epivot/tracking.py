@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,27 +11,29 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-from epivot import report
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
 from epivot.odometry import Odometry, State
+from epivot.readahead import ReadAhead, cores
 from epivot.recordings import Recording
-from epivot.recordings.readahead import ReadAhead
+from epivot.track_log import TrackLog
 from epivot.trajectory import TUM_HEADER, Comparison, Trajectory, compare, tum_line
 
 log = logging.getLogger(__name__)
 
 _SAMPLE_VIEWS = 4
+_WIDE_STEP_NS = 300_000_000
+_MOST_DECODERS = 6  # enough to keep up with the odometry on 1920×1080 PNGs
 
 
 @dataclass
 class TrackedRecording:
     recording: Recording
     truth: Trajectory | None
-    engines: list[str]
-    track: report.TrackLog = field(default_factory=report.TrackLog)
-    samples: list[Frame] = field(default_factory=list)
-    cpu_s: float = 0.0  # of every thread but the decoder's
+    track: TrackLog = field(default_factory=TrackLog)
+    samples: list[Frame] = field(default_factory=list)  # spread evenly
+    later_samples: list[Frame] = field(default_factory=list)  # a wide step after each of those
+    cpu_s: float = 0.0  # of every thread but those that read and decode
     scale_measured: bool = False  # at any time
 
     @cached_property
@@ -71,25 +73,6 @@ class TrackedRecording:
             "CPU a frame": f"{figures['cpu_ms_per_frame']:.1f} ms",
         }
 
-    def write_report(self, path: Path, facts: Mapping[str, object]) -> None:
-        start_ns = self.track.poses[0][0]
-        pictures = [
-            report.Picture(image, f"{name} at {(frame.stamp_ns - start_ns) / 1e9:.1f} s")
-            for name, attribute in (("Colour", "rgb"), ("Depth", "depth_m"))
-            for frame in self.samples
-            if (image := getattr(frame, attribute)) is not None
-        ]
-        skipped = ", ".join(f"{count} × {what}" for what, count in self.recording.skipped.items())
-        run = {**facts, "Engines": ", ".join(self.engines) or "none", "Skipped": skipped or "nothing"}
-        truth = self.truth if self.comparison else None
-        sections: list[report.Section] = [
-            report.Headline(self.headline()),
-            *report.odometry_sections(self.track, truth, fit_scale=not self.scale_measured),
-            report.Views("Views", pictures),
-            report.Facts("Run", {"Recording": self.recording.path, **self.recording.facts, **run}),
-        ]
-        report.write_report(path, self.recording.path.resolve().name, sections, "Visual odometry by epivot")
-
 
 def track_recording(
     recording: Recording,
@@ -100,11 +83,12 @@ def track_recording(
     truth: Trajectory | None = None,
 ) -> TrackedRecording:
     """Writes a pose for every frame to `output`, in TUM's format."""
-    engines = list(dict.fromkeys(engine.description for engine in odometry.engines))
-    result = TrackedRecording(recording, truth, engines)
-    frames, count = ReadAhead(recording.frames(sensors, stride)), recording.frame_count(sensors, stride)
+    result = TrackedRecording(recording, truth)
+    decoders = ReadAhead(cores(_MOST_DECODERS))
+    frames, count = recording.frames(sensors, stride, decoders.map), recording.frame_count(sensors, stride)
     sampled = {(2 * part + 1) * count // (2 * _SAMPLE_VIEWS) for part in range(_SAMPLE_VIEWS)}
     with (
+        closing(frames),
         _replacing(output) as file,
         tqdm(frames, total=count, unit="frame", leave=False, disable=None) as bar,
     ):
@@ -118,9 +102,12 @@ def track_recording(
                 frame.stamp_ns, estimate.odom_T_camera, frame.sensors, estimate.state.value, milliseconds
             )
             result.scale_measured |= bool(estimate.scale_measured)
+            waiting = result.samples[len(result.later_samples) :]
+            if waiting and frame.stamp_ns >= waiting[0].stamp_ns + _WIDE_STEP_NS:
+                result.later_samples.append(frame)
             if index in sampled:
                 result.samples.append(frame)
-        result.cpu_s = time.process_time() - started_cpu_s - frames.cpu_s
+        result.cpu_s = time.process_time() - started_cpu_s - decoders.cpu_s
         if not result.track.poses:
             raise InputError(f"{recording.path} gave no frames")
     return result

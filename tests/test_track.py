@@ -1,16 +1,11 @@
 import json
 import os
 import shutil
-import time
 
-import numpy as np
 import pytest
 
-from epivot.camera import Camera
 from epivot.cli import main
-from epivot.frame import Frame
 from epivot.odometry import Odometry
-from epivot.recordings.readahead import ReadAhead
 from epivot.trajectory import Trajectory, compare
 
 
@@ -89,19 +84,6 @@ def test_broken_ground_truth_does_not_stop_the_tracking(slide, tmp_path, capsys,
     assert track(slide, tmp_path / "path.txt", "--method", "geometry", "--json") == 0
     assert "ate_m" not in json.loads(capsys.readouterr().out)
     assert "groundtruth.txt, line 1" in caplog.text
-
-
-def test_the_decoders_time_is_counted_apart():
-    def costly_frames():
-        for stamp_ns in range(6):
-            until_s = time.thread_time() + 0.01
-            while time.thread_time() < until_s:
-                pass
-            yield Frame(stamp_ns, Camera.from_fov(4, 3, 60), depth_m=np.ones((3, 4), np.float32))
-
-    frames = ReadAhead(costly_frames())
-    assert [frame.stamp_ns for frame in frames] == list(range(6))
-    assert frames.cpu_s >= 0.06
 
 
 def test_accuracy_on_a_real_recording(data, tmp_path, capsys):

@@ -8,8 +8,6 @@ from pathlib import Path
 from epivot.cli.retrieval_options import add_retrieval_options, retrieval_settings
 from epivot.errors import InputError
 
-_DESCRIBED_AT_ONCE = 16  # soon, or a running node would have to; but each refresh rebuilds the index
-
 
 def register(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("gallery", help="enrol, list and remove objects")
@@ -32,27 +30,24 @@ def register(commands: argparse._SubParsersAction) -> None:
 def _add(options: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from epivot.retrieval import Gallery, Identifier
-    from epivot.retrieval.gallery import checked_view
-    from epivot.retrieval.photos import find_photos, read_photo
+    from epivot.retrieval import Gallery
+    from epivot.retrieval.enrolment import enrol_photos
+    from epivot.retrieval.photos import find_photos
 
     settings, photos = retrieval_settings(options), list(find_photos(options.folder))
     if not photos:
         raise InputError(f"no photographs in {options.folder}/<object>/: each object needs its own folder")
     counts = {"added": 0, "already_enrolled": 0, "failed": 0}
     with Gallery(options.gallery) as gallery:
-        identifier = Identifier(gallery, settings)
-        for name, path in tqdm(photos, unit="photo", disable=None, leave=False):
-            try:
-                name, rgb = checked_view(name, read_photo(path))
-            except InputError as error:  # one bad file must not cost the others
-                tqdm.write(f"epivot: {error}", file=sys.stderr)
+        outcomes = enrol_photos(gallery, photos, settings)
+        for outcome in tqdm(
+            outcomes, total=len(photos), unit="photo", smoothing=0, disable=None, leave=False
+        ):
+            if isinstance(outcome, InputError):
+                tqdm.write(f"epivot: {outcome}", file=sys.stderr)
                 counts["failed"] += 1
-                continue
-            counts["added" if gallery.add(name, rgb) else "already_enrolled"] += 1
-            if counts["added"] % _DESCRIBED_AT_ONCE == 0:
-                identifier.refresh()
-        identifier.refresh()
+            else:
+                counts["added" if outcome else "already_enrolled"] += 1
         counts["objects"] = len(gallery.objects())
     text = "added {added} views ({already_enrolled} were there, {failed} failed); {objects} objects in all"
     print(json.dumps(counts) if options.json else text.format(**counts))

@@ -2,11 +2,19 @@
 
 import argparse
 import json
+import logging
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from epivot.cli.report_option import add_report_option, prepare_report
 from epivot.cli.retrieval_options import add_retrieval_options, retrieval_settings
 from epivot.errors import InputError
+
+if TYPE_CHECKING:
+    from epivot.retrieval import Identification
+
+log = logging.getLogger(__name__)
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -15,35 +23,52 @@ def register(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("gallery", type=Path, metavar="GALLERY", help="made by `epivot gallery add`")
     parser.add_argument("images", nargs="+", metavar="IMAGE", help="a photograph of one object")
     parser.add_argument("--threshold", type=float, help="from 0 to 1; an object that scores less is unknown")
+    add_report_option(parser, "with each photograph beside its best matches")
     parser.add_argument("--json", action="store_true", help="print one JSON object an image")
     add_retrieval_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    from epivot.retrieval import Gallery, Identifier
-    from epivot.retrieval.photos import read_photo
+    prepare_report(options)
 
-    status = 0
+    from epivot.readahead import ReadAhead
+    from epivot.retrieval import Gallery, Identifier
+    from epivot.retrieval.photos import try_photo
+
+    status, matches = 0, []
     with Gallery(options.gallery, create=False) as gallery:
-        if not gallery.objects():
+        if not (objects := gallery.objects()):
             raise InputError(f"{options.gallery} is empty: enrol objects with `epivot gallery add`")
         identifier = Identifier(gallery, retrieval_settings(options))
-        for image in options.images:
-            try:
-                [found] = identifier.identify(read_photo(Path(image)))
-            except InputError as error:
-                print(f"epivot: {error}", file=sys.stderr)
+        photos = ReadAhead(1).map(try_photo, map(Path, options.images))
+        for image, rgb in zip(options.images, photos, strict=True):
+            if isinstance(rgb, InputError):
+                print(f"epivot: {rgb}", file=sys.stderr)
                 status = 1
                 continue
-            if options.json:
-                candidates = [candidate._asdict() for candidate in found.candidates]
-                line = json.dumps(
-                    {"image": image, "object": found.object, "score": found.score, "candidates": candidates}
-                )
-            elif found.object is None and found.candidates:
-                line = f"{image}: unknown (nearest: {found.candidates[0].object}, {found.score:.2f})"
-            else:
-                line = f"{image}: {found.object or 'unknown'} ({found.score:.2f})"
-            print(line, flush=True)
+            [found] = identifier.identify(rgb)
+            print(_as_json(image, found) if options.json else _as_text(image, found), flush=True)
+            if options.report:
+                from epivot.report.objects import best_matches
+
+                matches.append(best_matches(rgb, found, gallery, image))
+    if options.report:
+        from epivot.report.objects import write_objects_report
+
+        write_objects_report(options.report, matches, options.gallery.name, objects)
+        log.info("Report: %s", options.report)
     return status
+
+
+def _as_json(image: str, found: "Identification") -> str:
+    candidates = [candidate._asdict() for candidate in found.candidates]
+    return json.dumps(
+        {"image": image, "object": found.object, "score": found.score, "candidates": candidates}
+    )
+
+
+def _as_text(image: str, found: "Identification") -> str:
+    if found.object is None and found.candidates:
+        return f"{image}: unknown (nearest: {found.candidates[0].object}, {found.score:.2f})"
+    return f"{image}: {found.object or 'unknown'} ({found.score:.2f})"

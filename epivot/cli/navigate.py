@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from epivot.cli.report_option import add_report_option, prepare_report
 from epivot.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     add("--policy", default="", metavar="MODULE:CLASS", help="your own policy; FILE.py:CLASS works too")
     add("--jobs", type=int, metavar="N", help="processes; default: one a core")
     add("--config", type=Path, metavar="FILE.yaml", help="further settings, under `sim` and `odometry`")
-    add("--report", type=Path, metavar="FILE.html", help="also write a page with maps and errors")
+    add_report_option(parser, "with maps and errors")
     add("--json", action="store_true", help="print the result as one JSON object")
     parser.set_defaults(run=run)
 
@@ -89,10 +90,7 @@ def _check(options: argparse.Namespace) -> None:
         raise InputError(f"--episodes must be from 1 to {MAX_EPISODES}, not {options.episodes}")
     if options.jobs is not None and options.jobs < 1:
         raise InputError(f"--jobs must be 1 or more, not {options.jobs}")
-    if options.report:
-        if options.report.suffix not in (".html", ".htm") or options.report.is_dir():
-            raise InputError(f"--report must name an .html file, not {options.report}")
-        options.report.parent.mkdir(parents=True, exist_ok=True)
+    prepare_report(options)
 
 
 def _settings(options: argparse.Namespace) -> "NavigationSettings":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from epivot.cli.recording_options import add_recording_options, open_with_options
+from epivot.cli.report_option import add_report_option
 from epivot.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--stride", type=int, default=1, metavar="N", help="use every Nth frame")
     parser.add_argument("--method", choices=("both", "network", "geometry"), help="default: both")
     parser.add_argument("--config", type=Path, metavar="FILE.yaml", help="settings of the odometry")
-    parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write a page about the run")
+    add_report_option(parser, "about the run")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     add_recording_options(parser)
     parser.set_defaults(run=run)
@@ -49,8 +50,8 @@ def run(options: argparse.Namespace) -> None:
     chosen = settings.load(OdometrySettings(), options.config) if options.config else OdometrySettings()
     if options.method:
         chosen = settings.updated(chosen, {"method": options.method})
-    sensors = Sensors(options.sensors)
-    result = track_recording(recording, Odometry(chosen), options.output, sensors, options.stride, truth)
+    sensors, odometry = Sensors(options.sensors), Odometry(chosen)
+    result = track_recording(recording, odometry, options.output, sensors, options.stride, truth)
     for name, fact in recording.facts.items():
         log.info("%s: %s", name, fact)
     if options.json:
@@ -58,7 +59,9 @@ def run(options: argparse.Namespace) -> None:
     else:
         print("\n".join(f"{name}: {value}" for name, value in result.headline().items()))
     if options.report:
-        result.write_report(options.report, {"Method": chosen.method, "Trajectory": options.output})
+        from epivot.report.recording import write_recording_report
+
+        write_recording_report(options.report, result, odometry, options.output)
         log.info("Report: %s", options.report)
 
 

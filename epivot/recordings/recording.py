@@ -3,11 +3,11 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _STREAMS = {Sensors.RGBD: tuple(Stream), Sensors.RGB: (Stream.COLOUR,), Sensors.DEPTH: (Stream.DEPTH,)}
 _HOPELESS = 100  # unreadable images of a stream before its first good one
+
+Mapper: TypeAlias = Callable[[Callable, Iterable], Iterator]
 
 
 class Shot(NamedTuple):
@@ -49,15 +51,23 @@ class Recording(ABC):
         """The same from a source that the user names: a TUM file."""
         return Trajectory.read(Path(source))
 
-    def frames(self, sensors: Sensors = Sensors.RGBD, stride: int = 1) -> Iterator[Frame]:
-        """Every frame, or one in `stride`. Stamps ascend, except where a bag's clock jumped back."""
+    def frames(
+        self, sensors: Sensors = Sensors.RGBD, stride: int = 1, mapper: Mapper = map
+    ) -> Generator[Frame, None, None]:
+        """Every frame, or one in `stride`. Stamps ascend, except where a bag's clock jumped back.
+
+        With `ReadAhead.map` as the `mapper`, the next ones are read and decoded meanwhile.
+        """
         pairs = _every(stride, self._pairs(self._shots(self._start_pass(sensors))))
-        yield from filter(None, (join(self._load(pair.colour), self._load(pair.depth)) for pair in pairs))
+        for colour, depth in mapper(lambda pair: (_decode(pair.colour), _decode(pair.depth)), pairs):
+            if frame := join(self._usable(Stream.COLOUR, colour), self._usable(Stream.DEPTH, depth)):
+                yield frame
         self._end_pass()
 
     def images(self) -> Iterator[Frame]:
         """Each colour or depth image as a frame of its own, in the order of recording."""
-        yield from filter(None, map(self._load, self._shots(self._start_pass(Sensors.RGBD))))
+        shots = self._shots(self._start_pass(Sensors.RGBD))
+        yield from filter(None, (self._usable(shot.stream, _decode(shot)) for shot in shots))
         self._end_pass()
 
     def frame_count(self, sensors: Sensors = Sensors.RGBD, stride: int = 1) -> int:
@@ -77,20 +87,17 @@ class Recording(ABC):
         if pairer.restarts:
             log.warning("The clock of %s jumps back (%d ×), and so do the stamps", self.path, pairer.restarts)
 
-    def _load(self, shot: Shot | None) -> Frame | None:
-        if shot is None:
+    def _usable(self, stream: Stream, image: Frame | InputError | None) -> Frame | None:
+        if isinstance(image, InputError):
+            self._unreadable(_unreadable_image(stream), image)
+            if self.skipped[_unreadable_image(stream)] == _HOPELESS:
+                self._require_some(stream)
             return None
-        try:
-            frame = shot.load()
-        except InputError as error:
-            self._unreadable(_unreadable_image(shot.stream), error)
-            if self.skipped[_unreadable_image(shot.stream)] == _HOPELESS:
-                self._require_some(shot.stream)
-            return None
-        if frame.depth_m is not None and shot.stream not in self._readable:
-            _check_units(frame.depth_m)
-        self._readable.add(shot.stream)
-        return frame
+        if image is not None and stream not in self._readable:
+            self._readable.add(stream)
+            if image.depth_m is not None:
+                _check_units(image.depth_m)
+        return image
 
     def _unreadable(self, what: str, error: InputError) -> None:
         self._first_errors.setdefault(what, error)
@@ -121,6 +128,14 @@ def join(colour: Frame | None, depth: Frame | None) -> Frame | None:
     if colour is None or depth is None:
         return colour or depth
     return replace(colour, depth_m=depth.depth_m, depth_delay_s=(depth.stamp_ns - colour.stamp_ns) / 1e9)
+
+
+def _decode(shot: Shot | None) -> Frame | InputError | None:
+    """Touches nothing of the recording, so it runs in any thread."""
+    try:
+        return shot.load() if shot else None
+    except InputError as error:
+        return error
 
 
 def _every(stride: int, pairs: Iterable[Pair[Shot]]) -> Iterator[Pair[Shot]]:

@@ -1,7 +1,7 @@
 """One self-contained HTML page, built from sections: no scripts, and nothing to fetch."""
 
 from epivot.report.charts import Floor, figure_chart, plan_chart
-from epivot.report.odometry import TrackLog, odometry_sections
+from epivot.report.odometry import odometry_sections
 from epivot.report.page import (
     Chart,
     Charts,
@@ -15,6 +15,7 @@ from epivot.report.page import (
     Views,
     write_report,
 )
+from epivot.track_log import TrackLog
 
 __all__ = [
     "Chart",

@@ -1,7 +1,6 @@
 """The sections about a run of the odometry: its path, its error, its sensors and its timing."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
@@ -9,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from epivot.frame import Sensors
-from epivot.geometry import Array, Pose
+from epivot.geometry import Array
 from epivot.report import charts
 from epivot.report.charts import Floor, figure_chart, plan_chart, styled_figure
 from epivot.report.page import Chart, Charts, Section
+from epivot.track_log import TrackLog
 from epivot.trajectory import Comparison, Trajectory, compare
 
 _SENSOR_NAMES = {Sensors.RGBD: "colour and depth", Sensors.RGB: "colour only", Sensors.DEPTH: "depth only"}
@@ -24,26 +24,6 @@ _BAND_COLOURS = {
     "coasting": "#475569",
     "lost": charts.RED,
 }
-
-
-@dataclass
-class TrackLog:
-    """One entry a frame."""
-
-    poses: list[tuple[int, Pose]] = field(default_factory=list)
-    sensors: list[Sensors] = field(default_factory=list)
-    states: list[str] = field(default_factory=list)
-    milliseconds: list[float] = field(default_factory=list)
-
-    def add(self, stamp_ns: int, pose: Pose, sensors: Sensors, state: str, milliseconds: float) -> None:
-        self.poses.append((stamp_ns, pose))
-        self.sensors.append(sensors)
-        self.states.append(state)
-        self.milliseconds.append(milliseconds)
-
-    @property
-    def trajectory(self) -> Trajectory:
-        return Trajectory.from_poses(self.poses)
 
 
 def odometry_sections(

@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 
 from epivot import __version__
 
-_PICTURE_SIDE_PX = 420
+PICTURE_SIDE_PX = 420
 
 
 class Picture:
     """RGB, or depth in metres. It keeps only a small JPEG, so it is cheap to collect while running."""
 
-    def __init__(self, image: NDArray, caption: str = "") -> None:
+    def __init__(self, image: NDArray, caption: str = "", side_px: int = PICTURE_SIDE_PX) -> None:
         bgr = _coloured_depth(image) if image.dtype.kind == "f" else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
-        scale = min(1.0, _PICTURE_SIDE_PX / max(bgr.shape))
+        scale = min(1.0, side_px / max(bgr.shape))
         size = [max(1, round(side * scale)) for side in (bgr.shape[1], bgr.shape[0])]
         small = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA)
         jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
@@ -77,6 +77,7 @@ class Charts:
 class Views:
     title: str
     pictures: Sequence[Picture]
+    note: str = ""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,31 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+_DESCRIBE = "INSERT OR REPLACE INTO descriptions SELECT id, ?, ?, ? FROM views WHERE id = ?"
+
+
+class NewView(NamedTuple):
+    """A view as a gallery will keep it. Making it is the slow part of adding it, and needs no lock."""
+
+    name: str
+    sha256: bytes
+    jpeg: bytes
+    description: tuple[str, bytes, bytes] | None = None  # a model's id, its descriptor and its details
+
+    @classmethod
+    def of(cls, name: str, rgb: NDArray[np.uint8]) -> "NewView":
+        name = _checked_name(name)
+        if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
+            raise InputError(f"a view of {name} is {rgb.dtype} {rgb.shape}, not uint8 RGB")
+        height, width = rgb.shape[:2]
+        if min(height, width) < MIN_SIDE_PX:
+            raise InputError(f"a view of {name} is {width}×{height}, under {MIN_SIDE_PX} px a side")
+        file = io.BytesIO()
+        Image.fromarray(shrink(rgb)).save(file, "JPEG", quality=97, subsampling=0)
+        return cls(name, hashlib.sha256(file.getvalue()).digest(), file.getvalue())
+
+    def crop(self) -> NDArray[np.uint8]:
+        return _decoded(self.jpeg)
 
 
 class Gallery:
@@ -65,14 +91,22 @@ class Gallery:
 
     def add(self, name: str, rgb: NDArray[np.uint8]) -> bool:
         """False if the object already has this very view."""
-        name, rgb = checked_view(name, rgb)
-        file = io.BytesIO()
-        Image.fromarray(rgb).save(file, "JPEG", quality=97, subsampling=0)
-        row = (name, hashlib.sha256(file.getvalue()).digest(), file.getvalue())
+        return self.add_all([NewView.of(name, rgb)])[0]
+
+    def add_all(self, views: Sequence[NewView]) -> list[bool]:
+        """Whether each was new."""
+        added = []
         with self._writing():
-            added = self._db.execute("INSERT OR IGNORE INTO views VALUES (NULL, ?, ?, ?)", row).rowcount
-            self._own_changes += added
-        return added == 1
+            for view in views:
+                cursor = self._db.execute("INSERT OR IGNORE INTO views VALUES (NULL, ?, ?, ?)", view[:3])
+                added.append(cursor.rowcount == 1)
+                if added[-1] and view.description:
+                    self._db.execute(_DESCRIBE, (*view.description, cursor.lastrowid))
+            self._own_changes += sum(added)
+        return added
+
+    def has(self, view: NewView) -> bool:
+        return bool(self._read("SELECT id FROM views WHERE object = ? AND sha256 = ?", *view[:2]))
 
     def remove(self, names: Sequence[str]) -> int:
         """Removes all of the objects or, if one is unknown, none. Returns how many views they had."""
@@ -97,7 +131,7 @@ class Gallery:
         """None for a view that has been removed."""
         rows = self._read("SELECT jpeg FROM views WHERE id = ?", view)
         try:
-            return np.asarray(Image.open(io.BytesIO(rows[0][0]), formats=["JPEG"])) if rows else None
+            return _decoded(rows[0][0]) if rows else None
         except OSError as error:
             raise InputError(f"gallery {self.path}: view {view} is damaged") from error
 
@@ -115,9 +149,8 @@ class Gallery:
         return rows[0][0] if rows else None
 
     def store_description(self, model: str, view: int, descriptor: bytes, details: bytes) -> None:
-        query = "INSERT OR REPLACE INTO descriptions SELECT id, ?, ?, ? FROM views WHERE id = ?"
         with self._writing():
-            self._db.execute(query, (model, descriptor, details, view))
+            self._db.execute(_DESCRIBE, (model, descriptor, details, view))
 
     def _create_or_check(self) -> None:
         tables = "SELECT count(*) FROM sqlite_master"
@@ -149,14 +182,8 @@ class Gallery:
             raise InputError(f"gallery {self.path}: {error}") from error
 
 
-def checked_view(name: str, rgb: NDArray[np.uint8]) -> tuple[str, NDArray[np.uint8]]:
-    """The name and the crop as a gallery keeps them."""
-    name = _checked_name(name)
-    if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
-        raise InputError(f"a view of {name} is {rgb.dtype} {rgb.shape}, not uint8 RGB")
-    if min(rgb.shape[:2]) < MIN_SIDE_PX:
-        raise InputError(f"a view of {name} is {rgb.shape[1]}×{rgb.shape[0]}, under {MIN_SIDE_PX} px a side")
-    return name, shrink(rgb)
+def _decoded(jpeg: bytes) -> NDArray[np.uint8]:
+    return np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))
 
 
 def _checked_name(name: str) -> str:

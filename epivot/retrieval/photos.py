@@ -52,6 +52,14 @@ def read_photo(path: Path) -> NDArray[np.uint8]:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def try_photo(path: Path) -> NDArray[np.uint8] | InputError:
+    """For a run over many, where one bad file must not cost the others."""
+    try:
+        return read_photo(path)
+    except InputError as error:
+        return error
+
+
 def shrink(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
     if max(rgb.shape[:2]) <= LONGEST_SIDE_PX:
         return rgb

@@ -2,7 +2,6 @@
 
 import atexit
 import multiprocessing
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -15,6 +14,7 @@ import cv2
 
 from epivot.errors import EpivotError
 from epivot.odometry import Odometry, OdometrySettings
+from epivot.readahead import cores
 from epivot.sim import open_simulator
 from epivot.sim.pointnav.episodes import Episode
 from epivot.sim.pointnav.policy import load_policy
@@ -37,7 +37,7 @@ def with_odometry(settings: OdometrySettings, simulator: Simulator) -> Robot:
 
 def default_jobs() -> int:
     """One a core, but few enough for their scenes to fit in memory."""
-    return min(len(os.sched_getaffinity(0)), 16)
+    return cores(16)
 
 
 @dataclass(frozen=True)
