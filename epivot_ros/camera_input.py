@@ -18,6 +18,7 @@ from epivot.recordings.pairing import Pair, Pairer, Stream
 from epivot.recordings.recording import join
 from epivot.recordings.rig import Rig
 from epivot_ros import qos
+from epivot_ros.backlog import Backlog
 from epivot_ros.diagnostics import Status, restart, steady_timer
 from epivot_ros.image_stream import ImageStream
 from epivot_ros.lockstep import Follower, Step
@@ -37,8 +38,8 @@ class Arrival(NamedTuple):
 class CameraInput:
     """Calls `on_frame` as each frame arrives.
 
-    Live, it skips to the newest frame when more than `backlog` wait. In lock-step it skips none, and holds a
-    frame back until `ready` accepts its stamp: call `update` when that may have changed.
+    Live, it skips to the newest frame, unless it `catches_up` and can. In lock-step it skips none, and holds
+    a frame back until `ready` accepts its stamp: call `update` when that may have changed.
     """
 
     def __init__(
@@ -47,10 +48,10 @@ class CameraInput:
         settings: NodeSettings,
         on_frame: Callable[[Arrival], None],
         *,
-        backlog: int,
+        catches_up: bool,
         ready: Callable[[int], bool],
     ) -> None:
-        self._on_frame, self._backlog, self._ready = on_frame, backlog, ready
+        self._on_frame, self._ready = on_frame, ready
         self.mounts = Mounts(node, self.update)
         self._rig = Rig(self.mounts, settings.depth_scale)
         self._streams = [
@@ -60,11 +61,10 @@ class CameraInput:
         ]
         self._follower = Follower(node) if settings.lockstep else None
         self._pairer: Pairer[Any] = Pairer()
-        self._pairs: list[Pair[Any]] = []
+        self._backlog: Backlog[Pair[Any]] = Backlog(catches_up)
         self._actions: deque[Step] = deque(maxlen=8)
         self._errors: dict[str, tuple[float, str]] = {}
         self._latest: Frame | None = None
-        self._skipped = 0
         profile = qos.latched() if settings.lockstep else qos.streaming(10)
         self._steps = node.create_subscription(Int64MultiArray, "step", self._on_step, profile)
         self._timer = steady_timer(node, 1.0, self.update)
@@ -97,7 +97,8 @@ class CameraInput:
         if any("no TF" in problem for problem in status.problems):
             self.mounts.follow_tf()
         status.problems += _implausible_depth(self._latest)
-        status.values |= {"frames skipped to keep up": self._skipped, "clock restarts": self._pairer.restarts}
+        status.values["frames skipped to keep up"] = self._backlog.skipped
+        status.values["clock restarts"] = self._pairer.restarts
         for (stream_name, reason), count in self._pairer.dropped.items():
             status.values[f"{stream_name.value} dropped for a {reason} stamp"] = count
         return status
@@ -107,17 +108,14 @@ class CameraInput:
         images = [(stream.stream, image) for stream in self._streams for image in stream.take()]
         now_s = time.monotonic()
         for stream, image in images:
-            self._pairs += self._pairer.add(stream, stamp_ns(image), image, now_s)
-        self._pairs += self._pairer.poll(now_s)
+            self._backlog.waiting += self._pairer.add(stream, stamp_ns(image), image, now_s)
+        self._backlog.waiting += self._pairer.poll(now_s)
         for stream, reason in self._pairer.dropped - dropped:
             self._report(reason, f"{stream.value} images with a {reason} stamp are dropped")
-        if len(self._pairs) > self._backlog:
-            self._skipped += len(self._pairs) - 1
-            del self._pairs[:-1]
-        if self._pairs:
-            self._deliver(self._pairs.pop(0))
+        if pair := self._backlog.take():
+            self._deliver(pair)
         # One frame a call, so that services and diagnostics get their turn under any load.
-        deadline_s = now_s if self._pairs else self._pairer.deadline_s
+        deadline_s = now_s if self._backlog.waiting else self._pairer.deadline_s
         if deadline_s is None:
             self._timer.cancel()
         else:

@@ -1,5 +1,6 @@
 """A lifecycle node that starts itself. Leaving a state destroys whatever entering it created."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
@@ -64,6 +65,9 @@ class ManagedNode(LifecycleNode, Generic[Group]):
     def _read_and_configure(self) -> None:
         self.settings = self._declared.read()
         self.configure()
+        # A full collection over everything that the libraries have loaded would stall three frames.
+        gc.collect()
+        gc.freeze()
 
     def _enter(self, action: Callable[[], None]) -> TransitionCallbackReturn:
         self._before.append(set(self._entities()))
@@ -86,6 +90,7 @@ class ManagedNode(LifecycleNode, Generic[Group]):
                     destroy(entity)
             if not self._before:
                 self.release()
+                gc.unfreeze()
         return TransitionCallbackReturn.SUCCESS
 
     def _entities(self) -> dict[object, Callable[[Any], bool]]:

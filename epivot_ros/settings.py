@@ -33,7 +33,7 @@ class NodeSettings(Settings, frozen=True):
     ] = 0
     topic_queue_size: Annotated[
         int, Meta(ge=1, le=1000, description="Images of each stream that DDS holds while the node is busy.")
-    ] = 10
+    ] = 30
     lockstep: Annotated[
         bool,
         Meta(description="Follow the bridge or the player: take each frame on `step`, and acknowledge it."),

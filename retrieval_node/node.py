@@ -53,7 +53,9 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         self._boxes: Detection2DArray | None = None
         self._looked_ns: int | None = None
         self._rest_until_s, self._looks, self._failure = 0.0, 0, ""
-        self._camera = CameraInput(self, self.settings, self._on_frame, backlog=1, ready=self._has_inputs)
+        self._camera = CameraInput(
+            self, self.settings, self._on_frame, catches_up=False, ready=self._has_inputs
+        )
         profile = qos.latched() if self.settings.lockstep else qos.streaming(10, reliable=False)
         if self.settings.subscribe_boxes:
             self._detector = self.create_subscription(Detection2DArray, "boxes", self._on_boxes, profile)

@@ -14,8 +14,6 @@ from vot_node.aids import Aids
 from vot_node.outputs import Outputs
 from vot_node.settings import VotSettings
 
-_BACKLOG = 3  # a hiccup is caught up on; under lasting overload the delay stays bounded
-
 
 class VotNode(ManagedNode[VotSettings]):
     _odom_T_start: Pose | None  # the camera at the first frame: odom is where the base was then
@@ -36,11 +34,7 @@ class VotNode(ManagedNode[VotSettings]):
 
     def activate(self) -> None:
         self._camera = CameraInput(
-            self,
-            self.settings,
-            self._track,
-            backlog=_BACKLOG,
-            ready=lambda _: self._mount() is not None,
+            self, self.settings, self._track, catches_up=True, ready=lambda _: self._mount() is not None
         )
         self._aids = Aids(self, self.settings, self._camera.mounts)
         steady_timer(self, 1.0, self._outputs.publish_path)

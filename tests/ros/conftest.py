@@ -167,7 +167,7 @@ class Graph(ExitStack):
     def state(self, node):
         return self.call(GetState, f"{node}/get_state").current_state.label
 
-    def status(self, part, accept=lambda status: True, meanwhile=None, topic="diagnostics"):
+    def status(self, part, accept=lambda status: True, meanwhile=None, topic="diagnostics", every_s=0.05):
         """The next diagnostic status of that part which `accept` takes, with its values as a dictionary."""
         found = []
 
@@ -175,7 +175,7 @@ class Graph(ExitStack):
             found.extend(s for s in message.status if s.name.endswith(part) and accept(s))
 
         subscription = self.node.create_subscription(DiagnosticArray, topic, receive, 10)
-        status = self.until(lambda: found, meanwhile)[0]
+        status = self.until(lambda: found, meanwhile, every_s)[0]
         self.node.destroy_subscription(subscription)
         return status, {pair.key: pair.value for pair in status.values}
 

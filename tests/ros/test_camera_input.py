@@ -219,7 +219,7 @@ def test_compressed_transports(vot, driver):
     assert_tracks(camera, send)
 
 
-def test_a_backlog_is_skipped_for_the_newest_frame(vot, driver, vot_process):
+def test_a_stall_costs_no_pose(vot, driver, vot_process):
     graph = vot(qos=1)
     camera, poses = driver(graph), graph.listen(Odometry, "odom")
     assert_tracks(camera)
@@ -231,5 +231,24 @@ def test_a_backlog_is_skipped_for_the_newest_frame(vot, driver, vot_process):
     finally:
         vot_process.popen.send_signal(signal.SIGCONT)
     graph.until(lambda: stamp_ns(poses[-1]) == camera.stamp_ns)
-    used = sum(stamp_ns(pose) > before_ns for pose in poses)
-    assert used + int(graph.status("camera")[1]["frames skipped to keep up"]) >= 9 > used
+    assert sum(stamp_ns(pose) > before_ns for pose in poses) == 9
+
+
+def test_overload_skips_old_frames_for_the_newest(vot, driver):
+    graph = vot(qos=1, **{"odometry.method": "network"})
+    camera, poses = driver(graph, size=(80, 45)), graph.listen(Odometry, "odom")
+    camera.track(poses, 1)
+    view = camera.advance()
+
+    def flood():
+        for _ in range(10):
+            camera.stamp_ns += camera.period_ns
+            header = messages.header(camera.stamp_ns, "lens")
+            camera.images["rgb"].publish(messages.image(header, view.rgb))
+            camera.images["depth"].publish(messages.image(header, view.depth_m))
+
+    def skipped(status):
+        return any(pair.key == "frames skipped to keep up" and pair.value != "0" for pair in status.values)
+
+    graph.status("camera", skipped, flood, every_s=0)
+    graph.until(lambda: stamp_ns(poses[-1]) == camera.stamp_ns)

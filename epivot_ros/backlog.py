@@ -1,0 +1,30 @@
+"""The frames that wait for a busy node: a stall is caught up on, and lasting overload skips to the newest."""
+
+import math
+from collections import deque
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+_HARMLESS = 3
+_SLACK = 2  # frames come one by one, so even a shrinking backlog sometimes grows
+_LEAST_GAIN = 0.25  # on the camera, in frames for each one handled
+
+
+class Backlog(Generic[Item]):
+    def __init__(self, catches_up: bool) -> None:
+        self.waiting: deque[Item] = deque()
+        self.skipped = 0
+        self._catches_up = catches_up
+        self._allowed = math.inf
+
+    def take(self) -> Item | None:
+        count = len(self.waiting)
+        if count <= 1:
+            self._allowed = math.inf
+        elif not self._catches_up or count > max(self._allowed, _HARMLESS):
+            self.skipped += count - 1
+            self.waiting, self._allowed = deque([self.waiting[-1]]), 0
+        elif count > _HARMLESS:
+            self._allowed = min(self._allowed - _LEAST_GAIN, count + _SLACK)
+        return self.waiting.popleft() if self.waiting else None
