@@ -1,105 +1,158 @@
-"""Both nodes on a live camera: missing poses, delay from image to pose, CPU and memory.
+"""Both nodes on a live camera: missing poses, delay from image to pose, CPU, and memory over time.
 
-python benchmarks/nodes.py RECORDING [--gallery FILE] [--seconds 60] [--rate 30]
+python benchmarks/nodes.py RECORDING [--seconds 1800] [--rate 30] [--readings 10]
 
-It plays the recording's first frames back and forth. Source ros_ws/install/setup.sh first.
+It plays the recording's first frames back and forth, with the things in them enrolled. Each reading is a
+line of JSON, and the last covers the whole run. Source ros_ws/install/setup.sh first.
 """
 
 import argparse
+import gc
 import json
 import os
+import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import rclpy
 from nav_msgs.msg import Odometry
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from vision_msgs.msg import Detection2DArray
 
+from epivot.frame import Frame
 from epivot.geometry import BODY_T_OPTICAL
 from epivot.recordings import open_recording
 from epivot.recordings.decoding import stamp_ns
+from epivot.retrieval import Gallery
+from epivot.retrieval.boxes import crop
+from epivot.retrieval.proposals import find_candidates
 from epivot_ros.camera_output import CameraOutput
 from habitat_bridge.demo.processes import Processes, keep_ros_on_this_machine
 
+WARM_UP_S = 30
 
-def usage(pid: int) -> tuple[float, float]:
-    """CPU seconds so far, and resident megabytes."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(fields[21]) * os.sysconf(
-        "SC_PAGESIZE"
-    ) / 1e6
+
+class Usage(NamedTuple):
+    cpu_s: float
+    resident_mb: float
+
+    @classmethod
+    def of(cls, pid: int) -> "Usage":
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
+        return cls(ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGESIZE") / 1e6)
+
+
+class Mark(NamedTuple):
+    frames: int  # sent so far
+    usage: dict[str, Usage]
+
+
+class Bench:
+    """A camera that keeps its pace whatever the nodes do, and what comes back from them."""
+
+    def __init__(self, frames: Iterator[Frame], rate: float, pids: dict[str, int]) -> None:
+        self._frames, self._period_ns, self._pids = frames, round(1e9 / rate), pids
+        node, self._executor = Node("camera"), SingleThreadedExecutor()
+        self._executor.add_node(node)
+        self._camera = CameraOutput(node, BODY_T_OPTICAL, lockstep=False)
+        node.create_subscription(Odometry, "odom", self._on_pose, 100)
+        node.create_subscription(Detection2DArray, "detections", self._on_look, 100)
+        self.sent_ns: list[int] = []
+        self.delays_ms: dict[int, float] = {}  # by stamp
+        self.named: dict[int, int] = {}  # by stamp
+
+    def play(self, seconds: float) -> Mark:
+        """A frame is stamped when it is due, so any lateness of this process counts as delay."""
+        due_ns = self.sent_ns[-1] + self._period_ns if self.sent_ns else time.time_ns()
+        for _ in range(round(seconds * 1e9 / self._period_ns)):
+            if time.time_ns() - due_ns > 1e9:  # a rate beyond this process
+                due_ns = time.time_ns()
+            self._camera.publish(replace(next(self._frames), stamp_ns=due_ns))
+            self.sent_ns.append(due_ns)
+            due_ns += self._period_ns
+            self._executor.spin_once(timeout_sec=0)
+            while (left_ns := due_ns - time.time_ns()) > 0:
+                self._executor.spin_once(timeout_sec=left_ns / 1e9)
+        return Mark(len(self.sent_ns), {name: Usage.of(pid) for name, pid in self._pids.items()})
+
+    def reading(self, start: Mark, end: Mark) -> dict[str, object]:
+        sent_ns = self.sent_ns[start.frames : end.frames]
+        seconds = (sent_ns[-1] - sent_ns[0] + self._period_ns) / 1e9
+        delays_ms = [self.delays_ms[at_ns] for at_ns in sent_ns if at_ns in self.delays_ms]
+        named = [self.named[at_ns] for at_ns in sent_ns if at_ns in self.named]
+        quantiles = np.percentile(delays_ms or [np.inf], [50, 99, 100]).round(1).tolist()
+        return {
+            "seconds": round(seconds),
+            "frames": len(sent_ns),
+            "poses_missing": len(sent_ns) - len(delays_ms),
+            "delay_ms": dict(zip(("median", "p99", "max"), quantiles, strict=True)),
+            "looks_a_second": round(len(named) / seconds, 1),
+            "objects_a_look": round(sum(named) / max(len(named), 1), 1),
+            "cores": {
+                name: round((usage.cpu_s - start.usage[name].cpu_s) / seconds, 2)
+                for name, usage in end.usage.items()
+            },
+            "megabytes_first_and_last": {
+                name: [round(start.usage[name].resident_mb), round(usage.resident_mb)]
+                for name, usage in end.usage.items()
+            },
+        }
+
+    def _on_pose(self, pose: Odometry) -> None:
+        self.delays_ms[stamp_ns(pose)] = (time.time_ns() - stamp_ns(pose)) / 1e6
+
+    def _on_look(self, found: Detection2DArray) -> None:
+        self.named[stamp_ns(found)] = len(found.detections)
+
+
+def enrol(frames: list[Frame], path: Path) -> None:
+    """Whatever stands out in a few of the frames, so that the node has things to name and to remember."""
+    with Gallery(path) as gallery:
+        for number, frame in enumerate(frames[::40]):
+            for index, box in enumerate(find_candidates(frame, limit=4)):
+                gallery.add(f"thing {number}.{index}", crop(frame.rgb, box))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("recording", type=Path)
-    parser.add_argument("--gallery", default="out/demo/demo_objects.db")
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--rate", type=float, default=30)
+    parser.add_argument("--seconds", type=float, default=1800)
+    parser.add_argument("--rate", type=float, default=30, help="frames a second")
+    parser.add_argument("--readings", type=int, default=10)
     options = parser.parse_args()
-    frames = [
-        replace(frame, depth_delay_s=0) for frame in islice(open_recording(options.recording).frames(), 200)
-    ]
-    endless = cycle(frames + frames[-2:0:-1])
+    whole = (frame for frame in open_recording(options.recording).frames() if frame.rgb is not None)
+    frames = [replace(frame, depth_delay_s=0) for frame in islice(whole, 200)]
 
     keep_ros_on_this_machine()
-    namespace = f"/benchmark_{os.getpid()}"
-    with Processes(namespace) as processes:
+    with tempfile.TemporaryDirectory() as folder, Processes(f"/benchmark_{os.getpid()}") as processes:
+        enrol(frames, gallery := Path(folder, "gallery.db"))
         pids = {
             "vot_node": processes.start("vot_node", {}),
-            "retrieval_node": processes.start("retrieval_node", {"gallery": options.gallery}),
+            "retrieval_node": processes.start("retrieval_node", {"gallery": str(gallery)}),
         }
         rclpy.init(args=["--ros-args", *processes.remaps])
-        node = Node("camera")
-        camera, delays_ms, looks = CameraOutput(node, BODY_T_OPTICAL, lockstep=False), {}, []
-
-        def on_pose(pose: Odometry) -> None:
-            delays_ms[stamp_ns(pose)] = (time.time_ns() - stamp_ns(pose)) / 1e6
-
-        node.create_subscription(Odometry, "odom", on_pose, 100)
-        node.create_subscription(
-            Detection2DArray, "detections", lambda found: looks.append(stamp_ns(found)), 10
-        )
-
-        def play(seconds: float) -> list[int]:
-            stamps_ns, started_s = [], time.monotonic()
-            for index in range(round(seconds * options.rate)):
-                stamps_ns.append(time.time_ns())
-                camera.publish(replace(next(endless), stamp_ns=stamps_ns[-1]))
-                while (left_s := started_s + (index + 1) / options.rate - time.monotonic()) > 0:
-                    rclpy.spin_once(node, timeout_sec=left_s)
-                rclpy.spin_once(node, timeout_sec=0)
+        bench = Bench(cycle(frames + frames[-2:0:-1]), options.rate, pids)
+        gc.freeze()  # or this camera would stall at every full collection
+        while not (bench.delays_ms and bench.named):
+            bench.play(1)
             processes.check()
-            return stamps_ns
-
-        while not (delays_ms and looks):
-            play(1)
-        play(10)  # until the keyframes and the buffers are full
-        before, started_s = {name: usage(pid) for name, pid in pids.items()}, time.monotonic()
-        sent = play(options.seconds)
-        after, elapsed_s = {name: usage(pid) for name, pid in pids.items()}, time.monotonic() - started_s
-        play(1)
+        marks = [bench.play(min(WARM_UP_S, options.seconds))]
+        for _ in range(options.readings):
+            marks.append(bench.play(options.seconds / options.readings))
+            processes.check()
+            if len(marks) > 2:  # the reading before, whose last poses have come by now
+                print(json.dumps(bench.reading(*marks[-3:-1])), flush=True)
+        bench.play(1)
+        for start, end in (marks[-2:], (marks[0], marks[-1])):
+            print(json.dumps(bench.reading(start, end)))
         rclpy.shutdown()
-
-    delays = [delays_ms[at_ns] for at_ns in sent if at_ns in delays_ms]
-    result = {
-        "frames_a_second": round(len(sent) / elapsed_s, 1),
-        "frames": len(sent),
-        "poses_missing": len(sent) - len(delays),
-        "delay_ms": dict(
-            zip(("median", "p99", "max"), np.percentile(delays, [50, 99, 100]).round(1).tolist(), strict=True)
-        ),
-        "looks_a_second": round(sum(sent[0] <= at_ns <= sent[-1] for at_ns in looks) / elapsed_s, 1),
-        "cores": {name: round((after[name][0] - before[name][0]) / elapsed_s, 2) for name in pids},
-        "megabytes_before_and_after": {
-            name: [round(before[name][1]), round(after[name][1])] for name in pids
-        },
-    }
-    print(json.dumps(result))
 
 
 if __name__ == "__main__":
