@@ -40,9 +40,8 @@ def read_photo(path: Path) -> NDArray[np.uint8]:
         ):
             warnings.simplefilter("ignore")
             image: Image.Image = Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
-            image.draft(
-                None, (2 * LONGEST_SIDE_PX, 2 * LONGEST_SIDE_PX)
-            )  # a JPEG decodes at down to 1/8 size
+            # A JPEG decodes at down to 1/8 size.
+            image.draft(None, (2 * LONGEST_SIDE_PX, 2 * LONGEST_SIDE_PX))
             ImageOps.exif_transpose(image, in_place=True)
             return _to_srgb(image)
     except UnidentifiedImageError as error:
@@ -86,7 +85,8 @@ def _to_srgb(image: Image.Image) -> NDArray[np.uint8]:
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if "A" in image.getbands() or "transparency" in image.info:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB")
+    if image.mode != "RGB":
+        image = image.convert("RGB")
     image.thumbnail((LONGEST_SIDE_PX, LONGEST_SIDE_PX))
     if profile:  # phones save Display P3, whose numbers look dull when taken for sRGB
         with suppress(ImageCms.PyCMSError):  # viewers also ignore a damaged profile
