@@ -116,28 +116,29 @@ class Camera:
 def resample_colour(image: NDArray, camera: Camera, width: int, height: int) -> NDArray:
     """A colour or grey image as `camera.resized(width, height).pinhole` would see it, without aliasing."""
     # Halving is OpenCV's fast case of area averaging; other ratios are several times slower.
-    while (
-        image.shape[1] >= 2 * width
-        and image.shape[0] >= 2 * height
-        and not np.any(np.mod(image.shape[:2], 2))
-    ):
-        image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    rows, columns = image.shape[:2]
+    while columns >= 2 * width and rows >= 2 * height and columns % 2 == rows % 2 == 0:
+        rows, columns = rows // 2, columns // 2
+        image = cv2.resize(image, (columns, rows), interpolation=cv2.INTER_AREA)
     image = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
     if not camera.distortion:
         return image
-    source = _source_pixels(camera.resized(width, height), width, height)
+    source = _source_pixels(camera, (width, height), (width, height))
     return cv2.remap(image, *source, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
 def resample_depth(depth_m: NDArray, camera: Camera, width: int, height: int) -> NDArray:
     """The same for depth of any size. It takes the nearest reading: a mean would invent points at edges."""
-    source = _source_pixels(camera.resized(depth_m.shape[1], depth_m.shape[0]), width, height)
-    return cv2.remap(depth_m, *source, cv2.INTER_NEAREST)
+    return cv2.remap(
+        depth_m, *_source_pixels(camera, depth_m.shape[::-1], (width, height)), cv2.INTER_NEAREST
+    )
 
 
 @lru_cache(maxsize=16)
-def _source_pixels(camera: Camera, width: int, height: int) -> tuple[NDArray, NDArray]:
-    """Where each pixel of the undistorted, resized image lies in the camera's own."""
+def _source_pixels(
+    camera: Camera, size: tuple[int, int], new_size: tuple[int, int]
+) -> tuple[NDArray, NDArray]:
+    """Where each pixel of an undistorted image of `new_size` lies in the camera's image of `size`."""
     make_map = cv2.fisheye.initUndistortRectifyMap if camera.fisheye else cv2.initUndistortRectifyMap
-    target = camera.resized(width, height).matrix
-    return make_map(camera.matrix, camera._lens, np.eye(3), target, (width, height), cv2.CV_32FC1)
+    source, target = camera.resized(*size).matrix, camera.resized(*new_size).matrix
+    return make_map(source, camera._lens, np.eye(3), target, new_size, cv2.CV_32FC1)

@@ -5,11 +5,13 @@ file calls, delete the `*.nbi` files.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar, cast
+from functools import cache
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 from epivot.geometry import Array, Pose
 
@@ -20,6 +22,7 @@ Function = TypeVar("Function", bound=Callable)
 
 # All of fast math except the promise that there are no NaNs: they mark the holes in images.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+_identity = cache(np.eye)
 
 
 def kernel(function: Function) -> Function:
@@ -33,8 +36,16 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(function, error_model="numpy", fastmath=_FAST_MATH, forceinline=True))
 
 
+def solved(matrix: Array, right: Array) -> Array:
+    """As `np.linalg.solve`, whose checks take several times as long as solving for a pose."""
+    *_, solution, singular = lapack.dgesv(matrix, right)
+    if singular:
+        raise np.linalg.LinAlgError("singular matrix")
+    return np.ascontiguousarray(solution)
+
+
 def inverse(matrix: Array) -> Array:
-    return np.asarray(np.linalg.inv(matrix), float)
+    return solved(matrix, _identity(len(matrix)))
 
 
 @inlined
@@ -79,17 +90,25 @@ def inside(image: Image, u: float, v: float, margin: float) -> bool:
 @inlined
 def bilinear(image: Image, u: float, v: float) -> float:
     x, y = np.uint32(u), np.uint32(v)  # unsigned indices skip the test for counting from the end
-    top = image[y, x] + (u - x) * (image[y, x + 1] - image[y, x])
-    bottom = image[y + 1, x] + (u - x) * (image[y + 1, x + 1] - image[y + 1, x])
-    return top + (v - y) * (bottom - top)
+    return _blend(image, x, y, u - x, v - y)
 
 
 @inlined
-def slope(image: Image, u: float, v: float) -> tuple[float, float]:
-    return (
-        0.5 * (bilinear(image, u + 1, v) - bilinear(image, u - 1, v)),
-        0.5 * (bilinear(image, u, v + 1) - bilinear(image, u, v - 1)),
-    )
+def value_and_slope(image: Image, u: float, v: float) -> Vector:
+    """Interpolated, at least a pixel inside the image."""
+    x, y = np.uint32(u - 1), np.uint32(v - 1)
+    right, down = np.float32(u - 1 - x), np.float32(v - 1 - y)
+    du = _blend(image, x + 2, y + 1, right, down) - _blend(image, x, y + 1, right, down)
+    dv = _blend(image, x + 1, y + 2, right, down) - _blend(image, x + 1, y, right, down)
+    return _blend(image, x + 1, y + 1, right, down), du / 2, dv / 2
+
+
+@inlined
+def _blend(image: Image, x: np.uint32, y: np.uint32, right: Any, down: Any) -> float:
+    """In the precision of the two fractions."""
+    top = image[y, x] + right * (image[y, x + 1] - image[y, x])
+    bottom = image[y + 1, x] + right * (image[y + 1, x + 1] - image[y + 1, x])
+    return top + down * (bottom - top)
 
 
 @kernel

@@ -16,8 +16,9 @@ from epivot.odometry.alignment.samples import (
     surface_samples,
     vector,
 )
+from epivot.odometry.filters import pyramid
 from epivot.odometry.kernels import Image, Lens, kernel, move, project
-from epivot.odometry.view import View, pyramid
+from epivot.odometry.view import View
 
 _SHADING_SAMPLES = (2000, 1200, 600, 400, 300)  # at most, from the finest level to the coarsest
 _SURFACE_SAMPLES = (1, 2000, 1000, 400, 300)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, exp, invert, log, transform_covariance
-from epivot.odometry.kernels import inverse
+from epivot.geometry import Array, Pose, between, exp, invert, transform_covariance
+from epivot.odometry.kernels import inverse, solved
 
 if TYPE_CHECKING:
     from epivot.odometry.alignment.warp import Warp
@@ -20,12 +20,12 @@ _IDENTITY = np.eye(6)
 
 def diagonal(metres: float, radians: float) -> Array:
     """The covariance with these standard deviations on every axis."""
-    return np.diag(np.repeat([metres, radians], 3) ** 2)
+    return _IDENTITY * ((metres**2,) * 3 + (radians**2,) * 3)
 
 
 def softened(information: Array, covariance: Array) -> Array:
     """What is left of `information`, which may be singular, when `covariance` is added to its inverse."""
-    return np.asarray(np.linalg.solve(_IDENTITY + information @ covariance, information), float)
+    return solved(_IDENTITY + information @ covariance, information)
 
 
 def rigid(pose: Pose) -> Pose:
@@ -71,15 +71,14 @@ class Motion:
 
     def fused(self, pose: Pose, information: Array) -> "Motion":
         """Combined with a measurement, and giving way to one that flatly contradicts it: wheels slip."""
-        error = log(invert(self.pose) @ pose)
-        doubt = max(1.0, float(error @ softened(information, self.covariance) @ error) / _PLAUSIBLE)
+        error = between(self.pose, pose)
+        doubt = max(1.0, self._misfit(error, information) / _PLAUSIBLE)
         covariance = inverse(self.information / doubt + information)
         return Motion(self.pose @ exp(covariance @ information @ error), (covariance + covariance.T) / 2)
 
     def misfit(self, pose: Pose, information: Array) -> float:
         """The squared Mahalanobis distance to a measurement."""
-        error = log(invert(self.pose) @ pose)
-        return float(error @ softened(information, self.covariance) @ error)
+        return self._misfit(between(self.pose, pose), information)
 
     def log_likelihood(self, pose: Pose, information: Array) -> float:
         """Of a measurement, up to a constant that depends on it alone."""
@@ -88,8 +87,11 @@ class Motion:
 
     def surprise(self, pose: Pose) -> float:
         """The squared Mahalanobis distance of `pose`."""
-        error = log(invert(self.pose) @ pose)
+        error = between(self.pose, pose)
         return float(error @ self.information @ error)
+
+    def _misfit(self, error: Array, information: Array) -> float:
+        return float(error @ softened(information, self.covariance) @ error)
 
 
 STILL = Motion(np.eye(4), np.zeros((6, 6)))

@@ -1,8 +1,10 @@
 """The pose that is published. It follows the one in the map, but neither jumps nor trembles."""
 
+import math
+
 import numpy as np
 
-from epivot.geometry import Array, Pose, exp, invert, log, planar_pose, yaw_rad
+from epivot.geometry import Array, Pose, between, exp, invert, log, planar_pose, yaw_rad
 from epivot.odometry.motion import STILL, Motion
 
 _CATCH_UP = 0.5  # the most that a correction may add to a step, as a share of it
@@ -29,7 +31,7 @@ class Path:
         self, step: Motion, allowance: Array, scale_spread: float, map_T_camera: Pose, may_rest: bool
     ) -> None:
         """The pose rests while the map's is within noise of it, so a still camera does not drift at all."""
-        away = log(invert(self.odom_T_camera) @ map_T_camera)
+        away = between(self.odom_T_camera, map_T_camera)
         self._resting = may_rest and float(away @ (step.information + _TREMBLE) @ away) < (
             _MOVED_OFF if self._resting else _AT_REST
         )
@@ -37,14 +39,17 @@ class Path:
             self._owed = away
             return
         moved, twist = self._travelled.then(step), log(step.pose)
-        owed = log(invert(moved.pose) @ map_T_camera)
-        paid = owed * min(1.0, (_CATCH_UP * np.linalg.norm(twist) + _CREEP) / (np.linalg.norm(owed) + 1e-12))
+        owed = between(moved.pose, map_T_camera)
+        paid = owed * min(1.0, (_CATCH_UP * math.hypot(*twist) + _CREEP) / (math.hypot(*owed) + 1e-12))
         moved = Motion(moved.pose @ exp(paid), moved.covariance + allowance)
-        # A wrong scale errs the same way step after step, so its variance grows with the distance squared.
-        error = scale_spread * twist[:3]
-        repeats = 2 * np.linalg.norm(self._stretch) / (np.linalg.norm(error) + 1e-12)
-        moved.covariance[:3, :3] += (1 + repeats) * np.outer(error, error)
-        self._stretch = (self._stretch + error) @ step.pose[:3, :3] if scale_spread else np.zeros(3)
+        if scale_spread:
+            # A wrong scale errs the same way step after step: its variance grows with the distance squared.
+            error = scale_spread * twist[:3]
+            repeats = 2 * math.hypot(*self._stretch) / (math.hypot(*error) + 1e-12)
+            moved.covariance[:3, :3] += (1 + repeats) * np.outer(error, error)
+            self._stretch = (self._stretch + error) @ step.pose[:3, :3]
+        else:
+            self._stretch = np.zeros(3)
         self._travelled, self._owed = moved, owed - paid
 
 

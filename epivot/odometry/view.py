@@ -10,15 +10,15 @@ from epivot.camera import Camera, resample_colour, resample_depth
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
 from epivot.odometry.alignment.warp import Warp
-from epivot.odometry.kernels import Image, Lens, kernel
+from epivot.odometry.filters import inverted, local_contrast, noise, pyramid, smoothed
+from epivot.odometry.kernels import Image, Lens
 from epivot.odometry.motion import Motion
 from epivot.odometry.proposer import Proposer
 
 MAX_PIXELS = 130_000  # of the finest level: more costs time and gains nothing on real cameras
 MIN_SIDE_PX = 18  # of the coarsest
-DEPTH_RANGE_M = 0.05, 50.0
-_WINDOW_PX = 9
 _FAINTEST_GREY = 3.0  # contrast below this, or not well above the noise, is not amplified
+_AROUND = np.ones((5, 5), np.uint8)  # a rough pixel and its neighbours
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +43,13 @@ class View:
         if frame.rgb is not None:
             grey = resample_colour(cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2GRAY), frame.camera, width, height)
             levels = pyramid(grey.astype(np.float32), len(lenses))
-            noise = _noise(levels[0])
+            grain = noise(levels[0])
             for k, level in enumerate(levels):
-                contrast.append(_local_contrast(level, max(_FAINTEST_GREY, 3 * noise / 2**k)) + unseen[k])
+                contrast.append(local_contrast(level, max(_FAINTEST_GREY, 3 * grain / 2**k), unseen[k]))
         if frame.depth_m is not None:
-            finest = _inverted(resample_depth(frame.depth_m, frame.camera, width, height))
+            finest = inverted(resample_depth(frame.depth_m, frame.camera, width, height))
             inverse_depth = pyramid(warp.corrected(finest), len(lenses))
-            inverse_depth[1:] = map(_smoothed, inverse_depth[1:])
+            inverse_depth[1:] = map(smoothed, inverse_depth[1:])
         # A sensor that shows nothing, like a camera in the dark, counts as missing. Under heavy noise,
         # plain walls' edges show only at the coarser level.
         if all(np.count_nonzero(np.abs(level) > 0.7) < 0.002 * level.size for level in contrast[1:3]):
@@ -67,19 +67,16 @@ class View:
     def clearance(self) -> Image:
         """The inverse depth out to which the space around each rough pixel was empty; 0 where unknown."""
         inverse_depth = self.inverse_depth[self.rough] if self.backdrop is None else self.backdrop
-        return np.asarray(
-            cv2.dilate(np.fmax(inverse_depth, np.float32(0)), np.ones((5, 5), np.uint8)), np.float32
-        )
+        return np.asarray(cv2.dilate(np.fmax(inverse_depth, np.float32(0)), _AROUND), np.float32)
 
     def without(self, moving: np.ndarray) -> "View":
         """With some rough pixels, and a rim around them, cut out of every image."""
-        rim = cv2.dilate(moving.astype(np.uint8), np.ones((5, 5), np.uint8))
-
-        def blanked(image: Image) -> Image:
-            hidden = cv2.resize(rim, image.shape[::-1], interpolation=cv2.INTER_NEAREST)
-            return np.where(hidden, np.float32(np.nan), image)
-
-        contrast, depths = list(map(blanked, self.contrast)), list(map(blanked, self.inverse_depth))
+        rim = np.where(cv2.dilate(moving.astype(np.uint8), _AROUND), np.float32(np.nan), np.float32(0))
+        sizes = [level.shape[::-1] for level in self.contrast or self.inverse_depth]
+        holes = [cv2.resize(rim, size, interpolation=cv2.INTER_NEAREST) for size in sizes]
+        contrast, depths = (
+            list(map(np.add, images, holes)) for images in (self.contrast, self.inverse_depth)
+        )
         return replace(self, contrast=contrast, inverse_depth=depths, hidden=float(moving.mean()))
 
     def shares_a_sensor(self, other: "View") -> bool:
@@ -96,13 +93,6 @@ class View:
         if self.contrast:
             return Sensors.RGBD if self.inverse_depth else Sensors.RGB
         return Sensors.DEPTH if self.inverse_depth else None
-
-
-def pyramid(image: Image, levels: int) -> list[Image]:
-    images = [image]
-    while len(images) < levels:
-        images.append(_halved(images[-1]))
-    return images
 
 
 @lru_cache(maxsize=4)
@@ -127,64 +117,3 @@ def _layout(camera: Camera) -> tuple[int, int, list[Lens], list[Image]]:
     seen = resample_depth(np.ones((height, width), np.float32), camera, width, height)
     unseen = [np.where(level < 1, np.nan, 0).astype(np.float32) for level in pyramid(seen, len(lenses))]
     return width, height, lenses, unseen
-
-
-def _noise(grey: Image) -> float:
-    """The spread of the sensor's noise, from a difference that cancels smooth shading and straight edges."""
-    across = grey[:-1:5, :-1:5] - grey[:-1:5, 1::5] - grey[1::5, :-1:5] + grey[1::5, 1::5]
-    return float(np.partition(np.abs(across), across.size // 2, axis=None)[across.size // 2]) / 1.35
-
-
-def _local_contrast(grey: Image, faintest: float) -> Image:
-    window = (_WINDOW_PX, _WINDOW_PX)
-    detail = cv2.GaussianBlur(grey, (3, 3), 0) - cv2.blur(grey, window)
-    return detail / np.sqrt(cv2.blur(detail * detail, window) + np.float32(faintest**2))
-
-
-@kernel
-def _inverted(depth_m: Image) -> Image:
-    result = np.empty_like(depth_m)
-    for y in range(depth_m.shape[0]):
-        for x in range(depth_m.shape[1]):
-            z = depth_m[y, x]
-            result[y, x] = (
-                np.float32(1) / z if DEPTH_RANGE_M[0] < z < DEPTH_RANGE_M[1] else np.float32(np.nan)
-            )
-    return result
-
-
-@kernel
-def _halved(image: Image) -> Image:
-    """The mean of the readings in each 2×2 block."""
-    result = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.float32)
-    for y in range(result.shape[0]):
-        top, bottom = image[2 * y], image[2 * y + 1]
-        for x in range(result.shape[1]):
-            total = count = np.float32(0)
-            for value in (top[2 * x], top[2 * x + 1], bottom[2 * x], bottom[2 * x + 1]):
-                total += value if value == value else np.float32(0)
-                count += np.float32(value == value)
-            result[y, x] = total / count
-    return result
-
-
-@kernel
-def _smoothed(inverse_depth: Image) -> Image:
-    """Each reading averaged with those pairs of opposite neighbours that lie on one plane with it."""
-    result = inverse_depth.copy()
-    for y in range(1, result.shape[0] - 1):
-        above, row, below = inverse_depth[y - 1], inverse_depth[y], inverse_depth[y + 1]
-        for x in range(result.shape[1] - 2):
-            centre = row[x + 1]
-            total, count = centre, np.float32(1)
-            for pair in (
-                row[x] + row[x + 2],
-                above[x] + below[x + 2],
-                above[x + 1] + below[x + 1],
-                above[x + 2] + below[x],
-            ):
-                flat = abs(pair - centre - centre) < np.float32(0.02) * (centre + np.float32(1))
-                total += pair if flat else np.float32(0)
-                count += np.float32(2) if flat else np.float32(0)
-            result[y, x + 1] = total / count
-    return result

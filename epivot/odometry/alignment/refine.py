@@ -3,16 +3,21 @@
 Colour and depth are rarely taken at one instant, so each has its own pose, tied to the other's by a spring.
 """
 
-import math
 from dataclasses import dataclass
-from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from epivot.geometry import Array, Pose, invert
-from epivot.odometry.alignment.residuals import DIFFERENCE, RESIDUAL, ROWS, VOTE, shading_terms, surface_terms
-from epivot.odometry.alignment.samples import NO_SAMPLES
-from epivot.odometry.kernels import Image, Lens, compose, inverse, kernel, nudge, offset, solve
+from epivot.odometry.alignment.residuals import (
+    RESIDUAL,
+    Terms,
+    empty_terms,
+    products,
+    shading_terms,
+    surface_terms,
+)
+from epivot.odometry.kernels import Image, Lens, compose, inlined, inverse, kernel, nudge, offset, solve
 from epivot.odometry.keyframe import Keyframe
 from epivot.odometry.motion import Motion
 from epivot.odometry.view import View
@@ -23,8 +28,9 @@ CORRELATED = 22.0, 7.0  # how many samples of each kind are worth one independen
 LEAST_SCALES = ((0.5, 0.3), (0.5, 0.3), (1.0, 1.0), (1.0, 1.0), (1.0, 1.0))
 _ITERATIONS = (4, 6, 10, 15, 15)
 _SETTLED_PX = 0.03
-_CAUCHY = 2.5
-_NO_IMAGE: Image = np.zeros((0, 0), np.float32)
+_NOTHING: Image = np.zeros((0, 0), np.float32)
+
+_Pair: TypeAlias = tuple[Image, Image, Lens]  # one sensor's samples, and the new image with its lens
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,73 +38,66 @@ class Alignment:
     key_T_new: Pose
     stretch: Array  # the twist by which the depth image's pose differs from the one expected
     slack: Array  # its prior covariance
+    samples: int
     # The rest are for shading and for surfaces.
-    sums: Array  # the normal equations, and noise's part in them
-    samples: Array
-    in_view: Array
-    votes: Array
+    equations: tuple[Array, ...]  # the normal equations, over the pose and the residual
+    noise: tuple[Array, ...]  # noise's part in them, over the pose
+    in_view: tuple[int, ...]
+    votes: tuple[float, ...]
 
-    @cached_property
+    @property
     def overlap(self) -> float:
-        return self.in_view.sum() / max(self.samples.sum(), 1)
+        return sum(self.in_view) / max(self.samples, 1)
 
-    @cached_property
+    @property
     def agreement(self) -> float:
         """The mean vote of the samples in view, marked down when they are few."""
-        return self.votes.sum() / (self.in_view.sum() + 20)
+        return sum(self.votes) / (sum(self.in_view) + 20)
 
 
 def refine(key: Keyframe, view: View, start: Pose, prior: Motion, levels: range) -> Alignment:
     """Align from `start`, through `levels` of the pyramid from coarse to fine."""
-    new_T_key, stretch = invert(start), np.zeros(6)
+    new_T_key, stretch, terms = invert(start), np.zeros(6), (empty_terms(), empty_terms())
     slack = view.lag.covariance + key.view.lag.covariance
-    spring = inverse(slack) * CORRELATED[SHADING]
+    lag = view.lag.pose, stretch, inverse(slack) * CORRELATED[SHADING]
     for level in levels:
-        depth_level = max(level, 1)  # single readings are too noisy to give a normal
-        new_T_key, sums, tally = _align(
-            key.shading[level] if view.contrast and key.shading else NO_SAMPLES,
-            view.contrast[level] if view.contrast else _NO_IMAGE,
-            view.lenses[level],
-            key.surfaces[depth_level] if view.inverse_depth and key.surfaces else NO_SAMPLES,
-            view.inverse_depth[depth_level] if view.inverse_depth else _NO_IMAGE,
-            view.lenses[depth_level],
-            new_T_key,
-            (view.lag.pose, stretch, spring),
-            (prior.pose, prior.information),
-            _ITERATIONS[level],
-            LEAST_SCALES[level],
+        shading = _pair(key.shading, view.contrast, view.lenses, level)
+        # Single readings are too noisy to give a normal.
+        surfaces = _pair(key.surfaces, view.inverse_depth, view.lenses, max(level, 1))
+        new_T_key, equations = _align(
+            terms, shading, surfaces, new_T_key, lag, (prior.pose, prior.information), level
         )
-    return Alignment(invert(new_T_key), stretch, slack, sums, *tally.T)
+    noise, in_view, votes = zip(*map(_tally, terms), strict=True)
+    samples = len(shading[0]) + len(surfaces[0])
+    return Alignment(invert(new_T_key), stretch, slack, samples, equations, noise, in_view, votes)
+
+
+def _pair(samples: list[Image], images: list[Image], lenses: list[Lens], level: int) -> _Pair:
+    if samples and images:
+        return samples[level], images[level], lenses[level]
+    return _NOTHING, _NOTHING, lenses[level]
 
 
 @kernel
 def _align(
-    shading: Image,
-    contrast: Image,
-    lens: Lens,
-    surfaces: Image,
-    inverse_depth: Image,
-    depth_lens: Lens,
+    terms: tuple[Terms, Terms],
+    shading: _Pair,
+    surfaces: _Pair,
     new_T_key: Pose,
     lag: tuple[Pose, Array, Array],
     prior: tuple[Pose, Array],
-    iterations: int,
-    least: tuple[float, float],
-) -> tuple[Pose, Array, Array]:
+    level: int,
+) -> tuple[Pose, tuple[Array, Array]]:
     """One level. The unknowns are a twist of both sensors, and `stretch`, which is updated in place."""
     depth_T_colour, stretch, spring = lag
     key_T_prior, stiffness = prior
-    terms = np.empty((ROWS, max(len(shading), len(surfaces))), np.float32)
-    sums, tally = np.zeros((2, 2, 7, 7)), np.zeros((2, 3))
-    tally[SHADING, 0], tally[SURFACES, 0] = len(shading), len(surfaces)
     matrix, vector = np.empty((12, 12)), np.empty(12)
-    for _ in range(iterations):
-        count = shading_terms(shading, contrast, lens, new_T_key, terms)
-        tally[SHADING, 1], tally[SHADING, 2] = count, _accumulate(terms, count, least[0], sums[SHADING])
+    least, focal_px = LEAST_SCALES[level], shading[2][0]
+    for _ in range(_ITERATIONS[level]):
         depth_T_key = compose(nudge(stretch), compose(depth_T_colour, new_T_key))
-        count = surface_terms(surfaces, inverse_depth, depth_lens, depth_T_key, terms)
-        tally[SURFACES, 1], tally[SURFACES, 2] = count, _accumulate(terms, count, least[1], sums[SURFACES])
-        colour, depth = sums[SHADING, 0], sums[SURFACES, 0]
+        shading_terms(terms[SHADING], *shading, new_T_key, least[SHADING])
+        surface_terms(terms[SURFACES], *surfaces, depth_T_key, least[SURFACES])
+        colour, depth = _equations(terms[SHADING]), _equations(terms[SURFACES])
         to_prior = offset(compose(new_T_key, key_T_prior))
         for i in range(6):
             vector[i], vector[6 + i] = colour[i, RESIDUAL] + depth[i, RESIDUAL], depth[i, RESIDUAL]
@@ -114,37 +113,17 @@ def _align(
         for i in range(6):
             stretch[i] += step[6 + i]
             length += step[i] ** 2
-        if length * lens[0] ** 2 < _SETTLED_PX**2:
+        if length * focal_px**2 < _SETTLED_PX**2:
             break
-    return new_T_key, sums, tally
+    return new_T_key, (colour, depth)
+
+
+@inlined
+def _equations(terms: Terms) -> Array:
+    return products(terms.equation, terms.weight, terms.count)
 
 
 @kernel
-def robust_weights(terms: Image, count: int, least_scale: float) -> Image:
-    """Cauchy's weights, at the scale of the residuals themselves."""
-    residuals = terms[RESIDUAL]
-    # The geometric mean of the residuals' sizes is as hard to drag as their median, and needs no sorting.
-    logs, drawn = 0.0, 0
-    for n in range(0, count, 1 + count // 256):
-        logs, drawn = logs + math.log(abs(residuals[n]) + 0.05), drawn + 1
-    scale = max(1.7 * math.exp(logs / max(drawn, 1)), least_scale)
-    weights = np.empty(count, np.float32)
-    for n in range(count):
-        weights[n] = np.float32(1) / (np.float32(scale**2) + residuals[n] ** 2 * np.float32(_CAUCHY**-2))
-    return weights
-
-
-@kernel
-def _accumulate(terms: Image, count: int, least_scale: float, sums: Array) -> float:
-    """Put the robust normal equations in `sums[0]` and their noise in `sums[1]`. Returns the votes."""
-    weights, votes = robust_weights(terms, count, least_scale), np.float32(0)
-    for n in range(count):
-        votes += terms[VOTE, n]
-    for part, first, size in ((0, 0, 7), (1, DIFFERENCE, 6)):
-        for i in range(6):
-            for j in range(i, size):
-                a, b, total = terms[first + i], terms[first + j], np.float32(0)
-                for n in range(count):
-                    total += weights[n] * a[n] * b[n]
-                sums[part, i, j] = sums[part, j, i] = total
-    return float(votes)
+def _tally(terms: Terms) -> tuple[Array, int, float]:
+    """What only the last iteration needs: the noise, the samples in view and their votes."""
+    return products(terms.difference, terms.weight, terms.count), terms.count, terms.vote[: terms.count].sum()

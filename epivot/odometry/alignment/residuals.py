@@ -1,13 +1,15 @@
 """How far a keyframe's samples are from fitting a new view, and which way the camera should move.
 
-Each function fills one column of `terms` for every sample that the view shows, in units of the sample's
-noise, and returns how many it filled. A term holds two estimates of its gradient, one from each image:
-their mean steers, and their difference tells signal from noise.
+Each sample that the view shows gives one term, in units of the sample's noise. A term holds two estimates
+of its gradient, one from each image: their mean steers, and their difference tells signal from noise.
 """
 
 import math
+from typing import Any, TypeAlias
 
-from epivot.geometry import Pose
+import numpy as np
+
+from epivot.geometry import Array, Pose
 from epivot.odometry.alignment.samples import (
     GRADIENT,
     POINT,
@@ -21,7 +23,6 @@ from epivot.odometry.kernels import (
     Image,
     Lens,
     Vector,
-    bilinear,
     dot,
     inlined,
     inside,
@@ -29,12 +30,31 @@ from epivot.odometry.kernels import (
     move,
     project,
     rotate,
-    slope,
+    value_and_slope,
 )
 
-# Rows of `terms`: the Jacobian (6), the residual, half the Jacobians' difference (6), the vote, and for
-# surfaces the sample's number and the inverse of its noise.
-RESIDUAL, DIFFERENCE, VOTE, SAMPLE, SCALE, ROWS = 6, 7, 13, 14, 15, 16
+Terms: TypeAlias = Any  # a record of `_TERMS`
+RESIDUAL = 6  # it follows the Jacobian, in a term and in the normal equations
+
+# Terms lie in columns whose length the compiler knows, so that it works on many of them at once.
+_MOST = 4496  # a grid that is meant for 2000 samples never holds more
+_TERMS = np.dtype(
+    [
+        ("count", np.int64),
+        ("sample", np.uint32, _MOST),  # its number in the keyframe
+        ("point", np.float32, (3, _MOST)),  # the sample, in the new camera's frame
+        ("gradient", np.float32, (3, _MOST)),
+        ("value", np.float32, _MOST),
+        ("spread", np.float32, _MOST),
+        ("pixel", np.float32, (2, _MOST)),
+        ("seen", np.float32, (3, _MOST)),  # the new image's value and slope there
+        ("equation", np.float32, (7, _MOST)),  # the Jacobian and the residual
+        ("difference", np.float32, (6, _MOST)),  # half that of the two Jacobians
+        ("scale", np.float32, _MOST),  # the inverse of a surface's noise
+        ("vote", np.float32, _MOST),
+        ("weight", np.float32, _MOST),
+    ]
+)
 
 _CONTRAST_NOISE = 0.08
 _EDGE_NOISE_PX = 0.2
@@ -42,82 +62,121 @@ _DEPTH_NOISE_PX = 0.15  # sideways
 _INVERSE_DEPTH_NOISE = 0.0012  # 1/m; the residuals' own scale corrects these for the sensor at hand
 _TILT = 0.03  # radians
 _SAME_SURFACE = 0.03  # of the depth
+_CAUCHY = 2.5
 
 
-@inlined
-def _store(
-    terms: Image, column: int, row: int, point: Vector, a: Vector, b: Vector, p: float, q: float
-) -> None:
-    """The Jacobian, for a motion of the new camera, of the gradient `p·a + q·b` at `point`."""
-    x, y, z = p * a[0] + q * b[0], p * a[1] + q * b[1], p * a[2] + q * b[2]
-    terms[row, column], terms[row + 1, column], terms[row + 2, column] = -x, -y, -z
-    terms[row + 3, column] = point[2] * y - point[1] * z
-    terms[row + 4, column] = point[0] * z - point[2] * x
-    terms[row + 5, column] = point[1] * x - point[0] * y
+def empty_terms() -> Terms:
+    return np.empty(1, _TERMS)[0]
 
 
 @kernel
-def shading_terms(samples: Image, contrast: Image, lens: Lens, new_T_key: Pose, terms: Image) -> int:
+def shading_terms(
+    terms: Terms, samples: Image, contrast: Image, lens: Lens, new_T_key: Pose, least_scale: float
+) -> None:
     """Photometric residuals. A sample votes for the pose if its edge is there, facing the same way."""
-    count = 0
     baseline = new_T_key[0, 3], new_T_key[1, 3], new_T_key[2, 3]
-    for i in range(len(samples)):
-        point = move(new_T_key, vector(samples, i, POINT), 1.0)
-        u, v = project(lens, point)
-        if not inside(contrast, u, v, 1):
-            continue
-        du, dv = slope(contrast, u, v)
-        if math.isnan(du + dv):
-            continue
+    for n in range(_look_up(terms, samples, contrast, lens, new_T_key, one_sided=False)):
+        point, key, (seen, du, dv) = column(terms.point, n), column(terms.gradient, n), column(terms.seen, n)
         new = image_gradient(lens, point, du, dv)
         # The keyframe's gradient, slid along its own ray until it is square to the new one.
-        key = rotate(new_T_key, vector(samples, i, GRADIENT))
         key_ray = point[0] - baseline[0], point[1] - baseline[1], point[2] - baseline[2]
         slide = dot(key, point) / max(dot(key_ray, point), 1e-6)
         key = key[0] - slide * key_ray[0], key[1] - slide * key_ray[1], key[2] - slide * key_ray[2]
         steepness = dot(key, key) * (point[2] / lens[0]) ** 2
-        parallax = dot(key, baseline) * samples[i, SPREAD]
+        parallax = dot(key, baseline) * terms.spread[n]
         noise = _CONTRAST_NOISE**2 + _EDGE_NOISE_PX**2 * steepness
         scale = 1 / math.sqrt(noise + parallax**2)
-        residual = bilinear(contrast, u, v) - samples[i, VALUE]
-        terms[RESIDUAL, count] = residual * scale
-        _store(terms, count, 0, point, key, new, scale / 2, scale / 2)
-        _store(terms, count, DIFFERENCE, point, key, new, scale / 2, -scale / 2)
+        residual = seen - terms.value[n]
+        terms.equation[RESIDUAL, n] = residual * scale
+        _store_jacobian(terms.equation, n, point, key, new, scale / 2, scale / 2)
+        _store_jacobian(terms.difference, n, point, key, new, scale / 2, -scale / 2)
         alike = 2 * dot(key, new) / (dot(key, key) + dot(new, new))
-        terms[VOTE, count] = max(alike, 0.0) ** 2 / (1 + residual**2 / steepness)
-        count += 1
-    return count
+        terms.vote[n] = max(alike, 0.0) ** 2 / (1 + residual**2 / steepness)
+    _weigh(terms, least_scale)
 
 
 @kernel
-def surface_terms(samples: Image, inverse_depth: Image, lens: Lens, new_T_key: Pose, terms: Image) -> int:
+def surface_terms(
+    terms: Terms, samples: Image, inverse_depth: Image, lens: Lens, new_T_key: Pose, least_scale: float
+) -> None:
     """Point-to-plane residuals. A sample on the surface votes for the pose, and one in mid-air against."""
-    count = 0
-    for i in range(len(samples)):
-        point = move(new_T_key, vector(samples, i, POINT), 1.0)
-        u, v = project(lens, point)
-        if not inside(inverse_depth, u, v, 1):
-            continue
-        du, dv = slope(inverse_depth, u, v)
-        key = rotate(new_T_key, vector(samples, i, GRADIENT))
+    for n in range(_look_up(terms, samples, inverse_depth, lens, new_T_key, one_sided=True)):
+        point, key, (seen, du, dv) = column(terms.point, n), column(terms.gradient, n), column(terms.seen, n)
+        new = plane_normal(lens, terms.pixel[0, n], terms.pixel[1, n], seen, du, dv)
         distance = dot(key, point)  # of the sample's plane from the new camera
-        if math.isnan(du + dv) or distance <= 0:
-            continue
-        seen = bilinear(inverse_depth, u, v)
-        new = plane_normal(lens, u, v, seen, du, dv)
         beyond = 1 / (seen * point[2]) - 1  # how much farther than the sample the surface is
         noise = (_DEPTH_NOISE_PX / lens[0]) ** 2 + (_INVERSE_DEPTH_NOISE * distance) ** 2
-        scale = 1 / math.sqrt(noise * point[2] ** 2 + (0.25 * samples[i, SPREAD]) ** 2)
+        scale = 1 / math.sqrt(noise * point[2] ** 2 + (0.25 * terms.spread[n]) ** 2)
         facing = dot(key, new)
-        terms[RESIDUAL, count] = -beyond * distance * scale
-        scale *= facing > 0.5
-        _store(terms, count, 0, point, key, new, scale / 2, scale / 2)
+        terms.equation[RESIDUAL, n] = -beyond * distance * scale
+        terms.scale[n] = scale = scale * (facing > 0.5)
+        _store_jacobian(terms.equation, n, point, key, new, scale / 2, scale / 2)
         # Errors that are fixed to the sensor tilt both normals alike, so they must be added by hand.
-        tilt = 2 * _TILT
-        new = new[0] + tilt * (i % 3 == 0), new[1] + tilt * (i % 3 == 1), new[2] + tilt * (i % 3 == 2)
-        _store(terms, count, DIFFERENCE, point, key, new, scale / 2, -scale / 2)
-        terms[SAMPLE, count], terms[SCALE, count] = i, scale
-        miss = (beyond * distance / (_SAME_SURFACE * point[2] + samples[i, SPREAD])) ** 2
-        terms[VOTE, count] = max(facing, 0.0) / (1 + 4 * miss) - (beyond > 0) * miss / (4 + miss)
-        count += 1
-    return count
+        tilt, axis = 2 * _TILT, terms.sample[n] % np.uint32(3)
+        new = new[0] + tilt * (axis == 0), new[1] + tilt * (axis == 1), new[2] + tilt * (axis == 2)
+        _store_jacobian(terms.difference, n, point, key, new, scale / 2, -scale / 2)
+        miss = (beyond * distance / (_SAME_SURFACE * point[2] + terms.spread[n])) ** 2
+        terms.vote[n] = max(facing, 0.0) / (1 + 4 * miss) - (beyond > 0) * miss / (4 + miss)
+    _weigh(terms, least_scale)
+
+
+@kernel
+def products(rows: Image, weights: Image, count: int) -> Array:
+    """The weighted sums of every two rows' products: normal equations, for the rows of `equation`."""
+    sums = np.empty((len(rows), len(rows)))
+    for i in range(len(rows)):
+        for j in range(i + 1):
+            a, b, total = rows[i], rows[j], np.float32(0)
+            for n in range(count):
+                total += weights[n] * a[n] * b[n]
+            sums[i, j] = sums[j, i] = total
+    return sums
+
+
+@inlined
+def column(rows: Image, n: int) -> Vector:
+    return np.float64(rows[0, n]), np.float64(rows[1, n]), np.float64(rows[2, n])
+
+
+@inlined
+def _look_up(terms: Terms, samples: Image, image: Image, lens: Lens, new_T_key: Pose, one_sided: bool) -> int:
+    """Start a term for each sample in view. All that branches or jumps about in memory is done here."""
+    n = np.uint32(0)
+    for i in range(min(len(samples), _MOST)):
+        point = move(new_T_key, vector(samples, i, POINT), 1.0)
+        u, v = project(lens, point)
+        if not inside(image, u, v, 1):
+            continue
+        seen, gradient = value_and_slope(image, u, v), rotate(new_T_key, vector(samples, i, GRADIENT))
+        if math.isnan(seen[1] + seen[2]) or (one_sided and dot(gradient, point) <= 0):
+            continue
+        for k in range(3):
+            terms.point[k, n], terms.gradient[k, n], terms.seen[k, n] = point[k], gradient[k], seen[k]
+        terms.sample[n], terms.value[n], terms.spread[n] = i, samples[i, VALUE], samples[i, SPREAD]
+        terms.pixel[0, n], terms.pixel[1, n] = u, v
+        n = np.uint32(n + 1)
+    terms.count = n
+    return terms.count
+
+
+@inlined
+def _store_jacobian(rows: Image, n: int, point: Vector, a: Vector, b: Vector, p: float, q: float) -> None:
+    """That of the gradient `p·a + q·b` at `point`, for a motion of the new camera."""
+    x, y, z = p * a[0] + q * b[0], p * a[1] + q * b[1], p * a[2] + q * b[2]
+    rows[0, n], rows[1, n], rows[2, n] = -x, -y, -z
+    rows[3, n] = point[2] * y - point[1] * z
+    rows[4, n] = point[0] * z - point[2] * x
+    rows[5, n] = point[1] * x - point[0] * y
+
+
+@inlined
+def _weigh(terms: Terms, least_scale: float) -> None:
+    """Cauchy's weights, at the scale of the residuals themselves."""
+    residuals = terms.equation[RESIDUAL]
+    # The geometric mean of the residuals' sizes is as hard to drag as their median, and needs no sorting.
+    logs, drawn = 0.0, 0
+    for n in range(0, terms.count, 1 + terms.count // 256):
+        logs, drawn = logs + math.log(abs(residuals[n]) + 0.05), drawn + 1
+    scale = max(1.7 * math.exp(logs / max(drawn, 1)), least_scale)
+    for n in range(terms.count):
+        terms.weight[n] = np.float32(1) / (np.float32(scale**2) + residuals[n] ** 2 * np.float32(_CAUCHY**-2))

@@ -11,7 +11,6 @@ import numpy as np
 from epivot.odometry.kernels import Image, Lens, Vector, dot, inlined, kernel, ray
 
 POINT, GRADIENT, VALUE, SPREAD = 0, 3, 6, 7
-NO_SAMPLES: Image = np.zeros((0, 8), np.float32)
 _WEAKEST_EDGE = 0.15  # local contrast a pixel
 
 

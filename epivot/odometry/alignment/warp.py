@@ -5,20 +5,21 @@ metres. Turning carries a wall across that pattern, which reads as a sideways sl
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
 
-from epivot.geometry import Array, Pose
-from epivot.odometry.alignment.residuals import RESIDUAL, SAMPLE, SCALE
+from epivot.geometry import Array
+from epivot.odometry.alignment.residuals import RESIDUAL, Terms, column
 from epivot.odometry.alignment.samples import GRADIENT, POINT, vector
-from epivot.odometry.kernels import Image, Lens, dot, inlined, inverse, kernel, move, project, rotate
+from epivot.odometry.kernels import Image, Lens, dot, inlined, inverse, kernel, project, solved
 
 _COLUMNS, _ROWS = 16, 6  # of the grid that holds the pattern
 _NODES = _COLUMNS * _ROWS
 _FIRST = RESIDUAL + 1  # the offsets follow the pose and the residual in the normal equations
 _FADES_WITHIN_M = 1.5  # structured light's pattern shows at a distance
+_FARTHEST = np.float32(0.02)  # 1/m
 
 # What is expected of it, in 1/m: a broad bend, and small steps from node to node.
 _PLACES = np.mgrid[0 : 1 : _ROWS * 1j, 0 : 1 : _COLUMNS * 1j].reshape(2, -1, 1)
@@ -34,21 +35,16 @@ class Warp:
     covariance: Array
 
     def corrected(self, inverse_depth: Image) -> Image:
-        offsets = cv2.resize(
-            self.offsets.reshape(_ROWS, _COLUMNS).astype(np.float32), inverse_depth.shape[::-1]
-        )
-        return np.maximum(
-            inverse_depth + offsets / (1 + (_FADES_WITHIN_M * inverse_depth) ** 2), np.float32(0.02)
-        )
+        return _corrected(inverse_depth, _pattern(self, inverse_depth.shape))
 
     def discounted(self, equations: Array) -> Array:
         """The normal equations of pose and residual, given that the offsets are not exactly known."""
-        gain = np.linalg.solve(equations[_FIRST:, _FIRST:] + self._information, equations[_FIRST:, :_FIRST])
+        gain = solved(equations[_FIRST:, _FIRST:] + self._information, equations[_FIRST:, :_FIRST])
         return equations[:_FIRST, :_FIRST] - equations[:_FIRST, _FIRST:] @ gain
 
     def taught(self, equations: Array, pose_information: Array, pose_pull: Array) -> "Warp":
         """After one alignment, given what else is known about its pose."""
-        gain = np.linalg.solve(equations[:6, :6] + pose_information, equations[:6, _FIRST:]).T
+        gain = solved(equations[:6, :6] + pose_information, equations[:6, _FIRST:]).T
         gradient = equations[_FIRST:, RESIDUAL] - gain @ (equations[:6, RESIDUAL] - pose_pull)
         after = inverse(self._information + equations[_FIRST:, _FIRST:] - gain @ equations[:6, _FIRST:])
         # By einsum, since BLAS would wake its threads for products of this size and leave them spinning.
@@ -67,39 +63,50 @@ class Warp:
 NO_WARP = Warp(np.zeros(_NODES), _UNKNOWN)
 
 
+@lru_cache(maxsize=1)
+def _pattern(warp: Warp, shape: tuple[int, ...]) -> np.ndarray:
+    """Each pixel's offset."""
+    return cv2.resize(warp.offsets.reshape(_ROWS, _COLUMNS).astype(np.float32), shape[::-1])
+
+
 @kernel
 def warp_equations(
-    samples: Image,
-    terms: Image,
-    weights: Image,
-    lens: Lens,
-    shape: tuple[int, ...],
-    new_T_key: Pose,
-    since_key: Array,
+    terms: Terms, samples: Image, lens: Lens, shape: tuple[int, ...], since_key: Array
 ) -> Array:
     """The normal equations of surface terms, over the pose, the residual and the offsets.
 
     `since_key` is how the offsets have changed since the keyframe's depth was corrected.
     """
-    equations = np.zeros((_FIRST + _NODES, _FIRST + _NODES))
+    half = np.zeros((_FIRST + _NODES, _FIRST + _NODES))
     places, values = np.arange(_FIRST + 8), np.empty(_FIRST + 8)  # the entries of one row that are not zero
-    for n in range(len(weights)):
-        sample, scale = int(terms[SAMPLE, n]), terms[SCALE, n]
-        in_key, normal = vector(samples, sample, POINT), vector(samples, sample, GRADIENT)
-        in_new = move(new_T_key, in_key, 1.0)
-        by_key = -scale * _reach(in_key[2]) * dot(normal, in_key)
-        by_new = scale * _reach(in_new[2]) * dot(rotate(new_T_key, normal), in_new)
+    for n in range(terms.count):
+        in_key, normal = vector(samples, terms.sample[n], POINT), vector(samples, terms.sample[n], GRADIENT)
+        in_new = column(terms.point, n)
+        by_key = -terms.scale[n] * _reach(in_key[2]) * dot(normal, in_key)
+        by_new = terms.scale[n] * _reach(in_new[2]) * dot(column(terms.gradient, n), in_new)
         _share(places, values, _FIRST, shape, project(lens, in_key), by_key)
-        _share(places, values, _FIRST + 4, shape, project(lens, in_new), by_new)
+        _share(places, values, _FIRST + 4, shape, (terms.pixel[0, n], terms.pixel[1, n]), by_new)
         for i in range(_FIRST):
-            values[i] = terms[i, n]
+            values[i] = terms.equation[i, n]
         for i in range(_FIRST, _FIRST + 4):
             values[RESIDUAL] += values[i] * since_key[places[i] - _FIRST]
         for i in range(_FIRST + 8):
-            weighted, row = weights[n] * values[i], equations[np.uint32(places[i])]
-            for j in range(_FIRST + 8):
+            weighted, row = terms.weight[n] * values[i], half[np.uint32(places[i])]
+            for j in range(i):
                 row[np.uint32(places[j])] += weighted * values[j]
-    return equations
+            row[np.uint32(places[i])] += weighted * values[i] / 2
+    return half + half.T
+
+
+@kernel
+def _corrected(inverse_depth: Image, offsets: Image) -> Image:
+    result = np.empty_like(inverse_depth)
+    for y in range(result.shape[0]):
+        for x in range(result.shape[1]):
+            reading = inverse_depth[y, x]
+            reading += offsets[y, x] / (np.float32(1) + (np.float32(_FADES_WITHIN_M) * reading) ** 2)
+            result[y, x] = _FARTHEST if reading < _FARTHEST else reading
+    return result
 
 
 @inlined
