@@ -4,6 +4,8 @@ import time
 from collections import deque
 from statistics import median
 
+import cv2
+
 from epivot.geometry import Pose
 from epivot.odometry import Estimate, Odometry, State
 from epivot_ros.camera_input import Arrival, CameraInput
@@ -101,4 +103,5 @@ class VotNode(ManagedNode[VotSettings]):
 
 
 def main() -> int:
+    cv2.setNumThreads(1)  # on images this small, OpenCV's other threads spin for longer than they work
     return run(VotNode)

@@ -44,9 +44,12 @@ def run(options: argparse.Namespace) -> None:
     truth = recording.poses(options.truth) if options.truth else _own_truth(recording)
     _prepare_outputs(options)
 
+    import cv2
+
     from epivot.odometry import Odometry, OdometrySettings
     from epivot.tracking import track_recording
 
+    cv2.setNumThreads(1)  # on images this small, OpenCV's other threads spin for longer than they work
     chosen = settings.load(OdometrySettings(), options.config) if options.config else OdometrySettings()
     if options.method:
         chosen = settings.updated(chosen, {"method": options.method})

@@ -100,7 +100,7 @@ def value_and_slope(image: Image, u: float, v: float) -> Vector:
     right, down = np.float32(u - 1 - x), np.float32(v - 1 - y)
     du = _blend(image, x + 2, y + 1, right, down) - _blend(image, x, y + 1, right, down)
     dv = _blend(image, x + 1, y + 2, right, down) - _blend(image, x + 1, y, right, down)
-    return _blend(image, x + 1, y + 1, right, down), du / 2, dv / 2
+    return np.float64(_blend(image, x + 1, y + 1, right, down)), du / 2, dv / 2
 
 
 @inlined
