@@ -10,7 +10,8 @@ from itertools import islice
 from threading import get_ident
 from typing import TypeVar
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def cores(most: int) -> int:

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from epivot import report
-from epivot.frame import Sensors
+from epivot.camera import Camera
+from epivot.frame import Frame, Sensors
 from epivot.geometry import planar_pose
+from epivot.odometry import OdometrySettings
+from epivot.report.attention import attention_sections
 
 RED = np.full((600, 800, 3), (255, 0, 0), np.uint8)
 
@@ -78,6 +81,16 @@ def test_odometry_sections_show_what_happened():
     assert all(word in timeline.charts[0].svg for word in (b"position error", b"colour only", b"lost"))
     assert b"depth only" not in timeline.charts[0].svg
     assert timing.charts[0].title.startswith("Median 6.0 ms")
+
+
+def test_attention_follows_a_shifted_image():
+    wall = cv2.resize(np.random.default_rng(0).integers(0, 256, (15, 24, 3), np.uint8), (384, 240))
+    frames = tuple(Frame(0, Camera.from_fov(320, 240, 70), wall[:, x : x + 320].copy()) for x in (0, 32))
+    [section] = attention_sections(OdometrySettings(), [frames])
+    rings, found = (np.ptp(decoded(picture), axis=2) > 100 for picture in section.pictures[:2])
+    shift_px = np.nonzero(found)[1].mean() - np.nonzero(rings)[1].mean()
+    assert shift_px == pytest.approx(-32 * rings.shape[1] / 320, abs=20)
+    assert attention_sections(OdometrySettings(method="geometry"), [frames]) == []
 
 
 def test_one_frame_without_ground_truth_is_enough():

@@ -25,6 +25,11 @@ def test_a_pose_for_every_frame_with_figures_and_a_report(slide, tmp_path, capsy
     assert list(output.parent.iterdir()) == [output]
 
 
+def test_the_report_shows_where_the_network_looks(slide, tmp_path):
+    assert track(slide, tmp_path / "path.txt", "--report", tmp_path / "page.html") == 0
+    assert "Found at 0.4 s" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
 def test_stride_sensors_and_a_configuration_file(slide, tmp_path, capsys):
     (tmp_path / "settings.yaml").write_text("method: geometry")
     options = ("--stride", 5, "--sensors", "rgb", "--config", tmp_path / "settings.yaml", "--json")

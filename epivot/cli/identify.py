@@ -12,6 +12,7 @@ from epivot.cli.retrieval_options import add_retrieval_options, retrieval_settin
 from epivot.errors import InputError
 
 if TYPE_CHECKING:
+    from epivot.report import Match
     from epivot.retrieval import Identification
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,8 @@ def run(options: argparse.Namespace) -> int:
     from epivot.retrieval import Gallery, Identifier
     from epivot.retrieval.photos import try_photo
 
-    status, matches = 0, []
+    status = 0
+    matches: list[Match] = []
     with Gallery(options.gallery, create=False) as gallery:
         if not (objects := gallery.objects()):
             raise InputError(f"{options.gallery} is empty: enrol objects with `epivot gallery add`")

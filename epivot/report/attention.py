@@ -20,15 +20,15 @@ _TINTS = np.array(
     [(255, 70, 70), (255, 200, 0), (0, 230, 120), (0, 200, 255), (150, 110, 255), (255, 90, 220)]
 )
 _NOTE = (
-    "Left: six cells of one frame, and where the cross-attention finds each in a later frame. "
-    "Right: what the action token, which gives the first guess of the motion, reads in the two frames."
+    "Rings mark six cells of one frame, and the same colours show where cross-attention finds them in a "
+    "later one. The action token gives the first guess of the motion, mostly from the bright places."
 )
 
 
 def attention_sections(
-    settings: OdometrySettings, pairs: Sequence[tuple[Frame, Frame]], start_ns: int
+    settings: OdometrySettings, pairs: Sequence[tuple[Frame, Frame]], start_ns: int | None = None
 ) -> list[Section]:
-    """None if no network ran, or one of another design than the shipped one."""
+    """No section if no network ran, or one of another design than the shipped one."""
     if settings.method == "geometry" or not pairs:
         return []
     network = Vot(Path(settings.model) if settings.model else None, EngineSettings("onnxruntime", "fp32"))
@@ -42,12 +42,14 @@ def attention_sections(
         matches = cross[0, :, :-1].reshape(rows, columns, rows, columns)  # the last share is "not visible"
         reads = joint[0, :, 0, 1:].mean(axis=0).reshape(2, rows // 2, columns // 2)
         greys, cells = list(map(_grey, frames)), _surest_cells(matches)
-        before, after = (f"{(frame.stamp_ns - start_ns) / 1e9:.1f} s" for frame in frames)
+        before, after = "in one view", "in the next"
+        if start_ns is not None:
+            before, after = (f"at {(frame.stamp_ns - start_ns) / 1e9:.1f} s" for frame in frames)
         pictures += [
-            Picture(_marked(greys[0], cells, rows, columns), f"Cells at {before}"),
-            Picture(_lit(greys[1], [matches[cell] for cell in cells]), f"Their attention at {after}"),
-            Picture(_heated(greys[0], reads[0] / reads.max()), f"Action token at {before}"),
-            Picture(_heated(greys[1], reads[1] / reads.max()), f"Action token at {after}"),
+            Picture(_marked(greys[0], cells, rows, columns), f"Cells {before}"),
+            Picture(_lit(greys[1], [matches[cell] for cell in cells]), f"Found {after}"),
+            Picture(_heated(greys[0], reads[0] / reads.max()), f"Action token {before}"),
+            Picture(_heated(greys[1], reads[1] / reads.max()), f"Action token {after}"),
         ]
     return [Views("Where the network looks", pictures, _NOTE)]
 
@@ -66,12 +68,12 @@ def _attention_of(motion: ModelFile) -> Callable[[dict], list[NDArray]] | None:
 
 
 def _surest_cells(matches: NDArray) -> list[tuple[int, int]]:
-    """One from each of six parts of the view."""
-    peaks, cells = matches.max(axis=(2, 3)), []
-    for rows in np.array_split(np.arange(1, peaks.shape[0] - 1), 2):
-        for columns in np.array_split(np.arange(1, peaks.shape[1] - 1), 3):
-            row, column = divmod(int(peaks[np.ix_(rows, columns)].argmax()), len(columns))
-            cells.append((int(rows[row]), int(columns[column])))
+    """Spread over the view, away from its edges, and each with a clear match."""
+    peaks, cells = np.pad(matches.max(axis=(2, 3))[1:-1, 1:-1] + 1, 1), []
+    for _ in _TINTS:
+        row, column = divmod(int(peaks.argmax()), peaks.shape[1])
+        cells.append((row, column))
+        peaks[max(row - 3, 0) : row + 4, max(column - 3, 0) : column + 4] = 0
     return cells
 
 
@@ -102,7 +104,7 @@ def _lit(grey: NDArray, maps: Sequence[NDArray]) -> NDArray:
 
 
 def _heated(grey: NDArray, shares: NDArray) -> NDArray:
-    heat = cv2.applyColorMap((255 * np.sqrt(_enlarged(shares, grey))).astype(np.uint8), cv2.COLORMAP_INFERNO)
+    heat = cv2.applyColorMap((255 * _enlarged(shares, grey)).astype(np.uint8), cv2.COLORMAP_INFERNO)
     return (0.45 * grey + 0.55 * heat[..., ::-1]).astype(np.uint8)
 
 

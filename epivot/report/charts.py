@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from epivot.report.page import Chart
 
 GREY, BLUE, AMBER, GREEN, RED, VIOLET = "#98a2b0", "#2563eb", "#f59e0b", "#10a37f", "#dc2626", "#8b5cf6"
 HALF_WIDTH_IN, FULL_WIDTH_IN = 5.4, 11.0
+_PHONE_WIDTH_IN = 4.6
 _STYLE: Any = {
     "font.size": 9,
     "text.parse_math": False,
@@ -43,11 +45,13 @@ def styled_figure(width_in: float, height_in: float) -> Iterator[Figure]:
         yield Figure((width_in, height_in), layout="constrained")
 
 
-def figure_chart(figure: Figure, title: str = "") -> Chart:
-    """Call it inside `styled_figure`."""
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return Chart(svg.getvalue(), title, wide=figure.get_figwidth() > 1.5 * HALF_WIDTH_IN)
+def figure_chart(figure: Figure, title: str = "", reflows: bool = False) -> Chart:
+    """Call it inside `styled_figure`. On a phone, a wide chart scrolls sideways unless it `reflows`."""
+    chart = Chart(_svg(figure), title, wide=figure.get_figwidth() > 1.5 * HALF_WIDTH_IN)
+    if reflows:
+        figure.set_figwidth(_PHONE_WIDTH_IN)
+        return replace(chart, narrow_svg=_svg(figure))
+    return chart
 
 
 def plan_chart(
@@ -75,3 +79,9 @@ def plan_chart(
         axes.set(xlabel=f"{axis_names[0]} (m)", ylabel=f"{axis_names[1]} (m)")
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncol=len(paths), borderaxespad=0)
         return figure_chart(figure, title)
+
+
+def _svg(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    return file.getvalue()

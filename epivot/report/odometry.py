@@ -55,10 +55,12 @@ def _path_charts(
         return [plan_chart(paths, floor, marks)]
     extent = np.ptp(next(iter(paths.values())), axis=0)
     longest, middle, shortest = np.argsort(-extent).tolist()
-    views = [[longest, middle]] + [[longest, shortest]] * bool(extent[shortest] > 0.02 * extent[longest])
+    views = [sorted([longest, middle])] + [[longest, shortest]] * bool(
+        extent[shortest] > 0.02 * extent[longest]
+    )
     return [
         plan_chart({name: path[:, axes] for name, path in paths.items()}, axis_names=["xyz"[i] for i in axes])
-        for axes in map(sorted, views)
+        for axes in views
     ]
 
 
@@ -87,8 +89,8 @@ def _timeline(log: TrackLog, comparison: Comparison | None) -> Chart:
         bands.grid(False)
         shown = {*rows[0], *rows[1]}
         keys = [Patch(color=colour, label=name) for name, colour in _BAND_COLOURS.items() if name in shown]
-        figure.legend(handles=keys, loc="outside lower right", ncol=len(keys))
-        return figure_chart(figure)
+        figure.legend(handles=keys, loc="outside lower right", ncol=min(len(keys), 3))
+        return figure_chart(figure, reflows=True)
 
 
 def _draw_band(axes: Axes, height: int, labels: Sequence[str], edges: Array) -> None:
@@ -108,4 +110,4 @@ def _timing(log: TrackLog) -> Chart:
         spread.hist(log.milliseconds, bins=40, orientation="horizontal")
         spread.set(xlabel="frames")
         median, slow = np.percentile(log.milliseconds, [50, 99])
-        return figure_chart(figure, f"Median {median:.1f} ms, 99th percentile {slow:.1f} ms")
+        return figure_chart(figure, f"Median {median:.1f} ms, 99th percentile {slow:.1f} ms", reflows=True)

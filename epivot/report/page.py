@@ -33,10 +33,7 @@ class Chart:
     svg: bytes
     title: str = ""
     wide: bool = False  # takes a whole row
-
-    @property
-    def uri(self) -> str:
-        return _data_uri("image/svg+xml", self.svg)
+    narrow_svg: bytes = b""  # the same, laid out for a phone
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,7 @@ def write_report(path: Path, title: str, sections: Sequence[Section], subtitle: 
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     kinds = [(type(section).__name__, section) for section in sections]
-    page = template.render(title=title, subtitle=subtitle, sections=kinds, version=__version__)
+    page = template.render(title=title, subtitle=subtitle, sections=kinds, version=__version__, uri=_data_uri)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, encoding="utf-8", errors="replace")
 

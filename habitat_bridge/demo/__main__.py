@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from epivot.errors import EpivotError
+from epivot.odometry import OdometrySettings
 from habitat_bridge.demo import drive
 from habitat_bridge.demo.results import Results
 
@@ -29,7 +30,7 @@ def main() -> int:
         drive.run(tour, options.method)
         results = Results(tour)
         figures = results.figures()
-        results.write_report(report, _headline(figures))
+        results.write_report(report, _headline(figures), OdometrySettings(method=options.method))
     except (EpivotError, OSError) as error:
         print(f"demo: {error}", file=sys.stderr)
         return 1

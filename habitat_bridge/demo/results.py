@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vision_msgs.msg import Detection2D
@@ -10,8 +10,11 @@ from vision_msgs.msg import Detection2D
 from epivot import report
 from epivot.frame import Sensors
 from epivot.geometry import distance_m, invert, transform
+from epivot.odometry import OdometrySettings
 from epivot.recordings.decoding import stamp_ns
-from epivot.retrieval import Gallery
+from epivot.report.attention import attention_sections
+from epivot.report.objects import best_matches
+from epivot.retrieval import Gallery, Identifier
 from epivot.retrieval.boxes import crop
 from epivot.sim import Observation
 from epivot.trajectory import Trajectory, compare
@@ -20,6 +23,7 @@ from epivot_ros.messages import read_vector
 from habitat_bridge.demo.drive import Drive
 
 _FOUND_WITHIN_M = 0.5
+_WIDE_STEP_NS = 200_000_000  # between the two frames of an attention map
 
 
 @dataclass
@@ -63,12 +67,13 @@ class Results:
             "mistakes": self.mistakes,
         }
 
-    def write_report(self, path: Path, headline: dict[str, str]) -> None:
+    def write_report(self, path: Path, headline: dict[str, str], odometry: OdometrySettings) -> None:
         simulator, settings = self.drive.simulator, self.drive.settings
         marks = {placed.name: placed.position_m.tolist() for placed in simulator.objects}
         floor = report.Floor(*simulator.floor.top_down(self.world_T_odom[2, 3]))
         sightings, samples = self._best_sightings(), self._sample_stamps()
-        seen = dict(self._observe_again({*samples, *map(stamp_ns, sightings.values())}))
+        later = [at_ns + _WIDE_STEP_NS for at_ns in samples]
+        seen = dict(self._observe_again({*samples, *later, *map(stamp_ns, sightings.values())}))
         views = [
             report.Picture(image, f"{name} at {(at_ns - self.truth.stamps_ns[0]) / 1e9:.1f} s")
             for at_ns in samples
@@ -77,7 +82,10 @@ class Results:
             if image is not None
         ]
         with Gallery(self.drive.gallery) as gallery:
-            matches = [self._match(one, seen[stamp_ns(one)], gallery) for one in sightings.values()]
+            identifier = Identifier(gallery)
+            matches = [self._match(one, seen[stamp_ns(one)], identifier) for one in sightings.values()]
+        frames = {at_ns: replace(one.frame, stamp_ns=at_ns) for at_ns, one in seen.items() if one.frame}
+        pairs = [(frames[a], frames[b]) for a, b in zip(samples, later, strict=True) if {a, b} <= set(frames)]
         run = {
             "Camera": f"{simulator.camera.width}×{simulator.camera.height} at {settings.rate:g} Hz",
             "No depth": f"{settings.depth.cut_during_s} s",
@@ -89,6 +97,7 @@ class Results:
             *report.odometry_sections(self.track, self.truth, floor, marks),
             report.Objects("Objects", matches),
             report.Views("What the robot got", views),
+            *attention_sections(odometry, pairs, self.truth.stamps_ns[0]),
             report.Facts("Run", run),
         ]
         subtitle = "vot_node and retrieval_node on a simulated robot"
@@ -115,16 +124,12 @@ class Results:
                 yield reading.stamp_ns, simulator.observe()
             simulator.drive(*command, 1 / settings.rate)
 
-    def _match(self, detection: Detection2D, observation: Observation, gallery: Gallery) -> report.Match:
-        best = detection.results[0].hypothesis
+    def _match(
+        self, detection: Detection2D, observation: Observation, identifier: Identifier
+    ) -> report.Match:
+        """The node's message names objects but not their views, so the crop is identified again."""
         assert observation.uncut.rgb is not None
-        views = {name: view for view, name in reversed(gallery.views().items())}
-        candidates = [
-            report.Picture(view, f"{one.class_id} {one.score:.2f}")
-            for one in (result.hypothesis for result in detection.results[:3])
-            if (view := gallery.crop(views[one.class_id])) is not None
-        ]
-        error_m = self.errors_m.get(best.class_id)
+        rgb = crop(observation.uncut.rgb, read_box(detection))
+        error_m = self.errors_m.get(detection.results[0].hypothesis.class_id)
         note = "not placed" if error_m is None else f"placed within {100 * error_m:.0f} cm"
-        seen = report.Picture(crop(observation.uncut.rgb, read_box(detection)), "seen")
-        return report.Match(seen, best.class_id, best.score, candidates, note)
+        return best_matches(rgb, identifier.identify(rgb)[0], identifier.gallery, note)

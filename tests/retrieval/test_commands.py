@@ -1,9 +1,12 @@
 import json
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from epivot.cli import main
+from epivot.report import Picture
+from epivot.retrieval import Gallery
 
 
 @pytest.fixture
@@ -41,6 +44,27 @@ def test_enrol_identify_list_and_remove(run, photos):
     assert run("identify", "g.db", "can.png", "--threshold", 0)[1][0]["object"] is not None
     assert run("gallery", "remove", "g.db", "truck")[:2] == (0, [{"removed": 2}])
     assert run("gallery", "list", "g.db")[:2] == (0, [{"object": "petit canard doré", "views": 2}])
+
+
+def test_the_report_shows_each_candidates_best_view(run, photos, loaded_once, tmp_path):
+    run("gallery", "add", "g.db", "photos")
+    assert run("identify", "g.db", "photos/truck/IMG 2.JPG", "--report", "page.html")[0] == 0
+    with Gallery("g.db") as gallery:
+        shown = [Picture(gallery.crop(view), side_px=224).uri for view in sorted(gallery.views())]
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert [uri in page for uri in shown[2:]] == [False, True]
+    assert run("identify", "g.db", "duck.png", "--report", "can.png")[0] == 1
+
+
+def test_enrolled_views_are_described_as_a_node_would(run, photos, loaded_once, reranker, tmp_path):
+    (tmp_path / "photos/truck/copy.jpg").write_bytes((tmp_path / "photos/truck/IMG 0.JPG").read_bytes())
+    with Gallery("g.db") as gallery:
+        gallery.add("from before", np.asarray(Image.open("can.png")))
+        [counts] = run("gallery", "add", "g.db", "photos")[1]
+        assert (counts["added"], counts["already_enrolled"]) == (4, 1)
+        for view in gallery.views():
+            expected = reranker.describer.describe(gallery.crop(view)).to_bytes()
+            assert gallery.details(reranker.describer.model_id, view) == expected
 
 
 def test_one_bad_photograph_is_named_and_costs_no_other(run, photos, loaded_once, tmp_path):

@@ -14,4 +14,4 @@ def test_a_short_demo_tracks_through_both_cuts_finds_an_object_and_repeats_exact
     assert first["found_error_m"] and not first["mistakes"]
     page = (tmp_path / "report.html").read_text()
     assert all(name in page for name in first["found_error_m"])
-    assert "retrieval_node" in page and 'src="http' not in page
+    assert "retrieval_node" in page and "Action token at" in page and 'src="http' not in page

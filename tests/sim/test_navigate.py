@@ -85,8 +85,8 @@ def test_the_table_and_the_report_show_the_run(capsys, room_file, tmp_path):
     assert main(["navigate", "--jobs", "1", *arguments]) == 0
     assert capsys.readouterr().out.splitlines()[1].split() == ["Success", "100.0", "%", "34.2", "to", "100.0"]
     page = report.read_text(encoding="utf-8")
-    assert page.count("image/svg+xml") == 4
-    assert all(text in page for text in ("Episode 1: success", "Error against step size", "SoftSPL"))
+    assert page.count('src="data:image/svg+xml') == 5
+    assert all(text in page for text in ("Episode 1: success", "Drift", "Error against step size", "SoftSPL"))
 
 
 def test_bad_options_get_one_line_that_names_the_cause(

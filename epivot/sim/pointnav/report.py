@@ -8,7 +8,7 @@ import numpy as np
 
 from epivot.frame import Action
 from epivot.report import Chart, Charts, Facts, Floor, Headline, Table, figure_chart, plan_chart, write_report
-from epivot.report.charts import HALF_WIDTH_IN, styled_figure
+from epivot.report.charts import FULL_WIDTH_IN, HALF_WIDTH_IN, styled_figure
 from epivot.sim import open_simulator
 from epivot.sim.pointnav.metrics import CONFIDENCE, Steps, errors_by_action, score, steps_of, summarise
 from epivot.sim.pointnav.rollout import Rollout
@@ -50,6 +50,7 @@ def write_navigation_report(
     sections = (
         Headline({str(name): str(value) for name, value, _ in scores.rows}),
         Charts("Paths", _maps(runs, rollouts), "Episodes at even ranks, from the best SoftSPL to the worst."),
+        Charts("Drift", [_drift_chart(rollouts)], "Of the episodes that are still running at each step."),
         Charts("Error against step size", _error_charts(steps), "The mean and middle half of the errors."),
         scores,
         error_table(steps),
@@ -91,6 +92,21 @@ def _around(top_down: TopDown, points: np.ndarray) -> Floor:
     cells = np.clip((reach - corner) / cell_m, 0, free.shape[::-1]).astype(int)
     (left, bottom), (right, top) = cells
     return Floor(free[bottom:top, left:right], tuple((corner + cell_m * cells).T.ravel()))
+
+
+def _drift_chart(rollouts: Sequence[Rollout]) -> Chart:
+    errors_cm = np.full((len(rollouts), max(len(rollout.true_poses) for rollout in rollouts)), np.nan)
+    for row, rollout in zip(errors_cm, rollouts, strict=True):
+        misses_m = (rollout.believed_poses - rollout.true_poses)[:, :3, 3]
+        row[: len(misses_m)] = 100 * np.linalg.norm(misses_m, axis=1)
+    low, median, high = np.nanpercentile(errors_cm, [10, 50, 90], axis=0)
+    with styled_figure(FULL_WIDTH_IN, 2.6) as figure:
+        axes = figure.subplots()
+        axes.plot(median, linewidth=1.3, label="median")
+        axes.fill_between(range(len(median)), low, high, alpha=0.15, linewidth=0, label="10 to 90 %")
+        axes.set(xlabel="step", ylabel="position error (cm)", ylim=(0, None), xmargin=0)
+        axes.legend(loc="upper left")
+        return figure_chart(figure, reflows=True)
 
 
 def _error_charts(steps: Steps) -> list[Chart]:

@@ -2,6 +2,7 @@ import argparse
 import json
 from pathlib import Path
 
+from epivot.cli.report_option import add_report_option
 from epivot.errors import InputError
 from epivot_training.cli import reranker
 
@@ -18,9 +19,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument("--gap", type=int, default=1, metavar="N", help="views between the two of a pair")
     parser.add_argument("--no-actions", action="store_true", help="withhold the actions from the network")
-    parser.add_argument(
-        "--report", type=Path, metavar="FILE.html", help="error plots; attention maps for a checkpoint"
-    )
+    add_report_option(parser, "with error plots and attention maps")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each mix of sensors")
     parser.set_defaults(run=run)
 
@@ -33,7 +32,9 @@ def run(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from epivot import report
+    from epivot.odometry import OdometrySettings
     from epivot.odometry.propose import ENCODER_FILE, Vot
+    from epivot.report.attention import attention_sections
     from epivot_training.vot import error_plots, evaluate, shards
 
     if options.gap < 1:
@@ -53,8 +54,11 @@ def run(options: argparse.Namespace) -> None:
     print("\n".join(lines) if options.json else evaluate.markdown(results))
     if options.report:
         table = report.Table("Mean errors", evaluate.COLUMNS, list(evaluate.table_rows(results)))
-        sections = [table, *error_plots.error_sections(results)]
-        if network is not None:
-            sections.append(inspection.attention_section(network, shards.read(paths[0], view)))
+        sections = [evaluate.headline(results), table, *error_plots.error_sections(results)]
+        shard = shards.read(paths[0], view)
+        if network is None:
+            sections += attention_sections(OdometrySettings(model=options.model), evaluate.examples(shard))
+        else:
+            sections.append(inspection.attention_section(network, shard))
         measured_on = f"{options.model} on {', '.join(map(str, options.data))}"
         report.write_report(options.report, "The odometry network alone", sections, measured_on)

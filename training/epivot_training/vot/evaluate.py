@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epivot import geometry
+from epivot.camera import Camera
 from epivot.errors import InputError
-from epivot.frame import Action, Sensors
+from epivot.frame import Action, Frame, Sensors
 from epivot.geometry import Array
 from epivot.odometry.preprocess import View
 from epivot.odometry.propose import NO_ACTION, Vot
+from epivot.report import Headline
 from epivot_training.vot.shards import Shard
 
 # From a shard, the rows of N keyframes and of N new frames, and N actions: N motions and their covariances.
@@ -118,6 +120,18 @@ def table_rows(results: dict[str, Results]) -> Iterator[list[str]]:
         ]
 
 
+def headline(results: dict[str, Results]) -> Headline:
+    return Headline(
+        {f"Mean error, {name}": f"{moved}, {yaw}" for name, _, moved, yaw, *_ in table_rows(results)}
+    )
+
+
+def examples(shard: Shard, count: int = 3) -> list[tuple[Frame, Frame]]:
+    """Pairs of neighbouring views, spread over the shard."""
+    (keys,) = np.nonzero(shard.remaining)
+    return [(_frame(shard, key), _frame(shard, key + 1)) for key in keys[:: len(keys) // count + 1]]
+
+
 def markdown(results: dict[str, Results]) -> str:
     return "\n".join(
         f"| {' | '.join(row)} |" for row in [COLUMNS, ["---"] * len(COLUMNS), *table_rows(results)]
@@ -135,6 +149,13 @@ def _only(shard: Shard, flags: tuple[int, int]) -> Shard:
 def _view(shard: Shard, row: int) -> View:
     depth_m = shard.depth_mm[row].astype(np.float32) / np.float32(1000)
     return View(shard.rgb[row], depth_m, shard.intrinsics[row], shard.sensors[row])
+
+
+def _frame(shard: Shard, row: int) -> Frame:
+    rgb, depth_m, intrinsics, (has_colour, _) = _view(shard, row)
+    return Frame(
+        0, Camera(rgb.shape[1], rgb.shape[0], *intrinsics.tolist()), rgb if has_colour else None, depth_m
+    )
 
 
 def _mean_motions(truth: Array, actions: NDArray) -> Results:

@@ -13,6 +13,7 @@ from epivot import geometry
 from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.odometry.preprocess import ViewSettings
+from epivot.readahead import ReadAhead, cores
 from epivot.recordings import Recording
 from epivot.trajectory import Trajectory
 from epivot_training.vot import shards
@@ -43,7 +44,12 @@ def collect_recording(
         raise InputError(f"{recording.path} has no ground truth: say where its poses are with --truth")
     source = recording.path.resolve()
     prefix = f"recording-{hashlib.sha256(bytes(source)).hexdigest()[:8]}"
-    frames = tqdm(recording.frames(), total=recording.frame_count(), unit="frame", disable=None)
+    frames = tqdm(
+        recording.frames(mapper=ReadAhead(cores(4)).map),
+        total=recording.frame_count(),
+        unit="frame",
+        disable=None,
+    )
     remaining = walks(frames, truth, np.random.default_rng(seed))
     written, views = set(), 0
     for index, first in enumerate(remaining):
