@@ -1,6 +1,10 @@
-"""Odometry on real recordings: accuracy by method, cost and memory.
+"""Odometry on real recordings, beside other systems: accuracy, cost, latency and memory.
 
-python benchmarks/odometry.py DATA/recordings [--tables accuracy cost memory] [--methods both]
+python benchmarks/odometry.py DATA/recordings [--tables cost] [--cases hololens] [--peers ORB-SLAM3]
+
+The other systems take twenty minutes in all, and an environment of their own:
+
+python3 -m venv .venv/peers && .venv/peers/bin/pip install --no-deps -r requirements/peers.txt
 """
 
 import argparse
@@ -13,7 +17,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
+import cv2
 import numpy as np
+from peers import PEERS, PYTHON, run_peer, unpacked
 
 from epivot.frame import Frame, Sensors
 from epivot.geometry import Array
@@ -21,7 +27,7 @@ from epivot.odometry import Estimate, Odometry, OdometrySettings
 from epivot.recordings import open_recording
 from epivot.trajectory import Trajectory, compare
 
-TABLES, METHODS = ("accuracy", "cost", "memory"), ("network", "geometry", "both")
+METHODS = ("network", "geometry", "both")
 
 Change: TypeAlias = Callable[[Frame, int, float], Frame | None]  # given its number and its time in seconds
 
@@ -61,7 +67,11 @@ class Case:
         return truth
 
     def ate_cm(self, folder: Path, estimates: list[Estimate]) -> float:
-        path = Trajectory.from_poses((each.stamp_ns, each.odom_T_camera) for each in estimates)
+        return self.ate_of_path_cm(
+            folder, Trajectory.from_poses((each.stamp_ns, each.odom_T_camera) for each in estimates)
+        )
+
+    def ate_of_path_cm(self, folder: Path, path: Trajectory) -> float:
         return 100 * compare(path, self.truth(folder), fit_scale=self.sensors is Sensors.RGB).ate_m
 
 
@@ -77,6 +87,7 @@ ACCURACY = (
     Case("tum_xyz, colour and depth take turns", "tum_xyz", change=taking_turns),
     Case("tum_desk_rgb, colour only, scale fitted", "tum_desk_rgb", Sensors.RGB),
     Case("hololens, colour only, scale fitted", "hololens", Sensors.RGB),
+    Case("tum_xyz, colour only, scale fitted", "tum_xyz", Sensors.RGB),
 )
 
 
@@ -105,26 +116,50 @@ def header(*cells: str) -> None:
     print("|---" * len(cells) + "|")
 
 
-def accuracy(folder: Path, methods: list[str]) -> None:
-    header("ATE, cm", *methods)
-    for case in ACCURACY:
-        runs = [run(Odometry(OdometrySettings(method)), case.frames(folder))[0] for method in methods]  # type: ignore[arg-type]
-        row(case.name, *(case.ate_cm(folder, estimates) for estimates in runs))
+def run_peers(case: Case, options: argparse.Namespace) -> dict[str, tuple[Trajectory, Array] | None]:
+    """Those that apply. None of them goes on when a sensor stops."""
+    names = [name for name in options.peers if case.sensors in PEERS[name] and not case.change]
+    with unpacked(case.frames(options.recordings) if names else (), case.sensors) as folder:
+        return {name: run_peer(name, folder, options.peers_python) for name in names}
 
 
-def cost(folder: Path) -> None:
+def accuracy(options: argparse.Namespace) -> None:
+    header("ATE, cm", *options.methods, *options.peers)
+    for case in options.cases:
+        cells: dict[str, float | str] = {}
+        for method in options.methods:
+            estimates = run(Odometry(OdometrySettings(method)), case.frames(options.recordings))[0]
+            cells[method] = case.ate_cm(options.recordings, estimates)
+        for name, result in run_peers(case, options).items():
+            cells[name] = case.ate_of_path_cm(options.recordings, result[0]) if result else "crashes"
+        row(case.name, *(cells.get(column, "") for column in (*options.methods, *options.peers)))
+
+
+def cost(options: argparse.Namespace) -> None:
+    case = options.cases[0]
+    header(f"CPU ms a frame on {case.name}", "Mean", "99th percentile", "Mean over epivot's")
+    own_ms = run(Odometry(), case.frames(options.recordings))[1]
+    row("epivot", own_ms.mean(), np.percentile(own_ms, 99), "")
+    for name, result in run_peers(case, options).items():
+        if result:
+            row(name, result[1].mean(), np.percentile(result[1], 99), result[1].mean() / own_ms.mean())
+        else:
+            row(name, "crashes", "", "")
+
+
+def latency(options: argparse.Namespace) -> None:
     header("CPU ms a frame", "Mean", "99th percentile", "Slowest")
-    for case in (*ACCURACY, Case("tum_xyz, colour only", "tum_xyz", Sensors.RGB)):
-        times_ms = run(Odometry(), case.frames(folder))[1]
+    for case in options.cases:
+        times_ms = run(Odometry(), case.frames(options.recordings))[1]
         row(case.name, times_ms.mean(), np.percentile(times_ms, 99), times_ms.max())
     started = time.perf_counter()
     subprocess.run([sys.executable, "-c", "from epivot.odometry import Odometry; Odometry()"], check=True)
     print(f"\nFrom starting Python until ready for the first frame: {time.perf_counter() - started:.2f} s")
 
 
-def memory(folder: Path, count: int) -> None:
+def memory(options: argparse.Namespace) -> None:
     """There and back through the hololens walk, with sensors coming and going."""
-    walk = list(ACCURACY[2].frames(folder))
+    walk, count = list(ACCURACY[2].frames(options.recordings)), options.frames
     loop, odometry = walk + walk[-2:0:-1], Odometry()
     header("Frames", "Peak memory, MB")
     for number in range(count):
@@ -137,18 +172,32 @@ def memory(folder: Path, count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    tables = {table.__name__: table for table in (accuracy, cost, latency, memory)}
+    cases = {case.name: case for case in ACCURACY}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("recordings", type=Path, help="holds tum_xyz, tum_desk_rgb, tum_cabinet and hololens")
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES[:2])
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--tables", nargs="+", choices=tables, default=["accuracy", "cost", "latency"])
+    parser.add_argument(
+        "--cases",
+        nargs="+",
+        choices=cases,
+        default=cases,
+        metavar="CASE",
+        help="rows, by their names; the cost is of the first",
+    )
+    parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all, if they are installed")
+    parser.add_argument("--peers-python", type=Path, default=PYTHON, help="that of their environment")
     parser.add_argument("--frames", type=int, default=100_000, help="for the memory table")
     options = parser.parse_args()
-    if "accuracy" in options.tables:
-        accuracy(options.recordings, options.methods)
-    if "cost" in options.tables:
-        cost(options.recordings)
-    if "memory" in options.tables:
-        memory(options.recordings, options.frames)
+    options.cases = [cases[name] for name in options.cases]
+    if options.peers is None:
+        options.peers = list(PEERS) if options.peers_python.exists() else []
+    elif options.peers and not options.peers_python.exists():
+        parser.error(f"there is no {options.peers_python}: --help tells how to install the other systems")
+    cv2.setNumThreads(1)  # as `epivot track`, the node and the other systems do
+    for name in options.tables:
+        tables[name](options)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,105 @@
+"""ORB-SLAM3 as an odometry: its settings for TUM's recordings, no loop closing, and its live poses."""
+
+import ctypes
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias
+
+import cv2
+import numpy as np
+
+Frame: TypeAlias = dict[str, np.ndarray]  # stamp_ns, matrix, and rgb, depth_m or both
+Tracker: TypeAlias = Callable[[Frame], np.ndarray]
+
+_BRANCHES, _LEVELS, _IMAGES = 10, 4, 30  # of the vocabulary
+_PAUSE_S = 0.005
+_M_PERTURB = -6  # glibc's option to fill new memory with a byte's complement
+_VIEWER = (  # unused, but it refuses settings without them
+    *("KeyFrameSize", "KeyFrameLineWidth", "GraphLineWidth", "PointSize", "CameraSize", "CameraLineWidth"),
+    *(f"Viewpoint{axis}" for axis in "XYZF"),
+)
+
+
+def orb_slam3(matrix: np.ndarray, files: list[Path]) -> Tracker:
+    import pyorbslam3
+
+    vocabulary, settings = files[0].with_name("vocabulary.txt"), files[0].with_name("settings.yaml")
+    vocabulary.write_text(_vocabulary([np.load(file)["rgb"] for file in files[:: 1 + len(files) // _IMAGES]]))
+    settings.write_text(_settings(matrix, files))
+    with_depth = "depth_m" in np.load(files[0])
+    sensor = pyorbslam3.Sensor.RGBD if with_depth else pyorbslam3.Sensor.MONOCULAR
+    # Without loop closing it follows a pointer that it never sets, so it must be built on zeroed memory.
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_PERTURB, 0xFF)
+    slam = pyorbslam3.Slam(vocabulary, settings, sensor)
+    mallopt(_M_PERTURB, 0)
+    pose, odom_T_map = np.eye(4), None
+
+    def track(frame: Frame) -> np.ndarray:
+        nonlocal pose, odom_T_map
+        images = (frame["rgb"], frame["depth_m"]) if with_depth else (frame["rgb"],)
+        found = (slam.track_rgbd if with_depth else slam.track_monocular)(*images, frame["stamp_ns"] / 1e9)
+        _let_it_map()
+        if found.ok and found.pose_valid:
+            odom_T_map = pose if odom_T_map is None else odom_T_map
+            pose = odom_T_map @ found.pose_wc
+        elif found.state != pyorbslam3.TrackingState.RECENTLY_LOST:
+            odom_T_map = None  # it starts a new map, which is joined to the last pose
+        return pose
+
+    return track
+
+
+def _let_it_map() -> None:
+    """Wait until its other threads rest, as they could between the frames of a live camera."""
+    time.sleep(_PAUSE_S)
+    while sum("R (running)" in status.read_text() for status in Path("/proc/self/task").glob("*/status")) > 1:
+        time.sleep(_PAUSE_S)
+
+
+def _settings(matrix: np.ndarray, files: list[Path]) -> str:
+    first, last = np.load(files[0]), np.load(files[-1])
+    (fx, _, cx), (_, fy, cy), _ = matrix.tolist()
+    height, width, _ = first["rgb"].shape
+    rate_hz = math.ceil(1e9 * len(files) / (last["stamp_ns"] - first["stamp_ns"]))
+    groups = {
+        "File": {"version": '"1.0"'},
+        "Camera": {"type": '"PinHole"', "width": width, "height": height, "fps": rate_hz, "RGB": 1},
+        "Camera1": {"fx": fx, "fy": fy, "cx": cx, "cy": cy},
+        "Stereo": {"ThDepth": 40.0, "b": 0.07732},
+        "RGBD": {"DepthMapFactor": 1.0},
+        "ORBextractor": {
+            "nFeatures": 1000,
+            "scaleFactor": 1.2,
+            "nLevels": 8,
+            "iniThFAST": 20,
+            "minThFAST": 7,
+        },
+        "Viewer": dict.fromkeys(_VIEWER, 1.0),
+    }
+    lines = [f"{group}.{key}: {value}" for group, values in groups.items() for key, value in values.items()]
+    return "\n".join(["%YAML:1.0", "loopClosing: 0", *lines, ""])
+
+
+def _vocabulary(images: list[np.ndarray]) -> str:
+    """In DBoW2's text format. The package ships none, so it is learnt from the very scene, in its favour."""
+    orb = cv2.ORB.create(1000)
+    found = [each for image in images if (each := orb.detectAndCompute(image, None)[1]) is not None]
+    everything = np.unpackbits(np.concatenate(found), axis=1).astype(np.float32)
+    # The header claims the usual six levels, because features are matched at a fixed height above the last.
+    lines, unsplit = [f"{_BRANCHES} 6 0 0"], [(0, 1, everything)]
+    while unsplit:
+        parent, level, bits = unsplit.pop()
+        _, labels, centres = cv2.kmeans(
+            bits, _BRANCHES, None, (cv2.TERM_CRITERIA_COUNT, 5, 0), 1, cv2.KMEANS_PP_CENTERS
+        )
+        for label, centre in enumerate(centres):
+            members = bits[labels.ravel() == label]
+            is_word = level == _LEVELS or len(members) < 2 * _BRANCHES
+            if not is_word:
+                unsplit.append((len(lines), level + 1, members))
+            rarity = math.log(len(everything) / max(len(members), 1))
+            lines.append(" ".join(map(str, [parent, int(is_word), *np.packbits(centre > 0.5), rarity])))
+    return "\n".join(lines)
