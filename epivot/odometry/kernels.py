@@ -22,6 +22,7 @@ Function = TypeVar("Function", bound=Callable)
 
 # All of fast math except the promise that there are no NaNs: they mark the holes in images.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+_HALF: Any = np.float32(0.5)
 _identity = cache(np.eye)
 
 
@@ -96,16 +97,15 @@ def bilinear(image: Image, u: float, v: float) -> float:
 @inlined
 def value_and_slope(image: Image, u: float, v: float) -> Vector:
     """Interpolated, at least a pixel inside the image."""
-    x, y = np.uint32(u - 1), np.uint32(v - 1)
-    right, down = np.float32(u - 1 - x), np.float32(v - 1 - y)
+    x, y = np.uint32(np.uint32(u) - 1), np.uint32(np.uint32(v) - 1)
+    right, down = u - np.floor(u), v - np.floor(v)
     du = _blend(image, x + 2, y + 1, right, down) - _blend(image, x, y + 1, right, down)
     dv = _blend(image, x + 1, y + 2, right, down) - _blend(image, x + 1, y, right, down)
-    return np.float64(_blend(image, x + 1, y + 1, right, down)), du / 2, dv / 2
+    return _blend(image, x + 1, y + 1, right, down), du * _HALF, dv * _HALF
 
 
 @inlined
-def _blend(image: Image, x: np.uint32, y: np.uint32, right: Any, down: Any) -> float:
-    """In the precision of the two fractions."""
+def _blend(image: Image, x: np.uint32, y: np.uint32, right: float, down: float) -> float:
     top = image[y, x] + right * (image[y, x + 1] - image[y, x])
     bottom = image[y + 1, x] + right * (image[y + 1, x + 1] - image[y + 1, x])
     return top + down * (bottom - top)

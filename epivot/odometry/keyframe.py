@@ -40,13 +40,13 @@ class Keyframe:
     def surfaces(self) -> list[Image]:
         """Samples of the depth image at each level, moved to the moment of the colour image."""
         levels = []
-        rotation, position = self.view.lag.pose[:3, :3], self.view.lag.pose[:3, 3]
+        rotation, position = self.view.lag.pose[:3, :3], self.view.lag.pose[:3, 3:]
         for image, lens, count in zip(
             self.view.inverse_depth, self.view.lenses, _SURFACE_SAMPLES, strict=False
         ):
             samples = surface_samples(image, lens, count)
-            samples[:, POINT:GRADIENT] = (samples[:, POINT:GRADIENT] - position) @ rotation
-            samples[:, GRADIENT:VALUE] = samples[:, GRADIENT:VALUE] @ rotation
+            samples[POINT:GRADIENT] = rotation.T @ (samples[POINT:GRADIENT] - position)
+            samples[GRADIENT:VALUE] = rotation.T @ samples[GRADIENT:VALUE]
             levels.append(samples)
         return levels
 
@@ -64,7 +64,7 @@ class Keyframe:
     @property
     def points(self) -> Image:
         """(N, 3), wherever it has samples."""
-        return (self.surfaces[1] if self.surfaces else self.shading[1])[:, POINT:GRADIENT]
+        return (self.surfaces[1] if self.surfaces else self.shading[1])[POINT:GRADIENT].T
 
     @cached_property
     def typical_inverse_depth(self) -> float:
@@ -114,10 +114,10 @@ def splat(points: Array, view: View) -> Image:
 def _nearness(samples: Image, lens: Lens, shape: tuple[int, int], new_T_key: Pose) -> float:
     baseline = np.sqrt(new_T_key[0, 3] ** 2 + new_T_key[1, 3] ** 2 + new_T_key[2, 3] ** 2)
     total, count = 0.0, 0
-    for i in range(0, len(samples), 1 + len(samples) // _PROBES):
+    for i in range(0, samples.shape[1], 1 + samples.shape[1] // _PROBES):
         point = move(new_T_key, vector(samples, i, POINT), 1.0)
         u, v = project(lens, point)
         count += 1
         if -1 < u < shape[1] and -1 < v < shape[0]:
-            total += 1 / (1 + 3 * baseline**2 / (point[2] * samples[i, POINT + 2]))
+            total += 1 / (1 + 3 * baseline**2 / (point[2] * samples[POINT + 2, i]))
     return total / max(count, 1)

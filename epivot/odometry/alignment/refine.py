@@ -68,7 +68,7 @@ def refine(key: Keyframe, view: View, start: Pose, prior: Motion, levels: range)
             terms, shading, surfaces, new_T_key, lag, (prior.pose, prior.information), level
         )
     noise, in_view, votes = zip(*map(_tally, terms), strict=True)
-    samples = len(shading[0]) + len(surfaces[0])
+    samples = shading[0].shape[1] + surfaces[0].shape[1]
     return Alignment(invert(new_T_key), stretch, slack, samples, equations, noise, in_view, votes)
 
 

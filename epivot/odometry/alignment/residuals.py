@@ -46,7 +46,8 @@ _TERMS = np.dtype(
         ("gradient", np.float32, (3, _MOST)),
         ("value", np.float32, _MOST),
         ("spread", np.float32, _MOST),
-        ("pixel", np.float32, (2, _MOST)),
+        ("u", np.float32, _MOST),  # its pixel
+        ("v", np.float32, _MOST),
         ("seen", np.float32, (3, _MOST)),  # the new image's value and slope there
         ("equation", np.float32, (7, _MOST)),  # the Jacobian and the residual
         ("difference", np.float32, (6, _MOST)),  # half that of the two Jacobians
@@ -76,7 +77,7 @@ def shading_terms(
     """Photometric residuals. A sample votes for the pose if its edge is there, facing the same way."""
     baseline = new_T_key[0, 3], new_T_key[1, 3], new_T_key[2, 3]
     for n in range(_look_up(terms, samples, contrast, lens, new_T_key, one_sided=False)):
-        point, key, (seen, du, dv) = column(terms.point, n), column(terms.gradient, n), column(terms.seen, n)
+        point, key, (seen, du, dv) = vector(terms.point, n), vector(terms.gradient, n), vector(terms.seen, n)
         new = image_gradient(lens, point, du, dv)
         # The keyframe's gradient, slid along its own ray until it is square to the new one.
         key_ray = point[0] - baseline[0], point[1] - baseline[1], point[2] - baseline[2]
@@ -101,8 +102,8 @@ def surface_terms(
 ) -> None:
     """Point-to-plane residuals. A sample on the surface votes for the pose, and one in mid-air against."""
     for n in range(_look_up(terms, samples, inverse_depth, lens, new_T_key, one_sided=True)):
-        point, key, (seen, du, dv) = column(terms.point, n), column(terms.gradient, n), column(terms.seen, n)
-        new = plane_normal(lens, terms.pixel[0, n], terms.pixel[1, n], seen, du, dv)
+        point, key, (seen, du, dv) = vector(terms.point, n), vector(terms.gradient, n), vector(terms.seen, n)
+        new = plane_normal(lens, terms.u[n], terms.v[n], seen, du, dv)
         distance = dot(key, point)  # of the sample's plane from the new camera
         beyond = 1 / (seen * point[2]) - 1  # how much farther than the sample the surface is
         noise = (_DEPTH_NOISE_PX / lens[0]) ** 2 + (_INVERSE_DEPTH_NOISE * distance) ** 2
@@ -134,29 +135,34 @@ def products(rows: Image, weights: Image, count: int) -> Array:
 
 
 @inlined
-def column(rows: Image, n: int) -> Vector:
-    return np.float64(rows[0, n]), np.float64(rows[1, n]), np.float64(rows[2, n])
+def _look_up(terms: Terms, samples: Image, image: Image, lens: Lens, new_T_key: Pose, one_sided: bool) -> int:
+    """Start a term for each sample in view. The first loop does not branch, so it is vectorised."""
+    count = min(samples.shape[1], _MOST)
+    for i in range(count):
+        point = move(new_T_key, vector(samples, i, POINT), 1.0)
+        _put(terms.point, i, point)
+        _put(terms.gradient, i, rotate(new_T_key, vector(samples, i, GRADIENT)))
+        terms.u[i], terms.v[i] = project(lens, point)
+    n = np.uint32(0)
+    for i in range(count):
+        point, gradient, u, v = vector(terms.point, i), vector(terms.gradient, i), terms.u[i], terms.v[i]
+        if not inside(image, u, v, 1) or (one_sided and dot(gradient, point) <= 0):
+            continue
+        seen = value_and_slope(image, u, v)
+        if not math.isnan(seen[1] + seen[2]):
+            _put(terms.point, n, point)
+            _put(terms.gradient, n, gradient)
+            _put(terms.seen, n, seen)
+            terms.sample[n], terms.u[n], terms.v[n] = i, u, v
+            terms.value[n], terms.spread[n] = samples[VALUE, i], samples[SPREAD, i]
+            n = np.uint32(n + 1)
+    terms.count = n
+    return terms.count
 
 
 @inlined
-def _look_up(terms: Terms, samples: Image, image: Image, lens: Lens, new_T_key: Pose, one_sided: bool) -> int:
-    """Start a term for each sample in view. All that branches or jumps about in memory is done here."""
-    n = np.uint32(0)
-    for i in range(min(len(samples), _MOST)):
-        point = move(new_T_key, vector(samples, i, POINT), 1.0)
-        u, v = project(lens, point)
-        if not inside(image, u, v, 1):
-            continue
-        seen, gradient = value_and_slope(image, u, v), rotate(new_T_key, vector(samples, i, GRADIENT))
-        if math.isnan(seen[1] + seen[2]) or (one_sided and dot(gradient, point) <= 0):
-            continue
-        for k in range(3):
-            terms.point[k, n], terms.gradient[k, n], terms.seen[k, n] = point[k], gradient[k], seen[k]
-        terms.sample[n], terms.value[n], terms.spread[n] = i, samples[i, VALUE], samples[i, SPREAD]
-        terms.pixel[0, n], terms.pixel[1, n] = u, v
-        n = np.uint32(n + 1)
-    terms.count = n
-    return terms.count
+def _put(rows: Image, n: int | np.uint32, values: Vector) -> None:
+    rows[0, n], rows[1, n], rows[2, n] = values
 
 
 @inlined

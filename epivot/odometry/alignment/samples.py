@@ -1,6 +1,6 @@
 """The few thousand points of a keyframe that stand for it in alignment.
 
-A sample is a row of eight numbers: its point, the gradient of what it measures (both in the keyframe's
+A sample is a column of eight numbers: its point, the gradient of what it measures (both in the keyframe's
 frame), the value measured, and its spread.
 """
 
@@ -15,12 +15,9 @@ _WEAKEST_EDGE = 0.15  # local contrast a pixel
 
 
 @inlined
-def vector(samples: Image, row: int, column: int) -> Vector:
-    return (
-        np.float64(samples[row, column]),
-        np.float64(samples[row, column + 1]),
-        np.float64(samples[row, column + 2]),
-    )
+def vector(rows: Image, n: int, first: int = 0) -> Vector:
+    """Three numbers of a column."""
+    return np.float64(rows[first, n]), np.float64(rows[first + 1, n]), np.float64(rows[first + 2, n])
 
 
 @inlined
@@ -40,11 +37,11 @@ def plane_normal(lens: Lens, u: float, v: float, inverse_depth: float, du: float
 
 @inlined
 def _store(
-    row: Image, direction: Vector, inverse_depth: float, gradient: Vector, value: float, spread: float
+    sample: Image, direction: Vector, inverse_depth: float, gradient: Vector, value: float, spread: float
 ) -> None:
     for k in range(3):
-        row[POINT + k], row[GRADIENT + k] = direction[k] / inverse_depth, gradient[k]
-    row[VALUE], row[SPREAD] = value, spread
+        sample[POINT + k], sample[GRADIENT + k] = direction[k] / inverse_depth, gradient[k]
+    sample[VALUE], sample[SPREAD] = value, spread
 
 
 @kernel
@@ -71,13 +68,13 @@ def shading_samples(
     contrast: Image, lens: Lens, pixels: np.ndarray, inverse_depth: np.ndarray, spread: np.ndarray
 ) -> Image:
     """Edges of the colour image. `spread` is the relative uncertainty of each one's inverse depth."""
-    samples = np.empty((len(pixels), 8), np.float32)
+    samples = np.empty((8, len(pixels)), np.float32)
     for i in range(len(pixels)):
         x, y = pixels[i, 0], pixels[i, 1]
         du, dv = (contrast[y, x + 1] - contrast[y, x - 1]) / 2, (contrast[y + 1, x] - contrast[y - 1, x]) / 2
         direction, depth = ray(lens, x, y), 1 / inverse_depth[i]
         gradient = image_gradient(lens, (direction[0] * depth, direction[1] * depth, depth), du, dv)
-        _store(samples[i], direction, inverse_depth[i], gradient, contrast[y, x], spread[i])
+        _store(samples[:, i], direction, inverse_depth[i], gradient, contrast[y, x], spread[i])
     return samples
 
 
@@ -86,7 +83,7 @@ def surface_samples(inverse_depth: Image, lens: Lens, count: int) -> Image:
     """Points of the depth image on a grid, with their normals. Their spread is the roughness in metres."""
     height, width = inverse_depth.shape
     cell = max(1, round(math.sqrt(height * width / count)))
-    samples, found = np.empty(((height // cell + 1) * (width // cell + 1), 8), np.float32), 0
+    samples, found = np.empty((8, (height // cell + 1) * (width // cell + 1)), np.float32), 0
     for y in range(1, height - 1, cell):
         for x in range(1 + y // cell % cell, width - 1, cell):  # staggered, to catch thin uprights
             centre, left, right = inverse_depth[y, x], inverse_depth[y, x - 1], inverse_depth[y, x + 1]
@@ -95,6 +92,8 @@ def surface_samples(inverse_depth: Image, lens: Lens, count: int) -> Image:
             if bend == bend:
                 normal = plane_normal(lens, x, y, centre, (right - left) / 2, (below - above) / 2)
                 direction = ray(lens, x, y)
-                _store(samples[found], direction, centre, normal, 0.0, bend * dot(normal, direction) / centre)
+                _store(
+                    samples[:, found], direction, centre, normal, 0.0, bend * dot(normal, direction) / centre
+                )
                 found += 1
-    return samples[:found]
+    return samples[:, :found].copy()

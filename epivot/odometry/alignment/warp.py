@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from epivot.geometry import Array
-from epivot.odometry.alignment.residuals import RESIDUAL, Terms, column
+from epivot.odometry.alignment.residuals import RESIDUAL, Terms
 from epivot.odometry.alignment.samples import GRADIENT, POINT, vector
 from epivot.odometry.kernels import Image, Lens, dot, inlined, inverse, kernel, project, solved
 
@@ -81,11 +81,11 @@ def warp_equations(
     places, values = np.arange(_FIRST + 8), np.empty(_FIRST + 8)  # the entries of one row that are not zero
     for n in range(terms.count):
         in_key, normal = vector(samples, terms.sample[n], POINT), vector(samples, terms.sample[n], GRADIENT)
-        in_new = column(terms.point, n)
+        in_new = vector(terms.point, n)
         by_key = -terms.scale[n] * _reach(in_key[2]) * dot(normal, in_key)
-        by_new = terms.scale[n] * _reach(in_new[2]) * dot(column(terms.gradient, n), in_new)
+        by_new = terms.scale[n] * _reach(in_new[2]) * dot(vector(terms.gradient, n), in_new)
         _share(places, values, _FIRST, shape, project(lens, in_key), by_key)
-        _share(places, values, _FIRST + 4, shape, (terms.pixel[0, n], terms.pixel[1, n]), by_new)
+        _share(places, values, _FIRST + 4, shape, (terms.u[n], terms.v[n]), by_new)
         for i in range(_FIRST):
             values[i] = terms.equation[i, n]
         for i in range(_FIRST, _FIRST + 4):
