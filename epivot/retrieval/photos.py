@@ -42,6 +42,7 @@ def read_photo(path: Path) -> NDArray[np.uint8]:
             image: Image.Image = Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
             # A JPEG decodes at down to 1/8 size.
             image.draft(None, (2 * LONGEST_SIDE_PX, 2 * LONGEST_SIDE_PX))
+            image.load()  # NumPy would swallow a decoding error
             ImageOps.exif_transpose(image, in_place=True)
             return _to_srgb(image)
     except UnidentifiedImageError as error:
