@@ -31,7 +31,9 @@ def slide(tmp_path):
     for index in range(12):
         cv2.imwrite(str(folder / f"{index}.png"), wall[:, index : index + 320])
     (folder / "rgb.txt").write_text("".join(f"{1 + i / 25} {i}.png\n" for i in range(12)))
-    (folder / "depth.txt").write_text("".join(f"{1 + i / 25} depth.png\n" for i in range(12)))
+    (folder / "depth.txt").write_text(
+        "# 5000 per metre\n" + "".join(f"{1 + i / 25} depth.png\n" for i in range(12))
+    )
     (folder / "camera.yaml").write_text(
         "{image_width: 320, image_height: 240, camera_matrix: {data: [200, 0, 160, 0, 200, 120, 0, 0, 1]}}"
     )

@@ -6,20 +6,28 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
 from numpy.typing import NDArray
 
 from epivot.camera import Camera
 from epivot.errors import InputError
 from epivot.frame import Frame
-from epivot.recordings.depth_scale import DepthScale, evident_scale, stated_scale, units_per_metre
+from epivot.recordings.depth_scale import (
+    DepthScale,
+    evident_scale,
+    fitted_scale,
+    stated_scale,
+    units_per_metre,
+)
 from epivot.recordings.pairing import Stream
 from epivot.recordings.pixels import MAX_IMAGE_BYTES, decompress, fit_camera, to_metres, to_rgb
-from epivot.recordings.recording import Recording, Shot
+from epivot.recordings.recording import Recording, Shot, join
 from epivot.settings import read_yaml
 from epivot.tables import Row, read_table
 from epivot.trajectory import Trajectory
 
 LISTS = {Stream.COLOUR: "rgb.txt", Stream.DEPTH: "depth.txt"}
+_TRIAL_FRAMES = 24
 
 # The benchmark's downloads hold no calibration; these are the values that its authors publish.
 _TUM_CAMERAS = {
@@ -57,12 +65,20 @@ class Folder(Recording):
 
     @cached_property
     def depth_scale(self) -> DepthScale:
-        scale = self._given_scale or evident_scale(self._sample_depth())
+        scale = self._given_scale or evident_scale(self._sample_depth()) or self._scale_by_truth()
+        if scale is None:
+            raise InputError(
+                f"{self.path} does not state its depth scale, and nothing in it shows whether a reading of "
+                "2000 is 2 m or 0.4 m: pass --depth-scale, or add `depth_scale: 1000` (millimetres) or "
+                "`depth_scale: 5000` (TUM) to camera.yaml"
+            )
         self.facts["Depth scale"] = f"{scale.units_per_m:g} a metre ({scale.source})"
         return scale
 
     def _shots(self, streams: Collection[Stream]) -> Iterator[Shot]:
-        units_per_m = self.depth_scale.units_per_m if Stream.DEPTH in streams else 0.0
+        return self._shots_at(self.depth_scale.units_per_m if Stream.DEPTH in streams else 0.0, streams)
+
+    def _shots_at(self, units_per_m: float, streams: Collection[Stream]) -> Iterator[Shot]:
         shots = [
             Shot(stream, row.stamp_ns, partial(self._frame, stream, row, units_per_m))
             for stream in streams
@@ -96,6 +112,29 @@ class Folder(Recording):
                 image = self._read(row)
                 to_metres(image)
                 yield image
+
+    def _scale_by_truth(self) -> DepthScale | None:
+        """Tried on the stretch in which the camera gets furthest."""
+        if (truth := self.ground_truth) is None:
+            return None
+        covered = Trajectory.from_poses(
+            (row.stamp_ns, pose)
+            for row in self._rows[Stream.DEPTH]
+            if (pose := truth.at(row.stamp_ns)) is not None
+        )
+        if (span := min(_TRIAL_FRAMES, len(covered) - 1)) < 3:
+            return None
+        start = np.linalg.norm(covered.positions[span:] - covered.positions[:-span], axis=1).argmax()
+        first_ns, last_ns = covered.stamps_ns[[start, start + span]]
+
+        def frames_at(units_per_m: float) -> Iterator[Frame]:
+            shots = (s for s in self._shots_at(units_per_m, self._rows) if first_ns <= s.stamp_ns <= last_ns)
+            for pair in self._pairs(shots):
+                with suppress(InputError):
+                    if frame := join(pair.colour and pair.colour.load(), pair.depth and pair.depth.load()):
+                        yield frame
+
+        return fitted_scale(frames_at, truth)
 
     def _published_camera(self, remarks: str) -> Camera:
         match = re.search(r"rgbd_dataset_freiburg([123])", f"{remarks} {self.path.resolve().name}")

@@ -1,3 +1,7 @@
+import re
+import shutil
+from contextlib import nullcontext
+
 import cv2
 import numpy as np
 import pytest
@@ -5,6 +9,7 @@ import pytest
 from epivot.errors import InputError
 from epivot.frame import Sensors
 from epivot.recordings import open_recording
+from epivot.tables import read_table
 
 CALIBRATION = "image_width: 32\nimage_height: 24\ncamera_matrix: {data: [30, 0, 16, 0, 30, 12, 0, 0, 1]}\n"
 STAMPS = [10**9 + index * 40_000_000 for index in range(12)]
@@ -67,7 +72,7 @@ def test_lists_as_people_save_them(tmp_path, save):
         ("scale factor: 1000", "", 2000),
         ("5000 per metre", "depth_scale: 1000", 2000),
         ("depth maps", "depth_scale: 0.001", 2000),
-        ("depth maps", "", 10000),
+        ("resized with scale 0.5; in mm", "", 2000),
     ],
 )
 def test_the_depth_scale_is_what_the_folder_states(tmp_path, remark, key, reading):
@@ -76,12 +81,54 @@ def test_the_depth_scale_is_what_the_folder_states(tmp_path, remark, key, readin
     ) == pytest.approx(2)
 
 
-def test_depth_that_may_be_millimetres_is_not_guessed(tmp_path):
-    make_folder(tmp_path, "depth maps", 1500)
-    with pytest.raises(InputError, match=r"1\.50 m or 0\.30 m: pass --depth-scale"):
+@pytest.mark.parametrize(
+    "readings",
+    [
+        np.full(1, 1500, np.uint16),
+        np.full(1, 10000, np.uint16),
+        np.arange(3000, 3768, dtype=np.uint16),
+        np.arange(3000, 9000, 10, dtype=np.uint16),
+        np.arange(3000, 3768, dtype=np.float32),
+    ],
+)
+def test_depth_that_may_be_millimetres_is_not_guessed(tmp_path, readings):
+    listing = make_folder(tmp_path, "depth maps") / "depth.txt"
+    listing.write_text(listing.read_text().replace("png", "tiff"))
+    cv2.imwrite(str(tmp_path / "depth.tiff"), np.resize(readings, (24, 32)))
+    with pytest.raises(InputError, match=r"does not state its depth scale.*--depth-scale"):
         first_depth_m(tmp_path)
-    assert first_depth_m(tmp_path, depth_scale=1000) == pytest.approx(1.5)
+    assert first_depth_m(tmp_path, depth_scale=1000) == pytest.approx(readings[0] / 1000)
     assert len(list(open_recording(tmp_path).frames(Sensors.RGB))) == 12
+
+
+@pytest.mark.parametrize(("reading", "expected"), [(10000, 5000), (2000, 1000), (4000, None)])
+def test_ground_truth_shows_a_scale_that_is_not_stated(slide, reading, expected):
+    listing = slide / "depth.txt"
+    listing.write_text(re.sub("#.*", "", listing.read_text()))
+    cv2.imwrite(str(slide / "depth.png"), np.full((240, 320), reading, np.uint16))
+    with nullcontext() if expected else pytest.raises(InputError, match="does not state"):
+        assert open_recording(slide).depth_scale.units_per_m == expected
+
+
+@pytest.mark.parametrize("name", ["tum_xyz", "tum_cabinet", "hololens"])
+def test_real_depth_without_its_header_is_read_rightly_or_not_at_all(data, tmp_path, name):
+    source = data / "recordings" / name
+    rows = read_table(source / "depth.txt").rows[:24]
+    shutil.copy(source / "camera.yaml", tmp_path)
+    (tmp_path / "depth.txt").write_text(
+        "".join(f"{row.stamp_ns / 1e9} {source / row.rest}\n" for row in rows)
+    )
+    assert open_recording(tmp_path).depth_scale.units_per_m == 5000
+
+    (tmp_path / "depth").mkdir()
+    (tmp_path / "depth.txt").write_text("".join(f"{row.stamp_ns / 1e9} {row.rest}\n" for row in rows))
+    for row in rows:
+        cv2.imwrite(str(tmp_path / row.rest), cv2.imread(str(source / row.rest), cv2.IMREAD_UNCHANGED) // 5)
+    with pytest.raises(InputError, match="does not state"):
+        first_depth_m(tmp_path)
+    for kept in ("groundtruth.txt", "rgb.txt", "rgb"):
+        (tmp_path / kept).symlink_to(source / kept)
+    assert open_recording(tmp_path).depth_scale.units_per_m == 1000
 
 
 def test_without_a_calibration_it_says_what_to_do_unless_the_camera_is_tums(tmp_path):
