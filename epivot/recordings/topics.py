@@ -6,11 +6,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from epivot.errors import InputError
-from epivot.recordings.decoding import encoding, frame_id, stamp_ns
+from epivot.recordings.decoding import encoding, frame_id, is_rectified, stamp_ns
 from epivot.recordings.pairing import Stream
 from epivot.recordings.storage import Storage
 
-_TRANSPORTS = ("compressedDepth", "compressed")
+_INFO = "sensor_msgs/msg/CameraInfo"
+_TRANSPORTS = ("compressedDepth", "compressed", "zstd")
 
 
 class ImageTopic(NamedTuple):
@@ -24,6 +25,10 @@ class ImageTopic(NamedTuple):
         """The name without its transport."""
         base, _, last = self.name.rpartition("/")
         return base if last in _TRANSPORTS else self.name
+
+    @property
+    def namespace(self) -> str:
+        return self.base.rpartition("/")[0]
 
     @property
     def stream(self) -> Stream:
@@ -49,7 +54,7 @@ def find_images(storage: Storage, wanted: dict[Stream, str | None]) -> dict[Stre
             found[stream] = topic
             continue
         candidates = [t for t in images.values() if t.stream is stream and t.name not in wanted.values()]
-        candidates = _likeliest(candidates, found.get(Stream.COLOUR))
+        candidates = _likeliest(storage, candidates, found.get(Stream.COLOUR))
         if len(candidates) > 1:
             listing = ", ".join(f"{topic.name} ({topic.encoding})" for topic in candidates)
             raise InputError(f"choose a {stream.value} topic with --{stream.value}-topic: {listing}")
@@ -60,15 +65,18 @@ def find_images(storage: Storage, wanted: dict[Stream, str | None]) -> dict[Stre
 
 def find_info(storage: Storage, image: ImageTopic) -> str | None:
     """The topic beside the image's, as image_transport has it, or else one in the same frame."""
-    names = storage.named("sensor_msgs/msg/CameraInfo")
-    for sibling in (f"{image.base.rpartition('/')[0]}/camera_info".lstrip("/"), f"{image.base}/camera_info"):
-        for name in names:
-            if name.lstrip("/") == sibling.lstrip("/"):
-                return name
-    for name in names:
+    if name := _info_beside(storage, image):
+        return name
+    for name in storage.named(_INFO):
         if any(frame_id(info) == image.frame for info in islice(storage.messages([name]), 1)):
             return name
     return None
+
+
+def _info_beside(storage: Storage, image: ImageTopic) -> str | None:
+    names = {name.lstrip("/"): name for name in storage.named(_INFO)}
+    siblings = (f"{place}/camera_info".lstrip("/") for place in (image.namespace, image.base))
+    return next(filter(None, map(names.get, siblings)), None)
 
 
 def _inspect(storage: Storage, name: str) -> ImageTopic | None:
@@ -79,7 +87,7 @@ def _inspect(storage: Storage, name: str) -> ImageTopic | None:
     return ImageTopic(name, encoding(first[0]), frame_id(first[0]), stamped)
 
 
-def _likeliest(candidates: list[ImageTopic], colour: ImageTopic | None) -> list[ImageTopic]:
+def _likeliest(storage: Storage, candidates: list[ImageTopic], colour: ImageTopic | None) -> list[ImageTopic]:
     """Settles only what has one sensible answer; two cameras stay two candidates."""
     names = {topic.name for topic in candidates}
     preferences: Sequence[Callable[[ImageTopic], bool]] = (
@@ -89,7 +97,11 @@ def _likeliest(candidates: list[ImageTopic], colour: ImageTopic | None) -> list[
         lambda topic: topic.stream is Stream.COLOUR or topic.encoding[:2] in ("16", "32", "64"),
         lambda topic: topic.stream is Stream.COLOUR or "depth" in topic.name,  # not infrared or confidence
         lambda topic: colour is not None and topic.frame == colour.frame,  # already registered
+        lambda topic: _info_beside(storage, topic) is not None,  # a camera's, not some node's drawing
+        lambda topic: not topic.namespace.endswith("_to_depth"),  # colour that was warped, with holes
     )
     for preferred in preferences:
         candidates = list(filter(preferred, candidates)) or candidates
+    if len({topic.namespace for topic in candidates}) == 1:  # one camera, before and after image_proc
+        return [topic for topic in candidates if is_rectified(topic.name)] or candidates
     return candidates

@@ -93,11 +93,22 @@ def test_one_cameras_many_topics_are_not_ambiguous(bag):
         ("/camera/infra1/image_rect_raw", bag.image(shade(0)[..., 0], "mono8", frame="infra")),
         ("/camera/depth/image_rect_raw", bag.image(WALL, "16UC1", frame="depth")),
         ("/camera/ir/image_raw", bag.image(WALL, "16UC1", frame="depth")),
+        ("/camera/color/image_raw/zstd", bag.compressed(b"", "zstd")),
+        ("/camera/color/image_raw/camera_info", bag.info(CAMERA)),
+        ("/camera/rgb_to_depth/image_raw", bag.image(shade(0), "rgb8", frame="depth")),
+        ("/camera/rgb_to_depth/camera_info", bag.info(CAMERA, frame="depth")),
+        ("/annotated_image", bag.image(shade(0), "rgb8")),
     ]
     assert open_recording(bag.write(camera_topics(bag, stamps=STAMPS[:3]) + others)).facts == {
         "Colour": "/camera/color/image_raw (rgb8)",
         "Depth": "/camera/aligned_depth/image_raw (16UC1)",
     }
+
+
+def test_of_one_cameras_raw_and_rectified_images_the_rectified_are_taken(bag):
+    rectified = [("/camera/color/image_rect", bag.image(shade(0), "rgb8"))]
+    facts = open_recording(bag.write(camera_topics(bag, stamps=STAMPS[:3]) + rectified)).facts
+    assert facts["Colour"] == "/camera/color/image_rect (rgb8)"
 
 
 def test_depth_of_eight_bits_is_refused_unless_it_is_left_out(bag):
