@@ -14,6 +14,7 @@ from std_msgs.msg import Int64MultiArray
 from epivot.errors import InputError
 from epivot.frame import Action, Frame, Sensors
 from epivot.recordings.decoding import stamp_ns
+from epivot.recordings.depth_scale import units_per_metre
 from epivot.recordings.pairing import Pair, Pairer, Stream
 from epivot.recordings.recording import join
 from epivot.recordings.rig import Rig
@@ -53,7 +54,7 @@ class CameraInput:
     ) -> None:
         self._on_frame, self._ready = on_frame, ready
         self.mounts = Mounts(node, self.update)
-        self._rig = Rig(self.mounts, settings.depth_scale)
+        self._rig = Rig(self.mounts, settings.depth_scale and units_per_metre(settings.depth_scale))
         self._streams = [
             ImageStream(node, stream, settings, self._rig, self.update)
             for stream in Stream

@@ -7,6 +7,7 @@ from rclpy.subscription import Subscription
 from tf2_msgs.msg import TFMessage
 
 from epivot.geometry import Pose
+from epivot.recordings.decoding import frame_id
 from epivot.recordings.transforms import TransformTree
 from epivot_ros import qos
 
@@ -15,6 +16,7 @@ class Mounts(TransformTree):
     def __init__(self, node: Node, on_change: Callable[[], None]) -> None:
         super().__init__()
         self._node, self._on_change = node, on_change
+        self.static_parents: dict[str, str] = {}
         self._moving: Subscription | None = None
         node.create_subscription(TFMessage, "/tf_static", self._receive_static, qos.latched(100))
 
@@ -30,4 +32,7 @@ class Mounts(TransformTree):
 
     def _receive_static(self, message: TFMessage) -> None:
         self.add(message)
+        self.static_parents |= {
+            edge.child_frame_id.lstrip("/"): frame_id(edge) for edge in message.transforms
+        }
         self._on_change()

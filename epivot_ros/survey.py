@@ -48,6 +48,7 @@ class Graph:
                         message_type, topic, partial(self._first.setdefault, topic), _offer(node, topic)
                     )
             rclpy.spin_once(node, timeout_sec=0.1)
+        self.tf_publishers = {found.node_name for found in node.get_publishers_info_by_topic("/tf")}
 
     def named(self, *kinds: str) -> list[str]:
         return sorted(topic for topic, kind in self.topics.items() if kind in kinds)
@@ -68,7 +69,11 @@ def _offer(node: Node, topic: str) -> QoSProfile:
 
 def launch_line(graph: Any) -> str:
     images = find_images(graph, dict.fromkeys(Stream))
-    arguments = {} if len(images) == 2 else {"sensors": "rgb" if Stream.COLOUR in images else "depth"}
+    arguments = {}
+    if Stream.COLOUR not in images:
+        arguments = {"sensors": "depth", "retrieval": "false"}
+    elif Stream.DEPTH not in images:
+        arguments = {"sensors": "rgb"}
     optical = None
     for stream, image in images.items():
         topic, info_topic, transport = _ARGUMENTS[stream]
@@ -86,7 +91,7 @@ def launch_line(graph: Any) -> str:
         raise InputError(f"no TF leads to the camera's frame {optical!r}: publish its mount")
     if on_robot[-1] != "base_link":
         arguments["frame_id"] = on_robot[-1]
-    if on_robot != above:  # the base has a parent already, and a frame can have only one
+    if on_robot != above and "vot_node" not in graph.tf_publishers:  # a frame can have only one parent
         arguments |= {"publish_tf": "false", "odom_topic": "visual_odom"}
     return "ros2 launch epivot robot.launch.xml " + " ".join(f"{k}:={v}" for k, v in arguments.items())
 

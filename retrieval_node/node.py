@@ -5,8 +5,6 @@ import os
 import time
 from collections import deque
 
-import numpy as np
-from nav_msgs.msg import Odometry
 from vision_msgs.msg import Detection2D, Detection2DArray
 
 from epivot.errors import EpivotError, InputError
@@ -22,8 +20,8 @@ from epivot_ros.detections import read_box
 from epivot_ros.diagnostics import Status, engine_status
 from epivot_ros.graph import why_silent
 from epivot_ros.lifecycle import ManagedNode
-from epivot_ros.pose_history import PoseHistory
 from epivot_ros.process import run, serve
+from retrieval_node.odometry_feed import OdometryFeed
 from retrieval_node.outputs import Outputs
 from retrieval_node.settings import SpotterSettings
 
@@ -45,7 +43,7 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
             os.nice(max(_NICENESS - os.nice(0), 0))
         self._spotter = Spotter(Identifier(Gallery(self.settings.gallery), self.settings.retrieval))
         self._outputs = Outputs(self, self.settings)
-        self._poses = PoseHistory()
+        self._odometry = OdometryFeed(self._forget)
         serve(self, "forget_objects", self._forget)
 
     def activate(self) -> None:
@@ -53,14 +51,19 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         self._boxes: Detection2DArray | None = None
         self._looked_ns: int | None = None
         self._rest_until_s, self._looks, self._failure = 0.0, 0, ""
+        # A detector's boxes may be for any frame, even one that came during a look.
         self._camera = CameraInput(
-            self, self.settings, self._on_frame, catches_up=False, ready=self._has_inputs
+            self,
+            self.settings,
+            self._on_frame,
+            catches_up=self.settings.subscribe_boxes,
+            ready=self._has_inputs,
         )
         profile = qos.latched() if self.settings.lockstep else qos.streaming(10, reliable=False)
         if self.settings.subscribe_boxes:
             self._detector = self.create_subscription(Detection2DArray, "boxes", self._on_boxes, profile)
         if self.settings.subscribe_odom:
-            self._odometry = self.create_subscription(Odometry, "odom", self._on_odometry, profile)
+            self._odometry.subscribe(self, profile, self._on_input)
         self.create_subscription(Detection2D, "enrol", self._enrol, 10)
 
     def release(self) -> None:
@@ -79,22 +82,15 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
 
     def _on_boxes(self, message: Detection2DArray) -> None:
         self._boxes = [message, *qos.queued(self._detector)][-1]
-        self._camera.update()
-        self._look_if_due()
+        self._on_input()
 
-    def _on_odometry(self, first: Odometry) -> None:
-        for message in (first, *qos.queued(self._odometry)):
-            previous = self._poses.newest
-            if previous is not None and _at_origin(message) and not _at_origin(previous):  # it was reset
-                self._poses.clear()
-                self._forget()
-            self._poses.add(message)
+    def _on_input(self) -> None:
         self._camera.update()
         self._look_if_due()
 
     def _has_inputs(self, frame_ns: int) -> bool:
         """In lock-step, whether everything that belongs to the frame has come."""
-        odometry, boxes = self._poses.newest, self._boxes
+        odometry, boxes = self._odometry.newest, self._boxes
         placed = odometry is not None and stamp_ns(odometry) == frame_ns and self._mount() is not None
         boxed = boxes is not None and stamp_ns(boxes) == frame_ns
         return (placed or not self.settings.subscribe_odom) and (boxed or not self.settings.subscribe_boxes)
@@ -119,7 +115,7 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         """The newest frame whose boxes, or else whose pose, has come."""
         if self.settings.subscribe_boxes:
             return self._boxes and self._frame_of(self._boxes)
-        frames, odometry = list(self._frames), self._poses.newest
+        frames, odometry = list(self._frames), self._odometry.newest
         if frames and odometry and 0 < frames[-1].stamp_ns - stamp_ns(odometry) < _ODOMETRY_LAG_NS:
             frames = [frame for frame in frames if frame.stamp_ns <= stamp_ns(odometry)]
         return frames[-1] if frames else None
@@ -130,7 +126,7 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         return next((frame for frame in reversed(self._frames) if at_ns in (0, frame.stamp_ns)), None)
 
     def _look(self, frame: Frame) -> None:
-        odom_T_base, base_T_camera = self._poses.at(frame.stamp_ns), self._mount()
+        odom_T_base, base_T_camera = self._odometry.at(frame.stamp_ns), self._mount()
         odom_T_camera = None if odom_T_base is None or base_T_camera is None else odom_T_base @ base_T_camera
         boxes = self._boxes and [read_box(detection) for detection in self._boxes.detections]
         spotted = self._spotter.look(frame, odom_T_camera, boxes)
@@ -140,11 +136,11 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
             self._publish_memory(frame.stamp_ns)
 
     def _publish_memory(self, at_ns: int) -> None:
-        odom = self._poses.newest.header.frame_id if self._poses.newest else ""
+        odom = self._odometry.newest.header.frame_id if self._odometry.newest else ""
         self._outputs.publish_memory(messages.header(at_ns, odom), self._spotter.memory.objects)
 
     def _mount(self) -> Pose | None:
-        odometry, optical = self._poses.newest, self._camera.optical_frame
+        odometry, optical = self._odometry.newest, self._camera.optical_frame
         if odometry is None or optical is None:
             return None
         return self._camera.mounts.lookup(odometry.child_frame_id, optical)
@@ -184,16 +180,11 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
             self._camera.mounts.follow_tf()
             cause = (
                 "no TF from its base to the camera"
-                if self._poses.newest
-                else why_silent(self, self._odometry)
+                if self._odometry.newest
+                else why_silent(self, self._odometry.subscription)
             )
             status.problems.append(f"places are not remembered without odometry: {cause}")
         return status
-
-
-def _at_origin(odometry: Odometry) -> bool:
-    pose = messages.read_pose(odometry.pose.pose)
-    return pose is not None and np.allclose(pose, np.eye(4), rtol=0, atol=1e-9)
 
 
 def main() -> int:

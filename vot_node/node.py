@@ -6,7 +6,7 @@ from statistics import median
 
 import cv2
 
-from epivot.geometry import Pose
+from epivot.geometry import Pose, invert
 from epivot.odometry import Estimate, Odometry, State
 from epivot_ros.camera_input import Arrival, CameraInput
 from epivot_ros.diagnostics import Status, engine_status, steady_timer
@@ -15,6 +15,7 @@ from epivot_ros.process import run, serve
 from vot_node.aids import Aids
 from vot_node.outputs import Outputs
 from vot_node.settings import VotSettings
+from vot_node.tf_output import TfOutput
 
 
 class VotNode(ManagedNode[VotSettings]):
@@ -39,6 +40,7 @@ class VotNode(ManagedNode[VotSettings]):
             self, self.settings, self._track, catches_up=True, ready=lambda _: self._mount() is not None
         )
         self._aids = Aids(self, self.settings, self._camera.mounts)
+        self._tf = TfOutput(self, self.settings, self._camera.mounts) if self.settings.publish_tf else None
         steady_timer(self, 1.0, self._outputs.publish_path)
 
     def release(self) -> None:
@@ -61,7 +63,10 @@ class VotNode(ManagedNode[VotSettings]):
         self._spent_ms.append(1e3 * (time.perf_counter() - started_s))
         self._frames += 1
         odom_T_camera = self._odom_T_start @ estimate.odom_T_camera
-        self._outputs.publish(estimate, odom_T_camera, base_T_camera, self._spent_ms[-1])
+        odom_T_base = odom_T_camera @ invert(base_T_camera)
+        self._outputs.publish(estimate, odom_T_base, base_T_camera, self._spent_ms[-1])
+        if self._tf:
+            self._tf.publish(frame.stamp_ns, odom_T_base)
         if self.settings.publish_cloud and estimate.keyframe:
             self._outputs.publish_cloud(frame, odom_T_camera)
 
@@ -71,7 +76,7 @@ class VotNode(ManagedNode[VotSettings]):
 
     def _reset(self) -> None:
         self._odometry.reset()
-        self._outputs.clear_path()
+        self._outputs.start_afresh()
         self._odom_T_start = self._estimate = None
 
     def _odometry_status(self) -> Status:
@@ -84,7 +89,7 @@ class VotNode(ManagedNode[VotSettings]):
                 status.problems.append("lost: the images show no motion that fits, so the covariance grows")
             if not estimate.scale_measured:
                 status.problems.append("no depth has been seen, so distances rest on a guess")
-        status.problems += self._aids.problems()
+        status.problems += self._aids.problems() + (self._tf.problems() if self._tf else [])
         if self._paused:
             status.problems.append("paused: call resume_odom")
         base, optical, mount = self.settings.frame_id, self._camera.optical_frame, self._mount()

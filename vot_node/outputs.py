@@ -9,7 +9,6 @@ from nav_msgs.msg import Odometry, Path
 from rclpy.node import Node
 from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Header
-from tf2_msgs.msg import TFMessage
 
 from epivot import geometry
 from epivot.frame import Frame
@@ -19,6 +18,7 @@ from epivot_ros import messages, qos
 from vot_node.settings import VotSettings
 
 _VARIANCE_LIMITS = (1e-9, 1e6)  # filters take zero for total trust, and break on huge values
+_STARTED_AFRESH = 9999 * np.eye(6).ravel()  # no velocity is known yet; RTAB-Map begins a new map at this
 _PATH_STEP_M = 0.05
 _PATH_POSES = 1000  # serialising more would delay a frame
 _CLOUD_STRIDE_PX = 4
@@ -31,27 +31,23 @@ class Outputs:
         self._odometry = node.create_publisher(Odometry, "odom", profile)
         self._info = node.create_publisher(DiagnosticArray, "odom_info", profile)
         self._paths = node.create_publisher(Path, "odom_path", qos.streaming(1))
-        self._tf = node.create_publisher(TFMessage, "/tf", 100) if settings.publish_tf else None
         if settings.publish_cloud:
             self._make_cloud = messages.cloud_maker()
             self._clouds = node.create_publisher(PointCloud2, "keyframe_cloud", qos.streaming(2))
         self._path: deque[PoseStamped] = deque(maxlen=_PATH_POSES)
 
-    def publish(self, estimate: Estimate, odom_T_camera: Pose, base_T_camera: Pose, spent_ms: float) -> None:
+    def publish(self, estimate: Estimate, odom_T_base: Pose, base_T_camera: Pose, spent_ms: float) -> None:
         odom, base = self._settings.odom_frame_id, self._settings.frame_id
-        odom_T_base = odom_T_camera @ geometry.invert(base_T_camera)
         message = Odometry(header=messages.header(estimate.stamp_ns, odom), child_frame_id=base)
         message.pose.pose = messages.pose(odom_T_base)
         # ROS wants a pose's uncertainty along the fixed axes, but about the robot's own position.
         odom_axes_T_camera = geometry.make_pose(odom_T_base[:3, :3], np.zeros(3)) @ base_T_camera
         message.pose.covariance = _covariance(odom_axes_T_camera, estimate.covariance)
         message.twist.twist = messages.twist(geometry.adjoint(base_T_camera) @ estimate.twist)
-        message.twist.covariance = _covariance(base_T_camera, estimate.twist_covariance)
+        message.twist.covariance = (
+            _covariance(base_T_camera, estimate.twist_covariance) if self._path else _STARTED_AFRESH
+        )
         self._odometry.publish(message)
-        if self._tf is not None:
-            inverted = self._settings.invert_tf
-            edge = (base, odom, geometry.invert(odom_T_base)) if inverted else (odom, base, odom_T_base)
-            self._tf.publish(TFMessage(transforms=[messages.transform(estimate.stamp_ns, *edge)]))
         if self._settings.lockstep or self._info.get_subscription_count():
             self._info.publish(_info(message.header, estimate, spent_ms))
         end = messages.read_vector(self._path[-1].pose.position) if self._path else np.inf
@@ -74,7 +70,7 @@ class Outputs:
             in_odom = geometry.transform(odom_T_camera, points).astype(np.float32)
             self._clouds.publish(self._make_cloud(header, in_odom))
 
-    def clear_path(self) -> None:
+    def start_afresh(self) -> None:
         self._path.clear()
 
 

@@ -1,13 +1,15 @@
 """Real nodes in processes of their own, and a test node that talks to them over DDS on this machine alone."""
 
+import fcntl
 import importlib.util
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -51,12 +53,25 @@ def missing(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+@contextmanager
+def free_domain():
+    """One that no other run of the tests is using, since some tests see the whole graph."""
+    for domain in range(80, 100):
+        with Path(tempfile.gettempdir(), f"epivot-{os.getuid()}-domain-{domain}").open("w") as claim:
+            try:
+                fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            yield domain
+            return
+
+
 @pytest.fixture(scope="session")
 def ros(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
+    with free_domain() as domain, pytest.MonkeyPatch.context() as patch:
         for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "FASTRTPS_DEFAULT_PROFILES_FILE"):
             patch.delenv(name, raising=False)
-        patch.setenv("ROS_DOMAIN_ID", str(80 + os.getpid() % 20))
+        patch.setenv("ROS_DOMAIN_ID", str(domain))
         patch.setenv("ROS_PYTHON_CHECK_FIELDS", "1")  # in the nodes, as Humble always does
         patch.setenv("ROS_LOG_DIR", str(tmp_path_factory.mktemp("ros_log")))
         if os.environ.get("ROS_DISTRO") == "humble":

@@ -5,6 +5,7 @@ import signal
 
 import cv2
 import numpy as np
+import pytest
 from diagnostic_msgs.msg import DiagnosticStatus
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
@@ -71,6 +72,17 @@ def test_camera_info_may_be_late_empty_and_latched_once(vot, driver):
     once = graph.node.create_publisher(CameraInfo, "rgb/camera_info", qos.latched())
     once.publish(messages.camera_info(messages.header(0, "lens"), camera.camera))
     vot()  # long after it was sent
+    assert_tracks(camera)
+
+
+def test_a_camera_may_leave_and_return_an_hour_later(vot, driver):
+    graph = vot()
+    assert_tracks(camera := driver(graph))
+    for publisher in (*camera.images.values(), camera.info):
+        graph.node.destroy_publisher(publisher)
+    graph.problem("camera", "nothing publishes")
+    camera = driver(graph, mounted=False)
+    camera.stamp_ns += 3600 * 10**9
     assert_tracks(camera)
 
 
@@ -164,14 +176,15 @@ def test_a_bad_image_is_named_and_does_not_cost_the_other_stream(vot, driver):
     assert graph.status("odometry", lambda s: len(s.values) > 1)[1]["sensors"] == "rgb"
 
 
-def test_millimetres_in_floats_are_named_and_can_be_scaled(vot, driver):
+@pytest.mark.parametrize("scale", [1000, 0.001])
+def test_millimetres_in_floats_are_named_and_can_be_scaled(vot, driver, scale):
     def in_millimetres(name, image):
         return messages.image(image.header, decode_depth(image) * 1000) if name == "depth" else image
 
     graph = vot()
     camera = driver(graph)
     graph.problem("camera", "depth_scale", lambda: camera.send(change=in_millimetres))
-    vot(depth_scale=1000)
+    vot(depth_scale=scale)
     assert_tracks(camera, lambda: camera.send(change=in_millimetres))
 
 

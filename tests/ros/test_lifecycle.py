@@ -86,23 +86,3 @@ def test_bad_input_ends_a_node_with_one_line(graph, module, parameters, cause):
     assert process.wait() == 1
     (line,) = process.output.splitlines()
     assert cause in line
-
-
-def test_the_camera_and_the_node_may_each_be_killed_and_started_again(graph, driver):
-    first, camera = graph.start("vot_node", GEOMETRY), driver(graph)
-    poses = graph.listen(Odometry, "odom")
-    camera.track(poses, 2)
-    graph.running.remove(first)
-    first.popen.kill()
-    graph.start("vot_node", GEOMETRY)
-    poses.clear()
-    camera.track(poses, 2)
-
-    for publisher in (*camera.images.values(), camera.info):
-        graph.node.destroy_publisher(publisher)
-    graph.problem("camera", "nothing publishes")
-    camera = driver(graph, mounted=False)
-    camera.stamp_ns += 3600 * 10**9
-    poses.clear()
-    camera.track(poses, 2)
-    assert poses[-1].header.stamp.sec > 3600

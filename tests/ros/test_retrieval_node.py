@@ -132,6 +132,18 @@ def test_it_finds_names_places_and_remembers_an_object(robot):
     robot.first(objects, lambda message: not message.detections)
 
 
+def test_places_are_forgotten_when_the_odometry_restarts_unseen(robot):
+    robot = robot("thing", subscribe_boxes=True)
+    graph, objects = robot.graph, robot.graph.listen(Detection3DArray, "objects")
+    robot.first(objects, lambda message: message.detections)
+    graph.status("objects")  # by now it knows the publisher
+    graph.status("objects")
+    objects.clear()
+    graph.node.destroy_publisher(robot.odometry)
+    graph.node.create_publisher(Odometry, "odom", 10)
+    graph.until(lambda: objects and not objects[-1].detections)
+
+
 def test_a_detectors_boxes_are_identified_even_without_depth(robot):
     robot = robot("thing", subscribe_boxes=True, sensors="rgb")
     boxes = robot.graph.listen(Detection2DArray, "detections")

@@ -1,6 +1,7 @@
 """What vot_node publishes, and its services."""
 
 import numpy as np
+import pytest
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from nav_msgs.msg import Odometry, Path
 from sensor_msgs.msg import Imu, PointCloud2
@@ -61,6 +62,27 @@ def test_tf_can_be_inverted_or_left_to_another_node(vot, driver):
     graph.until(lambda: graph.node.count_publishers("tf") == 0 and graph.node.count_publishers("odom") == 1)
 
 
+@pytest.mark.parametrize(
+    ("topic", "parent", "cure"),
+    [("tf_static", "base_footprint", "frame_id:=base_footprint"), ("tf", "odom", "publish_tf:=false")],
+)
+def test_a_base_that_has_a_parent_is_not_given_a_second(vot, driver, topic, parent, cure):
+    graph = vot()
+    camera, poses, edges = driver(graph), graph.listen(Odometry, "odom"), graph.listen(TFMessage, "tf")
+    camera.track(poses, 3)
+    assert graph.status("odometry", meanwhile=camera.send)[0].message == "tracking"  # its own TF is no rival
+    rival = graph.node.create_publisher(TFMessage, topic, qos.latched())
+
+    def send():
+        camera.send()
+        rival.publish(TFMessage(transforms=[messages.transform(1, parent, "base_link", np.eye(4))]))
+
+    assert cure in graph.problem("odometry", f"already has the parent '{parent}'", send).message
+    named_ns = camera.stamp_ns
+    camera.track(poses, 5, send)
+    assert 1 < max(stamp_ns(edge) for message in edges for edge in message.transforms) <= named_ns
+
+
 def test_poses_go_on_while_either_stream_is_cut_and_use_it_again(vot, driver):
     graph = vot()
     camera, poses = driver(graph), graph.listen(Odometry, "odom")
@@ -94,7 +116,13 @@ def test_pause_resume_and_reset(vot, driver):
     camera.track(poses, 2)
     assert distance_m(pose_of(poses[-1])) > 0.02
     graph.call(Empty, "reset_odom")
+    before = len(poses)
     camera.track(poses, 2)
+    assert [pose.twist.covariance[0] >= 9999 for pose in poses[before - 1 : before + 2]] == [
+        False,
+        True,
+        False,
+    ]
     assert distance_m(pose_of(poses[-1])) < 0.002
 
 
