@@ -32,7 +32,7 @@ class Trajectory:
     @classmethod
     def read(cls, path: Path) -> "Trajectory":
         """From a TUM file. Rows of NaN, which motion capture writes when it loses sight, are gaps."""
-        stamped = ((row.stamp_ns, _parse_pose(row)) for row in read_table(path).rows)
+        stamped = ((row.stamp_ns, _parse_pose(row)) for row in read_table(path, TUM_HEADER.split()[2:]).rows)
         return cls.from_poses(entry for entry in stamped if np.isfinite(entry[1]).all())
 
     def write(self, path: Path) -> None:

@@ -52,12 +52,35 @@ def test_a_stride_keeps_pairs(tmp_path, depth_every, stride, kept):
         lambda rows: "timestamp,filename\n" + "\n".join(row.replace(" ", ",", 1) + ",," for row in rows),
         lambda rows: "\n\n".join('"' + row.replace(" ", '";"', 1) + '"' for row in reversed(rows)),
         lambda rows: "\n".join(" " + row.replace(" ", "\t", 1) + "  # kept" for row in rows),
+        lambda rows: "\n".join(row.replace(".", ",", 1).replace(" ", ";", 1) for row in rows),
+        lambda rows: "# format: timestamp filename\n" + "\n".join(rows),
+        lambda rows: (
+            "Filename,note,Timestamp\n" + "\n".join(",good,".join(row.split(" ", 1)[::-1]) for row in rows)
+        ),
     ],
 )
 def test_lists_as_people_save_them(tmp_path, save):
     listing = make_folder(tmp_path) / "rgb.txt"
     listing.write_bytes(save(listing.read_text().splitlines()).encode())
     assert [frame.stamp_ns for frame in open_recording(tmp_path).frames(Sensors.RGB)] == STAMPS
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [("rgb.txt", "N/A,a view.png"), ("rgb.txt", ",a view.png"), ("groundtruth.txt", "NaN 0 0 0 0 0 0 1")],
+)
+def test_a_first_row_without_its_time_is_not_taken_for_a_title(tmp_path, name, row):
+    (make_folder(tmp_path) / name).write_text(f"{row}\n2 0 0 0 0 0 0 1\n")
+    with pytest.raises(InputError, match=f"{name}, line 1: expected a time"):
+        assert open_recording(tmp_path).ground_truth
+
+
+def test_ground_truth_is_read_by_its_column_names(tmp_path):
+    (make_folder(tmp_path) / "groundtruth.txt").write_text(
+        "#timestamp,ty,tx,tz,qw,qx,qy,qz,quality\n1.5,2,1,3,1,0,0,0,0.9\n"
+    )
+    (pose,) = open_recording(tmp_path).ground_truth.poses
+    assert pose[:3].tolist() == [[1, 0, 0, 1], [0, 1, 0, 2], [0, 0, 1, 3]]
 
 
 @pytest.mark.parametrize(
