@@ -40,10 +40,7 @@ def rvl(image):
     for zeros, readings in zip(runs[::2], runs[1::2], strict=True):
         numbers += [len(zeros), len(readings)]
         for reading in readings:
-            step, previous = (
-                int(np.uint16(reading).astype(np.int16)) - previous,
-                int(np.uint16(reading).astype(np.int16)),
-            )
+            step, previous = reading - previous, reading
             numbers.append(2 * step if step >= 0 else -2 * step - 1)
     nibbles = ""
     for number in numbers:
@@ -51,6 +48,15 @@ def rvl(image):
         nibbles += "".join(f"{digit + 8:x}" for digit in more) + str(last)
     words = [int(nibbles[start : start + 8].ljust(8, "0"), 16) for start in range(0, len(nibbles), 8)]
     return struct.pack(f"<{2 + len(words)}I", *image.shape[::-1], *words)
+
+
+def test_rvl_as_compressed_depth_image_transport_writes_it(messages):
+    """The bytes came from that package's `CompressRVL`. They also vouch for the encoder above."""
+    image = np.array([[0, 0, 1000, 1003, 998], [0, 65535, 1, 40000, 0]], np.uint16)
+    written = bytes.fromhex("050000000200000069f38a23cfe83a113effff3b0021cbf9")
+    depth_m = decode_depth(messages.compressed(bytes(12) + written, "16UC1; compressedDepth rvl"), 1)
+    assert np.array_equal(depth_m, image)
+    assert rvl(image) == written
 
 
 def png(image):
