@@ -7,11 +7,11 @@
   <maintainer email="epivot@example.org">epivot</maintainer>
   <license>Apache-2.0</license>
 
-  <!-- The Python libraries come from pip: requirements/runtime.txt. -->
   <exec_depend>ament_index_python</exec_depend>
   <exec_depend>builtin_interfaces</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>geometry_msgs</exec_depend>
+  <exec_depend>launch</exec_depend>
   <exec_depend>launch_ros</exec_depend>
   <exec_depend>launch_xml</exec_depend>
   <exec_depend>nav_msgs</exec_depend>
@@ -26,6 +26,16 @@
   <exec_depend>tf2_msgs</exec_depend>
   <exec_depend>vision_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
+
+  <!-- The other Python libraries have no rosdep key, or Ubuntu's are too old: see docs/robot.md. -->
+  <build_depend>python3-venv</build_depend>
+  <exec_depend>python3-jinja2</exec_depend>
+  <exec_depend condition="$ROS_DISTRO != humble">python3-numpy</exec_depend>
+  <exec_depend condition="$ROS_DISTRO != humble">python3-pil</exec_depend>
+  <exec_depend>python3-platformdirs</exec_depend>
+  <exec_depend>python3-scipy</exec_depend>
+  <exec_depend>python3-tqdm</exec_depend>
+  <exec_depend>python3-yaml</exec_depend>
 
   <export>
     <build_type>ament_python</build_type>

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -41,6 +42,12 @@ def test_imports_point_one_way(folder):
 @pytest.mark.parametrize("folder", ["epivot", "training/epivot_training"])
 def test_the_libraries_need_no_ros(folder):
     assert list(filter(ROS.fullmatch, imported_packages(folder))) == []
+
+
+def test_package_xml_names_every_ros_package_that_is_imported():
+    named = {one.text for one in ElementTree.parse(ROOT / "package.xml").iter("exec_depend")}
+    imported = set().union(*map(imported_packages, NODES | {"epivot_ros"}))
+    assert set(filter(ROS.fullmatch, imported)) - named == set()
 
 
 def test_help_loads_nothing_heavy():
