@@ -1,104 +1,105 @@
-"""Whether the odometry knows how wrong it is: on real recordings, under faults and on simulated steps.
+"""Whether the odometry knows how wrong it is: on real recordings, on simulated steps and under faults.
 
-python benchmarks/honesty.py DATA/recordings
+python benchmarks/honesty.py DATA/recordings [--tables recordings steps faults]
 """
 
-import sys
+import argparse
+from collections import defaultdict
 from collections.abc import Iterator
-from copy import copy
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
-import cv2
 import numpy as np
+from faults import PASSERS, SPOILERS, Clip, clips
 from odometry import ACCURACY, Case, header, row, run
 
 from epivot.frame import Action, Frame, Sensors
-from epivot.geometry import Pose, adjoint, distance_m, exp, invert, log, transform_covariance
+from epivot.geometry import Array, Pose, adjoint, distance_m, exp, invert, log, transform_covariance
 from epivot.odometry import Estimate, Odometry, State
 from epivot.sim import Simulator, SimulatorSettings, open_simulator
 from epivot.sim.pointnav.episodes import sample_episodes
 from epivot.sim.pointnav.policy import Follower
 from epivot.sim.pointnav.robots import OracleRobot
 from epivot.sim.pointnav.rollout import run_episode
-from epivot.trajectory import Trajectory
+from epivot.trajectory import Trajectory, compare
 
+TABLES = "recordings", "steps", "faults"
 CHI_SQUARED_95 = {3: 7.81, 6: 12.59}  # by the number of axes
+FAR_OUTSIDE = 2**2 * CHI_SQUARED_95[6]  # twice as far out as the 95 % region reaches
 SENSOR_NAMES = {Sensors.RGBD: "RGB-D", Sensors.RGB: "colour only", Sensors.DEPTH: "depth only"}
 HOMES, EPISODES_A_HOME = (3, 4, 5, 6), 3
 # Motion capture's markers are good to about this, and their clock to a few milliseconds of the camera's.
 TRUTH_ERROR = np.diag(np.repeat([0.003, np.radians(0.3)], 3) ** 2)
-
-
-def covered(frame: Frame, number: int, time_s: float) -> Frame:
-    """For a second in every four: a dark, noisy blur, too near for depth."""
-    if not 2 < time_s % 4 < 3 or frame.rgb is None:
-        return frame
-    rng = np.random.default_rng(number)
-    blur = cv2.resize(rng.uniform(5, 60, (3, 4, 3)), frame.rgb.shape[1::-1], interpolation=cv2.INTER_CUBIC)
-    rgb = (blur + rng.normal(0, 3, blur.shape)).clip(0, 255).astype(np.uint8)
-    return replace(frame, rgb=rgb, depth_m=None if frame.depth_m is None else np.zeros_like(frame.depth_m))
-
-
-def flashing(frame: Frame, number: int, time_s: float) -> Frame:
-    """The exposure jumps between a third and double."""
-    assert frame.rgb is not None
-    return replace(frame, rgb=(frame.rgb * (1.0, 0.33, 2.0)[int(time_s) % 3]).clip(0, 255).astype(np.uint8))
-
-
-def crossed(frame: Frame, number: int, time_s: float) -> Frame:
-    """A boldly patterned board, a third of the view wide and half a metre away, crosses in three seconds."""
-    height, width = frame.camera.height, frame.camera.width
-    pattern = np.random.default_rng(0).integers(0, 255, (18, 8, 3), np.uint8)
-    board = cv2.resize(pattern, (width // 3, height), interpolation=cv2.INTER_NEAREST)
-    columns = np.arange(width // 3) + round((time_s % 4 - 1) / 3 * width * 4 / 3) - width // 3
-    shown = (columns >= 0) & (columns < width)
-    rgb, depth_m = copy(frame.rgb), copy(frame.depth_m)
-    if rgb is not None:
-        rgb[:, columns[shown]] = board[:, shown]
-    if depth_m is not None:
-        depth_m[:, columns[shown]] = 0.5
-    return replace(frame, rgb=rgb, depth_m=depth_m)
-
-
-HONESTY = (
-    *(ACCURACY[row] for row in (0, 5, 7, 4, 9)),
-    Case("tum_xyz, lens covered 1 s in 4", "tum_xyz", change=covered),
-    Case("tum_xyz, exposure jumps", "tum_xyz", change=flashing),
-    Case("tum_xyz, a board crosses", "tum_xyz", change=crossed),
-    Case("tum_xyz, colour only, a board crosses", "tum_xyz", Sensors.RGB, change=crossed),
-    Case("tum_desk_rgb, colour only, a board crosses", "tum_desk_rgb", Sensors.RGB, change=crossed),
+RECORDINGS = (
+    *(ACCURACY[row] for row in (0, 1, 4, 5, 7, 8, 9)),
+    Case("tum_xyz, colour only", "tum_xyz", Sensors.RGB),
 )
 
 
-def honesty(folder: Path) -> None:
-    header("Case", "ATE, cm", "Tracking, %", "Errors over 1 s inside the 95 % region, %", "Largest step, cm")
-    for case in HONESTY:
+def surprises(estimates: list[Estimate], truth: list[Pose]) -> Array:
+    """For each frame, the squared Mahalanobis lengths of the errors in its step and in its last second."""
+    periods_s = np.diff([each.stamp_ns for each in estimates]) / 1e9
+    a_second, lengths = max(1, round(1 / np.median(periods_s))), []
+    for last, (end, period_s) in enumerate(zip(estimates[1:], periods_s, strict=True), 1):
+        error = log(exp(-end.twist * period_s) @ invert(truth[last - 1]) @ truth[last])
+        step = error @ np.linalg.solve(end.twist_covariance * period_s**2 + TRUTH_ERROR, error)
+        start = estimates[first := max(last - a_second, 0)]
+        end_T_start = invert(end.odom_T_camera) @ start.odom_T_camera
+        error = log(end_T_start @ invert(truth[first]) @ truth[last])
+        gained = end.covariance - transform_covariance(end_T_start, start.covariance)
+        lengths.append((step, error @ np.linalg.solve(gained + TRUTH_ERROR, error)))
+    return np.array(lengths)
+
+
+def honesty_on_recordings(folder: Path) -> None:
+    header("Recording", "Tracking, %", "Errors over 1 s inside the 95 % region, %")
+    for case in RECORDINGS:
         estimates, truth = run(Odometry(), case.frames(folder))[0], case.truth(folder)
-        a_second = max(1, round(1e9 / np.median(np.diff([each.stamp_ns for each in estimates]))))
-        pairs = zip(estimates, estimates[a_second:], strict=False)
-        inside = [surprise(*pair, truth) < CHI_SQUARED_95[6] for pair in pairs]
-        poses = [each.odom_T_camera for each in estimates]
-        longest_m = max(distance_m(invert(a) @ b) for a, b in pairwise(poses))
+        poses = [pose for each in estimates if (pose := truth.at(each.stamp_ns)) is not None]
         tracking = np.mean([each.state is State.TRACKING for each in estimates])
-        row(
-            case.name,
-            case.ate_cm(folder, estimates),
-            f"{100 * tracking:.0f}",
-            f"{100 * np.mean(inside):.0f}",
-            100 * longest_m,
+        inside = np.mean(surprises(estimates, poses)[:, 1] < CHI_SQUARED_95[6])
+        row(case.name, f"{100 * tracking:.0f}", f"{100 * inside:.1f}")
+
+
+class Outcome(NamedTuple):
+    frames: int
+    tracking: int
+    wrong: int  # of those tracking
+    ate_cm: float
+    jump_cm: float  # the most by which a step is longer than the longest true one
+    resumed: bool
+
+
+def outcome(clip: Clip, estimates: list[Estimate], sensors: Sensors) -> Outcome:
+    tracking = np.array([each.state is State.TRACKING for each in estimates])
+    worst = surprises(estimates, clip.truth).max(1)
+    stamps, poses = [each.stamp_ns for each in estimates], [each.odom_T_camera for each in estimates]
+    path, truth = (Trajectory.from_poses(zip(stamps, each, strict=True)) for each in (poses, clip.truth))
+    ate_m = compare(path, truth, fit_scale=sensors is Sensors.RGB).ate_m
+    longest_m = [max(distance_m(invert(a) @ b) for a, b in pairwise(each)) for each in (poses, clip.truth)]
+    wrong, jump_m = tracking[1:] & (worst > FAR_OUTSIDE), max(longest_m[0] - longest_m[1], 0)
+    return Outcome(len(estimates), tracking.sum(), wrong.sum(), 100 * ate_m, 100 * jump_m, tracking[-1])
+
+
+def honesty_under_faults(folder: Path) -> None:
+    faults = {"none": lambda clip: clip.frames, **SPOILERS, **PASSERS}
+    outcomes: dict[Sensors, dict[str, list[Outcome]]] = {sensors: defaultdict(list) for sensors in Sensors}
+    for clip in clips(folder):
+        for name, fault in faults.items():
+            frames = fault(clip)
+            for sensors in Sensors if clip.frames[0].depth_m is not None else [Sensors.RGB]:
+                odometry = Odometry(base_T_camera=clip.base_T_camera)
+                estimates = run(odometry, (frame.only(sensors) or frame for frame in frames))[0]
+                outcomes[sensors][name].append(outcome(clip, estimates, sensors))
+    for sensors, by_fault in outcomes.items():
+        header(
+            SENSOR_NAMES[sensors], "Tracking, %", "Confident and wrong", "Median ATE, cm", "Worst", "Jump, cm"
         )
-
-
-def surprise(start: Estimate, end: Estimate, truth: Trajectory) -> float:
-    """The squared Mahalanobis length of the error in the motion between two estimates."""
-    true_start, true_end = truth.at(start.stamp_ns), truth.at(end.stamp_ns)
-    assert true_start is not None and true_end is not None
-    end_T_start = invert(end.odom_T_camera) @ start.odom_T_camera
-    error = log(end_T_start @ invert(true_start) @ true_end)
-    covariance = end.covariance - transform_covariance(end_T_start, start.covariance)
-    return float(error @ np.linalg.solve(covariance + TRUTH_ERROR, error))
+        for name, runs in by_fault.items():
+            frames_seen, tracking, wrong, ate_cm, jump_cm, _ = np.array(runs).T
+            share = f"{100 * tracking.sum() / frames_seen.sum():.0f}"
+            row(name, share, int(wrong.sum()), np.median(ate_cm), ate_cm.max(), jump_cm.max())
 
 
 def honesty_of_steps() -> None:
@@ -151,6 +152,18 @@ def step_inside(start: Estimate, end: Estimate, true_step: Pose, base_T_camera: 
     ]
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recordings", type=Path, help="holds tum_xyz, tum_desk_rgb and tum_cabinet")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    options = parser.parse_args()
+    if "recordings" in options.tables:
+        honesty_on_recordings(options.recordings)
+    if "steps" in options.tables:
+        honesty_of_steps()
+    if "faults" in options.tables:
+        honesty_under_faults(options.recordings)
+
+
 if __name__ == "__main__":
-    honesty(Path(sys.argv[1]))
-    honesty_of_steps()
+    main()
