@@ -7,11 +7,9 @@ import numpy as np
 
 from epivot.geometry import Array, Pose, angle_rad, distance_m, invert, transform, transform_covariance
 from epivot.odometry.bundle.tracker import Bundle
-from epivot.odometry.intruders import without_intruders
 from epivot.odometry.keyframe import ASSUMED, Keyframe, splat
 from epivot.odometry.motion import Fix, Motion, rigid, softened
 from epivot.odometry.prediction import Expectation
-from epivot.odometry.search import is_vague
 from epivot.odometry.view import View
 
 Locator: TypeAlias = Callable[[Keyframe, View, Motion], Fix | None]
@@ -33,14 +31,6 @@ class Atlas:
     def forget(self) -> None:
         """Start afresh from where the camera is."""
         self._kept, self._bundle, self.key = [], None, None
-
-    def cleared(self, view: View, expected: Expectation) -> View:
-        """The view without what moves in it, if the step is sure enough to tell."""
-        if self.key is None or is_vague(expected.step, view):
-            return view
-        return without_intruders(
-            view, self.key.view, invert(self.key.map_T_key) @ self.map_T_camera @ expected.step.pose
-        )
 
     def locate(self, view: View, expected: Expectation) -> Fix | None:
         if self.key is None or view.sensors is None:

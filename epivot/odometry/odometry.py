@@ -64,7 +64,8 @@ class Odometry:
         fix = self._atlas.locate(view, expected)
         # Take the step. The expectation fills in whatever the images could not see.
         step = STILL if first else self._move(expected, fix, elapsed_s)
-        self._lookout.look_back()
+        placed = fix is not None and not fix.blind(expected.constraints)
+        self._lookout.look_back(view, fix, placed)
         # Stay with the keyframe, go back to an older one, or make this view the next.
         keyframe = self._atlas.keep(view, expected, fix)
         if keyframe and fix and fix.lesson:
@@ -78,7 +79,7 @@ class Odometry:
 
         self._frames, self._stamp_ns = self._frames + 1, frame.stamp_ns
         self._unseen_s = 0.0 if fix or first else self._unseen_s + elapsed_s
-        state = State.TRACKING if first and keyframe else self._state(expected, fix)
+        state = State.TRACKING if first and keyframe else self._state(placed)
         scale_spread = self._allowance.widened(fix.scale_spread) if fix else 0.0
         if not first:
             may_rest = state is State.TRACKING and frame.action is None
@@ -106,8 +107,8 @@ class Odometry:
         self._atlas.doubt(repeated)
         return Motion(step.pose, step.covariance + repeated)
 
-    def _state(self, expected: Expectation, fix: Fix | None) -> State:
-        if fix and not fix.blind(expected.constraints) and not self._lookout.swayed:
+    def _state(self, placed: bool) -> State:
+        if placed and not self._lookout.swayed:
             return State.TRACKING
         return State.LOST if self._unseen_s >= _LOST_AFTER_S else State.COASTING
 
@@ -135,8 +136,9 @@ class Odometry:
         """Run every compiled loop once, so that no real frame waits for the compiler."""
         camera, depth_m = Camera.from_fov(96, 72, 70), np.ones((72, 96), np.float32)
         rgb = np.random.default_rng(0).integers(0, 255, (12, 16, 3), np.uint8).repeat(6, 0).repeat(6, 1)
-        for frame in Frame(0, camera, rgb, depth_m), Frame(0, camera, rgb):
+        intruded_m = np.where(np.arange(96) < 24, np.float32(0.5), depth_m)
+        for depths_m in (depth_m, depth_m, intruded_m, intruded_m), (None, None):
             self.reset()
-            self.track(frame)
-            self.track(frame)
+            for number, each_m in enumerate(depths_m):
+                self.track(Frame(number * 20_000_000, camera, rgb, each_m))
         self.reset()

@@ -40,8 +40,12 @@ class Path:
             return
         moved, twist = self._travelled.then(step), log(step.pose)
         owed = between(moved.pose, map_T_camera)
-        paid = owed * min(1.0, (_CATCH_UP * math.hypot(*twist) + _CREEP) / (math.hypot(*owed) + 1e-12))
+        share = min(1.0, (_CATCH_UP * math.hypot(*twist) + _CREEP) / (math.hypot(*owed) + 1e-12))
+        paid = share * owed
         moved = Motion(moved.pose @ exp(paid), moved.covariance + allowance)
+        if self._owed.any():
+            # Paying off an old debt is no motion. It must not shrink the covariance, but count as an error.
+            moved.covariance[:] += 2 * share * (2 - share) * np.outer(self._owed, self._owed)
         if scale_spread:
             # A wrong scale errs the same way step after step: its variance grows with the distance squared.
             error = scale_spread * twist[:3]

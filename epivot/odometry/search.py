@@ -18,6 +18,7 @@ _CREDIBLE, _SOUND, _CONVINCING = 0.25, 0.4, 0.6  # agreements of an alignment
 _LIKELY, _SURE = 0.3, 0.9  # the network's chances that two views overlap
 _CONSISTENT, _CONTRARY = 25.0, 100.0  # squared Mahalanobis distances between the two
 _UNMODELLED = diagonal(0.003, 0.002)  # real cameras' faults, which the network has not seen
+_DISTRACTING = 0.1  # of the image
 _STARTS = 32
 # Evenly spread draws from a Gaussian: multiples of the roots of primes fill the unit cube.
 _DRAWS = ndtri(np.outer(np.arange(1, _STARTS + 1), np.sqrt([2, 3, 5, 7, 11, 13])) % 1)
@@ -33,7 +34,8 @@ def search(key: Keyframe, view: View, prior: Motion) -> Fix | None:
         return conclude(tried[0], key, view, prior)
 
     likely = prior
-    if proposal := propose(key, view):
+    # The network sees whole images, so it would follow what has been cut out of them.
+    if proposal := propose(key, view) if vague or max(view.hidden, key.view.hidden) < _DISTRACTING else None:
         likely = _motion(proposal)
         tried.append(refine(key, view, likely.pose, prior, levels[1:]))
         fix = conclude(tried[-1], key, view, prior)

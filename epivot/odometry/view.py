@@ -1,7 +1,7 @@
 """A frame made ready for alignment: undistorted pyramids of local contrast and of inverse depth."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -33,8 +33,7 @@ class View:
     lag: Motion  # `depth_T_colour`: how the camera moved between the two exposures
     warp: Warp  # what its depth was corrected by
     proposer: Proposer | None
-    backdrop: Image | None = None  # the rough inverse depth of what lies behind things that were cut out
-    hidden: float = 0.0  # the share of the image that they cover
+    hidden: float = 0.0  # the share of the image that has been cut out
 
     @classmethod
     def of(cls, frame: Frame, lag: Motion, warp: Warp, proposer: Proposer | None) -> "View":
@@ -62,12 +61,6 @@ class View:
     def rough(self) -> int:
         """The level at which moving things are looked for."""
         return min(2, len(self.lenses) - 1)
-
-    @cached_property
-    def clearance(self) -> Image:
-        """The inverse depth out to which the space around each rough pixel was empty; 0 where unknown."""
-        inverse_depth = self.inverse_depth[self.rough] if self.backdrop is None else self.backdrop
-        return np.asarray(cv2.dilate(np.fmax(inverse_depth, np.float32(0)), _AROUND), np.float32)
 
     def without(self, moving: np.ndarray) -> "View":
         """With some rough pixels, and a rim around them, cut out of every image."""
