@@ -33,6 +33,14 @@ def test_quaternions_agree_with_scipy(twist):
     np.testing.assert_allclose(geometry.from_quaternion(pose[:3, 3], 3 * xyzw), pose, atol=1e-9)
 
 
+@pytest.mark.parametrize("angle", [0, 1e-12, 1e-8, 1e-5, 1e-3, 3.1415])
+def test_no_angle_loses_digits(angle):
+    twist = np.array([1, -2, 3, *angle * np.array([0.6, 0, -0.8])])
+    half = geometry.exp(twist / 2)
+    np.testing.assert_allclose(half @ half, geometry.exp(twist), rtol=0, atol=1e-14)
+    np.testing.assert_allclose(geometry.between(half, half @ half @ half), twist, rtol=0, atol=1e-13)
+
+
 def test_half_turns_keep_their_angle():
     for axis in np.eye(3):
         assert geometry.angle_rad(geometry.exp([0, 0, 0, *np.pi * axis])) == pytest.approx(np.pi)

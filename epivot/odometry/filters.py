@@ -16,7 +16,7 @@ def pyramid(image: Image, levels: int) -> list[Image]:
     return images
 
 
-def noise(grey: np.ndarray) -> float:
+def noise(grey: Image) -> float:
     """The spread of the sensor's noise, from a difference that cancels smooth shading and straight edges."""
     across = grey[:-1:5, :-1:5] - grey[:-1:5, 1::5] - grey[1::5, :-1:5] + grey[1::5, 1::5]
     return float(np.partition(np.abs(across), across.size // 2, axis=None)[across.size // 2]) / 1.35

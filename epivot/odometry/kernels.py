@@ -22,7 +22,7 @@ Function = TypeVar("Function", bound=Callable)
 
 # All of fast math except the promise that there are no NaNs: they mark the holes in images.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
-_HALF: Any = np.float32(0.5)
+_HALF: Any = np.float32(0.5)  # a plain 0.5 would bring in double precision
 _identity = cache(np.eye)
 
 
@@ -96,7 +96,7 @@ def bilinear(image: Image, u: float, v: float) -> float:
 
 @inlined
 def value_and_slope(image: Image, u: float, v: float) -> Vector:
-    """Interpolated, at least a pixel inside the image."""
+    """Interpolated, at least a pixel inside the image, in the precision of `u` and `v`."""
     x, y = np.uint32(np.uint32(u) - 1), np.uint32(np.uint32(v) - 1)
     right, down = u - np.floor(u), v - np.floor(v)
     du = _blend(image, x + 2, y + 1, right, down) - _blend(image, x, y + 1, right, down)
@@ -112,8 +112,8 @@ def _blend(image: Image, x: np.uint32, y: np.uint32, right: float, down: float) 
 
 
 @kernel
-def solve(matrix: Array, vector: Array) -> Array:
-    """x of a small positive definite system, by elimination: LAPACK would take longer to call."""
+def eliminate(matrix: Array, vector: Array) -> Array:
+    """x of a small positive definite system, inside a kernel, where LAPACK would take longer to call."""
     a, x = matrix.copy(), vector.copy()
     size = len(x)
     for k in range(size):

@@ -21,7 +21,7 @@ from epivot.odometry.kernels import Image, Lens, kernel, move, project
 from epivot.odometry.view import View
 
 _SHADING_SAMPLES = (2000, 1200, 600, 400, 300)  # at most, from the finest level to the coarsest
-_SURFACE_SAMPLES = (1, 2000, 1000, 400, 300)
+_SURFACE_SAMPLES = (1, 2000, 1000, 400, 300)  # the finest level is never aligned
 _TYPICAL_INVERSE_DEPTH = 0.35  # indoors
 _PROBES = 64
 ASSUMED = 0.5  # the relative uncertainty of lengths that nothing has measured

@@ -76,9 +76,7 @@ class View:
         return bool((self.contrast and other.contrast) or (self.inverse_depth and other.inverse_depth))
 
     def has_every_sensor_of(self, other: "View") -> bool:
-        return len(self.contrast) >= len(other.contrast) and len(self.inverse_depth) >= len(
-            other.inverse_depth
-        )
+        return bool((self.contrast or not other.contrast) and (self.inverse_depth or not other.inverse_depth))
 
     @property
     def sensors(self) -> Sensors | None:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from epivot.geometry import exp, log
-from epivot.odometry.kernels import nudge, solve
+from epivot.odometry.kernels import eliminate, nudge, solved
 from epivot.odometry.motion import Motion, diagonal, rigid, softened
 
 twists = arrays(float, 6, elements=st.floats(-1, 1))
@@ -19,9 +19,15 @@ def test_a_nudge_is_rigid_and_agrees_with_the_exponential_for_small_twists(twist
 
 
 @given(arrays(float, (6, 6), elements=st.floats(-1, 1)), twists)
-def test_solve(root, vector):
+def test_both_solvers(root, vector):
     matrix = root @ root.T + 0.1 * np.eye(6)
-    assert matrix @ solve(matrix, vector) == pytest.approx(vector, abs=1e-9)
+    assert matrix @ eliminate(matrix, vector) == pytest.approx(vector, abs=1e-9)
+    assert matrix @ solved(matrix, vector) == pytest.approx(vector, abs=1e-9)
+
+
+def test_a_singular_system_is_refused():
+    with pytest.raises(np.linalg.LinAlgError):
+        solved(np.zeros((6, 6)), np.ones(6))
 
 
 def test_the_prior_fills_the_directions_that_a_measurement_cannot_see():

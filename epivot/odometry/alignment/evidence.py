@@ -6,13 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from epivot.geometry import Array, between, exp, invert
-from epivot.odometry.alignment.refine import (
-    CORRELATED,
-    LEAST_SCALES,
-    SHADING,
-    SURFACES,
-    Alignment,
-)
+from epivot.odometry.alignment.refine import CORRELATED, LEAST_SCALES, SHADING, SURFACES, Alignment
 from epivot.odometry.alignment.residuals import RESIDUAL, empty_terms, surface_terms
 from epivot.odometry.alignment.warp import warp_equations
 from epivot.odometry.kernels import inverse, nudge, solved

@@ -17,7 +17,7 @@ from epivot.odometry.alignment.residuals import (
     shading_terms,
     surface_terms,
 )
-from epivot.odometry.kernels import Image, Lens, compose, inlined, inverse, kernel, nudge, offset, solve
+from epivot.odometry.kernels import Image, Lens, compose, eliminate, inlined, inverse, kernel, nudge, offset
 from epivot.odometry.keyframe import Keyframe
 from epivot.odometry.motion import Motion
 from epivot.odometry.view import View
@@ -107,7 +107,7 @@ def _align(
                 matrix[6 + i, 6 + j] = depth[i, j] + spring[i, j]
                 vector[i] -= stiffness[i, j] * to_prior[j]
                 vector[6 + i] -= spring[i, j] * stretch[j]
-        step = solve(matrix, vector)
+        step = eliminate(matrix, vector)
         new_T_key = compose(nudge(step), new_T_key)
         length = 0.0
         for i in range(6):
