@@ -73,7 +73,7 @@ class Atlas:
             if fix or not self._kept:  # a hand over the lens must not crowd out real places
                 self._kept = [*self._kept[1 - MAX_KEYFRAMES :], key]
                 if view.proposer:
-                    view.proposer.encode()
+                    view.proposer.shrink()
         elif self._bundle:
             key, added = self._bundle.keep(fix)
         else:
