@@ -28,6 +28,7 @@ from epivot.sim.pointnav.policy import Follower
 from epivot.sim.pointnav.rollout import run_episode
 from epivot.trajectory import Trajectory
 from epivot_ros import messages, qos
+from tests.manual.installs import copy_checkout, lend_compiled_loops, track_and_identify
 
 ROOT = Path(__file__).parents[2]
 
@@ -110,9 +111,9 @@ def test_a_preset_sets_every_topic(camera):
     )
 
 
-def test_colcon_builds_it_in_a_users_own_workspace(tmp_path):
-    leave_out = shutil.ignore_patterns(".*", "__pycache__", "build", "install", "log", "out", "*.egg-info")
-    shutil.copytree(ROOT, tmp_path / "src/epivot", ignore=leave_out)
+def test_colcon_builds_it_in_a_users_own_workspace(tmp_path, monkeypatch, workspace, launcher, graph):
+    monkeypatch.chdir(tmp_path)
+    copy_checkout(tmp_path / "src/epivot")
     subprocess.run([sys.executable, "-m", "colcon", "build"], cwd=tmp_path, check=True)
     shutil.rmtree(tmp_path / "src")
     installed = tmp_path / "install/epivot"
@@ -137,6 +138,17 @@ def test_colcon_builds_it_in_a_users_own_workspace(tmp_path):
     script = f". install/setup.sh && command -v epivot && epivot --help && {where}"
     lines = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, text=True).splitlines()
     assert str(installed) in lines[0] and str(installed) in lines[-1]
+
+    (site,) = installed.glob("lib/*/*-packages")
+    lend_compiled_loops(site)
+    track_and_identify(lines[0], site)
+    (site / "sitecustomize.py").unlink()  # it would stop the launcher from talking to its own processes
+    own_launcher = [tmp_path / "install" if part == workspace[-1] else part for part in launcher]
+    given = {"recording": "my_bag", "gallery": "home.db", "output": "replayed.txt"}
+    pairs = [f"namespace:={graph.namespace}", *(f"{name}:={tmp_path / file}" for name, file in given.items())]
+    assert graph.spawn([*own_launcher, "epivot", "replay.launch.xml", *pairs], cwd=tmp_path).wait() == 0
+    replayed, tracked = (Trajectory.read(Path(name)).poses for name in ("replayed.txt", "path.txt"))
+    np.testing.assert_allclose(replayed, tracked, atol=1e-5)
 
 
 def test_a_player_that_waits_for_nobody_plays_like_a_camera(graph, data):
