@@ -113,11 +113,11 @@ def _simulation_and_training() -> Iterator[Row]:
     def collect(views: int) -> str:
         return f"{TRAIN} collect --seed 4711 --views {views} --output views-{views}"
 
-    for views in (256, 1024, 10_240):
+    for views in (256, 5120):
         yield Row("`collect`", f"{views:,} views", collect(views))
-    for steps in (1, 4, 40):
+    for steps in (2, 20):
         command = f"{TRAIN} vot views-256 --set loop.steps={steps} --output run-{steps}"
-        yield Row("`vot`", f"{steps} step{'s' * (steps > 1)} of 32 pairs", command, collect(256))
+        yield Row("`vot`", f"{steps} steps of 32 pairs", command, collect(256))
     command = f"{TRAIN} evaluate shipped views-256 --report page.html"
     yield Row("`evaluate --report`", "256 views", command, collect(256))
 

@@ -15,3 +15,8 @@ class ModelError(EpivotError):
 
 class SetupError(EpivotError):
     """Something that the request needs is not installed or cannot be reached."""
+
+
+def one_line(error: BaseException) -> str:
+    """A library's message, fit to be part of one of these."""
+    return " ".join(str(error).split())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import yaml
 
-from epivot.errors import InputError
+from epivot.errors import InputError, one_line
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -52,9 +52,10 @@ def load(defaults: Group, path: Path) -> Group:
     return updated(defaults, read_yaml(path), str(path))
 
 
-def layered(defaults: Group, path: Path | None, overrides: Mapping[str, str]) -> Group:
-    """The defaults, then the file if there is one, then a command line's overrides."""
-    return updated(load(defaults, path) if path else defaults, overrides, "--set")
+def layered(defaults: Group, path: Path | None, options: Mapping[str, Any], source: str = "--set") -> Group:
+    """The defaults, then the file if there is one, then those of a command line's options that were given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return updated(load(defaults, path) if path else defaults, given, source)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -63,7 +64,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        raise InputError(f"{path} is not valid YAML: {one_line(error)}") from error
     if not isinstance(content, dict | None):
         raise InputError(f"{path} must hold `name: value` lines")
     return content or {}

@@ -97,14 +97,11 @@ def _settings(options: argparse.Namespace) -> "NavigationSettings":
     from epivot import settings
     from epivot.sim.pointnav.settings import NavigationSettings
 
-    chosen = settings.load(NavigationSettings(), options.config) if options.config else NavigationSettings()
     names = ("scene", "up", "home", "simulator", "camera", "seed")
     given = {f"sim.{name}": getattr(options, name) for name in names} | {"odometry.method": options.method}
     if options.sensors != "rgbd":
         given[f"sim.{'depth' if options.sensors == 'rgb' else 'colour'}.cut_probability"] = 1.0
-    return settings.updated(
-        chosen, {name: value for name, value in given.items() if value is not None}, "options"
-    )
+    return settings.layered(NavigationSettings(), options.config, given, "options")
 
 
 def _plan(options: argparse.Namespace, base: "SimulatorSettings") -> "dict[SimulatorSettings, list[Episode]]":

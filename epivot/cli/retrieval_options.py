@@ -17,6 +17,5 @@ def retrieval_settings(options: argparse.Namespace) -> "RetrievalSettings":
     from epivot import settings
     from epivot.retrieval import RetrievalSettings
 
-    chosen = settings.load(RetrievalSettings(), options.config) if options.config else RetrievalSettings()
     given = {name: getattr(options, name, None) for name in ("model", "threshold")}
-    return settings.updated(chosen, {name: value for name, value in given.items() if value is not None})
+    return settings.layered(RetrievalSettings(), options.config, given, "options")

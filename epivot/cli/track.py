@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from epivot.trajectory import Trajectory
 
 log = logging.getLogger(__name__)
+
+_USUAL_START_S = 4.0
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -50,10 +53,15 @@ def run(options: argparse.Namespace) -> None:
     from epivot.tracking import track_recording
 
     cv2.setNumThreads(1)  # on images this small, OpenCV's other threads spin for longer than they work
-    chosen = settings.load(OdometrySettings(), options.config) if options.config else OdometrySettings()
-    if options.method:
-        chosen = settings.updated(chosen, {"method": options.method})
-    sensors, odometry = Sensors(options.sensors), Odometry(chosen)
+    chosen = settings.layered(OdometrySettings(), options.config, {"method": options.method}, "options")
+    notice = threading.Timer(
+        _USUAL_START_S, log.info, ["Starting. The first run compiles, for up to a minute."]
+    )
+    notice.start()
+    try:
+        sensors, odometry = Sensors(options.sensors), Odometry(chosen)
+    finally:
+        notice.cancel()
     result = track_recording(recording, odometry, options.output, sensors, options.stride, truth)
     for name, fact in recording.facts.items():
         log.info("%s: %s", name, fact)

@@ -8,7 +8,7 @@ from epivot.engines.engine import Engine, EngineSettings
 from epivot.engines.model_file import ModelFile, Precision
 from epivot.engines.onnx_runtime import OnnxRuntimeEngine
 from epivot.engines.tensor_rt import TensorRtEngine, open_tensorrt
-from epivot.errors import ModelError, SetupError
+from epivot.errors import ModelError, SetupError, one_line
 
 _log = logging.getLogger(__name__)
 _FASTEST: dict[str, Precision] = {"TensorRT": "fp16", "ONNX Runtime": "int8"}
@@ -29,7 +29,7 @@ def load_engine(model: ModelFile, settings: EngineSettings | None = None) -> Eng
         except ModelError:
             raise  # the files are at fault, and no other engine would fare better
         except Exception as failure:  # the runtimes' own exceptions share no narrower base
-            notes.append(f"{backend} {precision} is not used: {' '.join(str(failure).split())}")
+            notes.append(f"{backend} {precision} is not used: {one_line(failure)}")
             continue
         if error <= tolerance:
             engine.notes = tuple(notes)

@@ -13,7 +13,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from epivot.errors import InputError
+from epivot.errors import InputError, one_line
 from epivot.recordings.salvage import Record, salvage
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ class Storage:
             yield from salvage(file)
 
     def _note_damage(self, error: Exception) -> None:
-        self.damage = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        self.damage = one_line(error)[:200].rstrip(".") or type(error).__name__
 
 
 @cache

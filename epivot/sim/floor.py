@@ -61,8 +61,7 @@ class FloorMap:
         return self.to_world(cell + rng.uniform(-0.49, 0.49, 2))
 
     def is_free(self, point: ArrayLike) -> bool:
-        cell = self._cell(point)
-        return bool(self.free[cell])
+        return bool(self.free[self._cell(point)])
 
     def room_at_m(self, point: ArrayLike) -> float:
         """The distance to the nearest obstacle; 0 outside the largest connected part of the floor."""

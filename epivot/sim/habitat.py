@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from epivot.errors import InputError, SetupError
+from epivot.errors import InputError, SetupError, one_line
 from epivot.geometry import Array, Pose, make_pose, quaternion
 from epivot.sim.floor import CELL_M, ROBOT_HEIGHT_M, ROBOT_RADIUS_M, STEP_HEIGHT_M
 from epivot.sim.homes.generate import generate_home
@@ -155,7 +155,7 @@ class HabitatSimulator(Simulator):
         try:
             return habitat.Simulator(habitat.Configuration(world, [agent]))
         except (AssertionError, RuntimeError, ValueError) as error:
-            raise InputError(f"habitat-sim cannot open {path}: {' '.join(str(error).split())}") from error
+            raise InputError(f"habitat-sim cannot open {path}: {one_line(error)}") from error
 
     def _describe(self, path: Path, kind: str, up: str, **more: object) -> Path:
         """habitat-sim takes a mesh's orientation from a file that names it."""

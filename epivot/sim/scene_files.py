@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import PIL.Image
 
-from epivot.errors import InputError
+from epivot.errors import InputError, one_line
 from epivot.geometry import make_pose
 from epivot.sim.floor import storeys_m
 from epivot.sim.scene import Image, Mesh, Scene, area_vectors, join
@@ -107,7 +107,7 @@ def _read(path: Path) -> list[Mesh]:
     try:
         scene: Any = trimesh.load(path, force="scene", process=False)
     except Exception as error:  # each of trimesh's parsers fails in its own way
-        raise InputError(f"cannot read {path} as a scene: {' '.join(str(error).split())}") from error
+        raise InputError(f"cannot read {path} as a scene: {one_line(error)}") from error
     images: dict[int, Image] = {}
     meshes = []
     for node in scene.graph.nodes_geometry:

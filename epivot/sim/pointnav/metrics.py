@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from epivot.frame import Action
-from epivot.geometry import Array, angle_rad, invert
+from epivot.geometry import Array, Pose, angle_rad, distance_m, invert
 from epivot.sim.pointnav.episodes import length_m
 from epivot.sim.pointnav.rollout import Rollout
 
@@ -80,17 +80,14 @@ def steps_of(rollouts: Sequence[Rollout]) -> Steps:
             np.linalg.inv(poses[:-1]) @ poses[1:] for poses in (rollout.true_poses, rollout.believed_poses)
         )
         for motion, estimate in zip(true, believed, strict=True):
-            error = invert(motion) @ estimate
-            rows.append(
-                [
-                    size
-                    for pose in (motion, error)
-                    for size in (math.hypot(*pose[:3, 3]), math.degrees(angle_rad(pose)))
-                ]
-            )
+            rows.append([*_size(motion), *_size(invert(motion) @ estimate)])
     actions = np.concatenate([rollout.actions for rollout in rollouts])
     collided = np.concatenate([rollout.collided for rollout in rollouts])
     return Steps(actions, collided, *np.reshape(rows, (-1, 4)).T)
+
+
+def _size(motion: Pose) -> tuple[float, float]:
+    return distance_m(motion), math.degrees(angle_rad(motion))
 
 
 def errors_by_action(steps: Steps) -> list[StepError]:

@@ -8,7 +8,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from epivot.errors import InputError, SetupError
+from epivot.errors import InputError, SetupError, one_line
 from epivot.odometry.preprocess import ViewSettings
 from epivot.odometry.propose import NO_ACTION
 from epivot_training.vot.views import CHANNELS
@@ -146,5 +146,5 @@ def _create(name: str, options: Mapping[str, Any], weights: str = "") -> Any:
             name, bool(weights), pretrained_cfg_overlay=overlay, num_classes=0, **options
         )
     except Exception as error:  # the hub's, the file's or timm's
-        cause = " ".join(str(error).split())[:200]
+        cause = one_line(error)[:200]
         raise SetupError(f"cannot build {name}{' with its weights' * bool(weights)}: {cause}") from error

@@ -46,17 +46,9 @@ def pack(walks: Iterable[Iterable[Sample]], settings: ViewSettings) -> Shard:
             depth_mm = np.rint(1000 * view.depth_m).astype(np.int16)
             pose = (invert(walk[0].world_T_camera) @ world_T_camera).astype(np.float32)
             action = NO_ACTION if frame.action is None else int(frame.action)
+            remaining = len(walk) - 1 - index
             rows.append(
-                (
-                    view.rgb,
-                    depth_mm,
-                    view.intrinsics,
-                    view.sensors,
-                    pose,
-                    action,
-                    collided,
-                    len(walk) - 1 - index,
-                )
+                (view.rgb, depth_mm, view.intrinsics, view.sensors, pose, action, collided, remaining)
             )
     return Shard(*map(np.array, zip(*rows, strict=True)))
 
