@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from epivot.errors import InputError, SetupError, one_line
-from epivot.geometry import Array, Pose, make_pose, quaternion
+from epivot.geometry import Array, Pose, camera_mount, make_pose, quaternion
 from epivot.sim.floor import CELL_M, ROBOT_HEIGHT_M, ROBOT_RADIUS_M, STEP_HEIGHT_M
 from epivot.sim.homes.generate import generate_home
 from epivot.sim.homes.objects import scatter_objects
@@ -26,6 +26,7 @@ from epivot.sim.simulator import Simulator, TopDown
 HABITAT_T_WORLD = make_pose([[1, 0, 0], [0, 0, 1], [0, -1, 0]], [0, 0, 0])
 _OPTICAL_T_SENSOR = np.diag([1.0, -1, -1, 1])
 _SAMPLES = 2000
+_PROBES, _PROBE_HEIGHT_M = 9, 0.5
 
 
 def to_habitat(point: ArrayLike) -> np.ndarray:
@@ -56,37 +57,48 @@ class NavMesh:
 
     def __init__(self, pathfinder: Any) -> None:
         self._pathfinder, self._query = pathfinder, import_habitat().ShortestPath
+        self._lift_m = np.zeros(3)  # from the floor to its mesh
         self._points = self._sample_indoors()
+
+    def lower(self, drop_m: float) -> None:
+        self._lift_m[2] += drop_m
+        self._points[:, 2] -= drop_m
 
     def random_point(self, rng: np.random.Generator) -> Array:
         return self._points[rng.integers(len(self._points))]
 
     def snap(self, point: ArrayLike) -> Array:
         """Not finite when no floor is within a few metres."""
-        return from_habitat(self._pathfinder.snap_point(to_habitat(point)))
+        return self._lowered(self._pathfinder.snap_point(self._lifted(point)))
 
     def advance(self, start: ArrayLike, end: ArrayLike) -> tuple[Array, bool]:
-        reached = from_habitat(self._pathfinder.try_step_no_sliding(to_habitat(start), to_habitat(end)))
+        reached = self._lowered(self._pathfinder.try_step_no_sliding(self._lifted(start), self._lifted(end)))
         return reached, math.dist(reached[:2], np.asarray(end)[:2]) > 1e-3
 
     def shortest_path(self, start: ArrayLike, goal: ArrayLike) -> Array | None:
         query = self._query()
-        query.requested_start, query.requested_end = to_habitat(start), to_habitat(goal)
+        query.requested_start, query.requested_end = self._lifted(start), self._lifted(goal)
         if not self._pathfinder.find_path(query):
             return None
-        return np.array([from_habitat(point) for point in query.points])
+        return np.array([self._lowered(point) for point in query.points])
 
     def top_down(self, z_m: float) -> TopDown:
-        free = np.asarray(self._pathfinder.get_topdown_view(CELL_M, z_m))[::-1]
+        free = np.asarray(self._pathfinder.get_topdown_view(CELL_M, z_m + self._lift_m[2]))[::-1]
         x0, y1, _ = from_habitat(self._pathfinder.get_bounds()[0]) + np.array([-1, 1, 0]) * CELL_M / 2
         return TopDown(free, (x0, x0 + CELL_M * free.shape[1], y1 - CELL_M * free.shape[0], y1))
+
+    def _lifted(self, point: ArrayLike) -> np.ndarray:
+        return to_habitat(self._lift_m + point)
+
+    def _lowered(self, point: Any) -> Array:
+        return from_habitat(point) - self._lift_m
 
     def _sample_indoors(self) -> Array:
         """Points of the largest island that reaches the ground. The others are roofs and table tops."""
         self._pathfinder.seed(0)
         islands: list[list[Array]] = []
         for _ in range(_SAMPLES):
-            point = from_habitat(self._pathfinder.get_random_navigable_point())
+            point = self._lowered(self._pathfinder.get_random_navigable_point())
             joined = (island for island in islands if self.shortest_path(island[-1], point) is not None)
             if island := next(joined, None):
                 island.append(point)
@@ -122,10 +134,7 @@ class HabitatSimulator(Simulator):
         super().__init__(settings)
 
     def render(self, world_T_camera: Pose) -> View:
-        pose = HABITAT_T_WORLD @ world_T_camera @ _OPTICAL_T_SENSOR
-        self._sim.get_agent(0).set_state(self._habitat.AgentState(pose[:3, 3].astype("f4"), quaternion(pose)))
-        images = self._sim.get_sensor_observations()
-        rgb, depth_m = np.ascontiguousarray(images["COLOR"][..., :3]), images["DEPTH"].copy()
+        rgb, depth_m = self._draw(world_T_camera)
         if self._object_renderer is None:
             return View(rgb, depth_m, np.zeros(depth_m.shape, np.int32))
         # A semantic sensor would mix in the scene's own labels, and differs between versions.
@@ -135,6 +144,12 @@ class HabitatSimulator(Simulator):
     def close(self) -> None:
         self._sim.close()
         self._files.cleanup()
+
+    def _draw(self, world_T_camera: Pose) -> tuple[np.ndarray, np.ndarray]:
+        pose = HABITAT_T_WORLD @ world_T_camera @ _OPTICAL_T_SENSOR
+        self._sim.get_agent(0).set_state(self._habitat.AgentState(pose[:3, 3].astype("f4"), quaternion(pose)))
+        images = self._sim.get_sensor_observations()
+        return np.ascontiguousarray(images["COLOR"][..., :3]), images["DEPTH"].copy()
 
     def _open(self, path: Path, up: str, settings: SimulatorSettings) -> Any:
         habitat, camera = self._habitat, settings.intrinsics
@@ -193,3 +208,11 @@ class HabitatSimulator(Simulator):
             if not built:
                 raise InputError("the scene has no floor with room for the robot")
         self.floor = NavMesh(pathfinder)
+        self.floor.lower(self._float_m())
+
+    def _float_m(self) -> float:
+        """Even a fine mesh lies up to a cell above the floor, which would put the camera 2 % too high."""
+        rng, looking_down = np.random.default_rng(0), camera_mount(_PROBE_HEIGHT_M, math.pi / 2)
+        poses = [make_pose(np.eye(3), self.floor.random_point(rng)) @ looking_down for _ in range(_PROBES)]
+        below_m = [depth_m[len(depth_m) // 2, depth_m.shape[1] // 2] for _, depth_m in map(self._draw, poses)]
+        return float(np.clip(np.median(below_m) - _PROBE_HEIGHT_M, 0, STEP_HEIGHT_M))

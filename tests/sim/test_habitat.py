@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from epivot.frame import Action
-from epivot.geometry import invert, log
+from epivot.geometry import camera_mount, invert, log
 from epivot.sim import SimulatorSettings, noise, open_simulator
 from epivot.sim.habitat import from_habitat
 from epivot.sim.pointnav.episodes import length_m, sample_episodes
@@ -27,6 +27,17 @@ def test_depth_and_colour_agree(both):
         ours, theirs = builtin.render(habitat.world_T_camera), habitat.render(habitat.world_T_camera)
         assert (np.abs(ours.depth_m - theirs.depth_m) < 0.01).mean() > 0.995
         assert np.abs(ours.rgb - theirs.rgb.astype(int)).mean() < 3
+
+
+def test_the_camera_is_as_high_above_the_floor_as_its_mount_says(both):
+    _, habitat = both
+    heights_m = []
+    for seed in range(10, 20):
+        habitat.reset(seed=seed)
+        heights_m.append(
+            habitat.render(habitat.world_T_base @ camera_mount(0.88, math.pi / 2)).depth_m[96, 170]
+        )
+    assert np.median(heights_m) == pytest.approx(0.88, abs=0.003)
 
 
 def test_poses_and_distances_agree(both, rng):
