@@ -47,6 +47,10 @@ class Allowance:
             share = _SHUTTER_S / max(elapsed_s, _STEADY_S)
             self.covariance += diagonal(share * distance_m(step.pose), share * angle_rad(step.pose))
 
+    def for_correction(self, twist: Array) -> None:
+        """The mending of earlier steps becomes part of this one."""
+        self.covariance += np.outer(twist, twist)
+
     def for_mover(self, expected: Expectation, elapsed_s: float, typical_inverse_depth: float) -> None:
         """What is not cut out pulls at the pose, and the rest hides landmarks that hand on the scale."""
         drag = diagonal(_DRAG / typical_inverse_depth, _DRAG) * elapsed_s

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, angle_rad, distance_m, invert, transform, transform_covariance
+from epivot.geometry import Array, Pose, angle_rad, distance_m, exp, invert, transform, transform_covariance
 from epivot.odometry.bundle.tracker import Bundle
 from epivot.odometry.keyframe import ASSUMED, Keyframe, splat
 from epivot.odometry.motion import Fix, Motion, rigid, softened
@@ -27,6 +27,11 @@ class Atlas:
         self._drift = np.zeros((6, 6))  # every step's covariance, summed in the map's frame
         self.key: Keyframe | None = None
         self.map_T_camera: Pose = np.eye(4)
+
+    @property
+    def adjusting(self) -> bool:
+        """Whether the camera is beyond every keyframe that had depth."""
+        return self._bundle is not None
 
     def forget(self) -> None:
         """Start afresh from where the camera is."""
@@ -58,6 +63,13 @@ class Atlas:
     def doubt(self, covariance: Array) -> None:
         """Grow less sure of the camera's pose."""
         self._drift = self._drift + transform_covariance(self.map_T_camera, covariance)
+
+    def shift(self, twist: Array) -> None:
+        """Move the camera, and with it the views without depth that it is tracked from."""
+        if self._bundle and self.key:
+            moved = self.map_T_camera @ exp(twist) @ invert(self.map_T_camera)
+            self.map_T_camera, self.key.map_T_key = moved @ self.map_T_camera, moved @ self.key.map_T_key
+            self._bundle.move(moved)
 
     def keep(self, view: View, expected: Expectation, fix: Fix | None) -> bool:
         """Choose the keyframe for the next frame. Returns whether this view was added to the map."""

@@ -11,6 +11,7 @@ from epivot.geometry import Pose
 from epivot.odometry.alignment.warp import NO_WARP
 from epivot.odometry.allowance import Allowance
 from epivot.odometry.atlas import Atlas
+from epivot.odometry.compass import Compass
 from epivot.odometry.estimate import Estimate, State
 from epivot.odometry.lookout import Lookout
 from epivot.odometry.motion import STILL, Fix, Motion
@@ -43,6 +44,7 @@ class Odometry:
         alone = self.settings.method == "network"
         self._atlas = Atlas(ask if alone else search, adjusts_bundles=not alone)
         self._predictor, self._path = Predictor(self.settings.planar), Path()
+        self._compass = Compass()
         self._lookout, self._allowance = Lookout(self._atlas), Allowance()
         self._frames, self._stamp_ns, self._unseen_s = 0, 0, 0.0
 
@@ -76,6 +78,13 @@ class Odometry:
             self._allowance.for_shutter(step, elapsed_s, keyframe)
         if self._lookout.swayed and (key := self._atlas.key):
             self._allowance.for_mover(expected, elapsed_s, key.typical_inverse_depth)
+        # On a flat floor with colour alone, hold the heading to the building's axes.
+        if expected.floor is not None and self.base_T_camera is not None:
+            self._compass.move(step.pose, step.covariance)
+            if keyframe and self._atlas.adjusting:
+                correction = self._compass.read(frame, self._atlas.map_T_camera, self.base_T_camera)
+                self._atlas.shift(correction)
+                self._allowance.for_correction(correction)
 
         self._frames, self._stamp_ns = self._frames + 1, frame.stamp_ns
         self._unseen_s = 0.0 if fix or first else self._unseen_s + elapsed_s

@@ -97,6 +97,9 @@ class Bundle:
         self._plant(key, trust_readings=False)
         return key, True
 
+    def move(self, new_T_map: Pose) -> None:
+        self._window.move(new_T_map)
+
     def _plant(self, key: Keyframe, trust_readings: bool) -> None:
         window = self._window
         new = plant(key, len(window.stations) - 1, trust_readings)

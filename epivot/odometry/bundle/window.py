@@ -8,7 +8,7 @@ import numpy as np
 from epivot.geometry import Array, Pose, adjoint, exp, invert, log
 from epivot.odometry.bundle.landmarks import LANDMARK, WINDOW, sighted
 from epivot.odometry.bundle.reprojection import UNKNOWNS, normal_equations
-from epivot.odometry.motion import Motion
+from epivot.odometry.motion import Motion, rigid
 from epivot.odometry.view import View
 
 _LARGEST_STEP, _LARGEST_DEPTH_STEP = 0.4, 0.7  # in one iteration: metres or radians, and a logarithm
@@ -88,6 +88,11 @@ class Window:
         self.landmarks = self.landmarks[self.landmarks["host"] > 0]
         self.landmarks["host"] -= 1
         self.landmarks["sightings"][:, :-1] = self.landmarks["sightings"][:, 1:]
+
+    def move(self, new_T_map: Pose) -> None:
+        for station in self.stations:
+            station.map_T_view = rigid(new_T_map @ station.map_T_view)
+        self._anchors = [new_T_map @ anchor for anchor in self._anchors]
 
     def loosen(self, spread: float) -> None:
         """Make the prior less sure of the scale."""
