@@ -40,7 +40,7 @@ class Compass:
         up, heading_rad = base_T_camera[2, :3], yaw_rad(base_T_camera @ map_T_camera @ invert(base_T_camera))
         seen_rad, spread_rad = self._edges.headings(frame, base_T_camera)
         likelihood = _likelihood(seen_rad - heading_rad + self._axes_rad, spread_rad)
-        votes = ((1 - _FADING) * _moved(self._votes, 0, up @ self._unread @ up) + _FADING) * likelihood
+        votes = ((1 - _FADING) * _moved(self._votes, 0, float(up @ self._unread @ up)) + _FADING) * likelihood
         self._votes, self._unread = votes / votes.mean(), np.zeros((3, 3))
 
         row = np.array([0, 0, 0, *up, -1])

@@ -88,7 +88,7 @@ class NavMesh:
         return TopDown(free, (x0, x0 + CELL_M * free.shape[1], y1 - CELL_M * free.shape[0], y1))
 
     def _lifted(self, point: ArrayLike) -> np.ndarray:
-        return to_habitat(self._lift_m + point)
+        return to_habitat(np.asarray(point) + self._lift_m)
 
     def _lowered(self, point: Any) -> Array:
         return from_habitat(point) - self._lift_m
