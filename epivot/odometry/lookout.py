@@ -87,4 +87,4 @@ class Lookout:
             self._movers.forget()
         if moving is not None and moving.mean() > _NOTABLE:
             self._swayed_s = _SWAYED_S
-        return view if moving is None or moving.mean() > _LARGEST else view.without(moving)
+        return view if moving is None or moving.mean() > _NEARLY_ALL else view.without(moving)

@@ -23,6 +23,7 @@ _STARTS = 24
 _CREDIBLE = 0.15  # the landmarks' mean vote
 _TURN_ONLY = np.diag([0, 0, 0, 1, 1, 1]) / 0.005**2  # the information of a solution whose scale may be off
 _CONTRARY = 12.0  # the squared Mahalanobis distance between its turn and the likely one
+_LURCH, _IMPLAUSIBLE = 0.04, 50.0  # a step's parallax from the expected one, and that distance again
 _CORRELATED = 8.0  # how much too sure of the pose the sightings are
 _SCALE_BIAS = 0.06  # and of the scale
 _PINNED, _LOOSE, _FREE = 0.01, 1.0, 3.0  # spreads of a station's `nearer`
@@ -63,6 +64,7 @@ class Bundle:
         step = invert(previous.map_T_key) @ self._newest.map_T_view
         # On a blank wall a few false sightings can carry the whole window off, and agree with one another.
         self._derailed = vague and (agreement <= _CREDIBLE or likely.misfit(step, _TURN_ONLY) > _CONTRARY)
+        self._derailed |= not vague and self._hijacked(previous, step, expected.step, solution)
         if self._derailed:
             self._newest.map_T_view = rigid(previous.map_T_key @ likely.pose)
             return None if likely is prior else Fix(likely.pose, likely.information, 0.0, self._scale_spread)
@@ -99,6 +101,14 @@ class Bundle:
 
     def move(self, new_T_map: Pose) -> None:
         self._window.move(new_T_map)
+
+    def _hijacked(self, previous: Keyframe, step: Pose, expected: Motion, solution: Solution) -> bool:
+        """Whether the pose lurches while something moves about. The window would not recover by itself."""
+        return (
+            any(station.view.hidden for station in self._window.stations)
+            and distance_m(invert(expected.pose) @ step) * previous.typical_inverse_depth > _LURCH
+            and expected.misfit(step, solution.information / _CORRELATED) > _IMPLAUSIBLE
+        )
 
     def _plant(self, key: Keyframe, trust_readings: bool) -> None:
         window = self._window
