@@ -86,12 +86,14 @@ class CameraInput:
 
     def status(self) -> Status:
         """Call once a second."""
-        status = Status("camera", "images arrive", failed=all(stream.silent for stream in self._streams))
+        status = Status("camera", "images arrive")
         for stream in self._streams:
             needs_info = stream.stream is Stream.COLOUR or self.optical_frame is None
             status.problems += stream.check(needs_info)
             status.values[f"{stream.stream.value} rate (Hz)"] = f"{stream.rate_hz:.1f}"
-        status.failed |= self.optical_frame is None
+        if self._follower is None:
+            restart(self._timer, 0)
+        status.failed = self.optical_frame is None or all(stream.silent for stream in self._streams)
         if self.optical_frame is not None:
             recent_s = time.monotonic() - _ERROR_SHOWN_S
             status.problems += [error for at_s, error in self._errors.values() if at_s > recent_s]

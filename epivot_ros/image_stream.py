@@ -66,20 +66,14 @@ class ImageStream:
         return not self._stamped and self._counts["images"] > 2
 
     def take(self) -> list[Any]:
-        images, self._received = [*self._received, *qos.queued(self._images)], []
-        self._take_infos()
-        if images:
-            self._counts["images"] += len(images)
-            self._last_image_s = time.monotonic()
-            self._stamped = self._stamped or any(map(stamp_ns, images))
-        for image in images if self._lacks_stamps else ():
-            image.header.stamp = self._node.get_clock().now().to_msg()
+        self._collect()
+        images, self._received = self._received, []
         return images
 
     def check(self, needs_info: bool) -> list[str]:
-        """Call once a second. It mends what it can, and names the rest."""
-        if self.silent:  # otherwise `take` does, so that both counts are of the same moment
-            self._take_infos()
+        """Call once a second, and `take` soon after. It mends what it can, and names the rest."""
+        if self.silent:  # or was the node too busy to look?
+            self._collect()
         self._history.append((time.monotonic(), self._counts.copy()))
         (start_s, start), (end_s, end) = self._history[0], self._history[-1]
         images, infos = end["images"] - start["images"], end["infos"] - start["infos"]
@@ -143,16 +137,27 @@ class ImageStream:
         return qos.polled(self._node, CameraInfo, topic, profile)
 
     def _on_image(self, message: Any) -> None:
-        self._received.append(message)
+        self._read_image(message)
         self._on_message()
 
     def _on_info(self, message: CameraInfo) -> None:
         self._read_info(message)
         self._on_message()
 
-    def _take_infos(self) -> None:
+    def _collect(self) -> None:
+        """Images and camera info together, so that their counts are of the same moment."""
+        for image in qos.queued(self._images):
+            self._read_image(image)
         for info in qos.queued(self._infos):
             self._read_info(info)
+
+    def _read_image(self, message: Any) -> None:
+        self._counts["images"] += 1
+        self._last_image_s = time.monotonic()
+        self._stamped = self._stamped or stamp_ns(message) != 0
+        if self._lacks_stamps:
+            message.header.stamp = self._node.get_clock().now().to_msg()
+        self._received.append(message)
 
     def _read_info(self, message: CameraInfo) -> None:
         self._counts["infos"] += 1

@@ -9,21 +9,12 @@ from epivot.camera import Camera
 from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.geometry import Pose
-from epivot.recordings.decoding import (
-    decode_camera,
-    decode_colour,
-    decode_depth,
-    frame_id,
-    is_rectified,
-    stamp_ns,
-)
+from epivot.recordings.decoding import decode_camera, decode_colour, decode_depth, frame_id, stamp_ns
 from epivot.recordings.pairing import Stream
 from epivot.recordings.pixels import fit_camera
 from epivot.recordings.recording import join
 from epivot.recordings.registration import register_depth
 from epivot.recordings.transforms import TransformTree
-
-__all__ = ["Rig", "is_rectified"]
 
 
 class _Sensor(NamedTuple):

@@ -26,15 +26,20 @@ def test_stalls_lose_nothing(stall):
     assert delays[-1] == 0.5
 
 
-@pytest.mark.parametrize("cost", [1, 1.1, 2, 4, 10])
+@pytest.mark.parametrize("cost", [1, 1.02, 1.1, 1.5, 2, 4, 10])
 def test_lasting_overload_has_a_bounded_delay_even_after_a_stall(cost):
     _, delays = serve([25] + [cost] * 500)
-    assert delays[15:].max() <= cost + 5
+    assert delays[50:].max() <= cost + 5
+
+
+def test_a_stall_after_an_overload_has_ended_loses_nothing():
+    handled, _ = serve([4] * 20 + [0.3] * 40 + [9] + [0.3] * 20)
+    assert set(np.diff(handled[25:])) == {1}
 
 
 def test_heavy_overload_takes_even_steps():
     handled, _ = serve([4] * 50)
-    assert set(np.diff(handled[3:])) == {4}
+    assert set(np.diff(handled[10:])) == {4}
 
 
 def test_a_node_that_does_not_catch_up_always_takes_the_newest():

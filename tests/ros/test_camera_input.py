@@ -2,6 +2,7 @@
 
 import array
 import signal
+import time
 
 import cv2
 import numpy as np
@@ -15,7 +16,11 @@ from tf2_msgs.msg import TFMessage
 from epivot.camera import Camera
 from epivot.geometry import distance_m, exp, invert
 from epivot.recordings.decoding import decode_depth, stamp_ns
+from epivot.recordings.pairing import Stream
+from epivot.recordings.rig import Rig
 from epivot_ros import messages, qos
+from epivot_ros.image_stream import ImageStream
+from epivot_ros.settings import NodeSettings
 
 
 def assert_tracks(camera, send=None):
@@ -245,6 +250,19 @@ def test_a_stall_costs_no_pose(vot, driver, vot_process):
         vot_process.popen.send_signal(signal.SIGCONT)
     graph.until(lambda: stamp_ns(poses[-1]) == camera.stamp_ns)
     assert sum(stamp_ns(pose) > before_ns for pose in poses) == 9
+
+
+def test_a_node_that_was_busy_does_not_blame_the_camera(graph, driver):
+    stream, camera = (
+        ImageStream(graph.node, Stream.COLOUR, NodeSettings(), Rig(), lambda: None),
+        driver(graph),
+    )
+    graph.until(stream.take, camera.send)
+    while not stream.silent:
+        time.sleep(0.1)
+    camera.send()  # within one process, it has arrived when this returns
+    assert stream.check(needs_info=True) == []
+    assert stamp_ns(stream.take()[-1]) == camera.stamp_ns
 
 
 def test_overload_skips_old_frames_for_the_newest(vot, driver):
