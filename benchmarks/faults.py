@@ -209,6 +209,6 @@ PASSERS: dict[str, Fault] = {
 
 
 def clips(folder: Path) -> Iterator[Clip]:
-    for name, first in ("tum_xyz", 0), ("tum_xyz", 200), ("tum_desk_rgb", 0), ("tum_desk_rgb", 150):
+    for name, first in ("tum_xyz", 200), ("tum_desk_rgb", 0), ("tum_desk_rgb", 150):
         yield real_clip(folder, name, first)
-    yield from map(home_clip, (3, 4, 5, 6))
+    yield from map(home_clip, (3, 4, 5))

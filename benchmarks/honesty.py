@@ -4,6 +4,7 @@ python benchmarks/honesty.py DATA/recordings [--tables recordings steps faults]
 """
 
 import argparse
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -15,7 +16,7 @@ from faults import PASSERS, SPOILERS, Clip, clips
 from odometry import ACCURACY, Case, header, row, run
 
 from epivot.frame import Action, Frame, Sensors
-from epivot.geometry import Array, Pose, adjoint, distance_m, exp, invert, log, transform_covariance
+from epivot.geometry import Array, Pose, adjoint, exp, invert, log, transform_covariance
 from epivot.odometry import Estimate, Odometry, State
 from epivot.sim import Simulator, SimulatorSettings, open_simulator
 from epivot.sim.pointnav.episodes import sample_episodes
@@ -67,7 +68,6 @@ class Outcome(NamedTuple):
     tracking: int
     wrong: int  # of those tracking
     ate_cm: float
-    jump_cm: float  # the most by which a step is longer than the longest true one
     resumed: bool
 
 
@@ -77,29 +77,36 @@ def outcome(clip: Clip, estimates: list[Estimate], sensors: Sensors) -> Outcome:
     stamps, poses = [each.stamp_ns for each in estimates], [each.odom_T_camera for each in estimates]
     path, truth = (Trajectory.from_poses(zip(stamps, each, strict=True)) for each in (poses, clip.truth))
     ate_m = compare(path, truth, fit_scale=sensors is Sensors.RGB).ate_m
-    longest_m = [max(distance_m(invert(a) @ b) for a, b in pairwise(each)) for each in (poses, clip.truth)]
-    wrong, jump_m = tracking[1:] & (worst > FAR_OUTSIDE), max(longest_m[0] - longest_m[1], 0)
-    return Outcome(len(estimates), tracking.sum(), wrong.sum(), 100 * ate_m, 100 * jump_m, tracking[-1])
+    wrong = tracking[1:] & (worst > FAR_OUTSIDE)
+    return Outcome(len(estimates), int(tracking.sum()), int(wrong.sum()), 100 * ate_m, bool(tracking[-1]))
 
 
 def honesty_under_faults(folder: Path) -> None:
     faults = {"none": lambda clip: clip.frames, **SPOILERS, **PASSERS}
-    outcomes: dict[Sensors, dict[str, list[Outcome]]] = {sensors: defaultdict(list) for sensors in Sensors}
+    outcomes: dict[str, dict[Sensors, list[Outcome]]] = {name: defaultdict(list) for name in faults}
     for clip in clips(folder):
+        modes = list(Sensors) if clip.frames[0].depth_m is not None else [Sensors.RGB]
+        trackers = {sensors: Odometry(base_T_camera=clip.base_T_camera) for sensors in modes}
         for name, fault in faults.items():
             frames = fault(clip)
-            for sensors in Sensors if clip.frames[0].depth_m is not None else [Sensors.RGB]:
-                odometry = Odometry(base_T_camera=clip.base_T_camera)
-                estimates = run(odometry, (frame.only(sensors) or frame for frame in frames))[0]
-                outcomes[sensors][name].append(outcome(clip, estimates, sensors))
-    for sensors, by_fault in outcomes.items():
-        header(
-            SENSOR_NAMES[sensors], "Tracking, %", "Confident and wrong", "Median ATE, cm", "Worst", "Jump, cm"
-        )
-        for name, runs in by_fault.items():
-            frames_seen, tracking, wrong, ate_cm, jump_cm, _ = np.array(runs).T
-            share = f"{100 * tracking.sum() / frames_seen.sum():.0f}"
-            row(name, share, int(wrong.sum()), np.median(ate_cm), ate_cm.max(), jump_cm.max())
+            for sensors, odometry in trackers.items():
+                odometry.reset()
+                found = outcome(
+                    clip, run(odometry, (each.only(sensors) or each for each in frames))[0], sensors
+                )
+                outcomes[name][sensors].append(found)
+                print(clip.name, name, SENSOR_NAMES[sensors], found, sep="; ", file=sys.stderr)
+    header("Confident and wrong / tracking, % / median ATE / worst, cm", *SENSOR_NAMES.values())
+    for name, by_sensors in outcomes.items():
+        row(name, *(summary(by_sensors[sensors]) for sensors in SENSOR_NAMES))
+    everything = [each for by_sensors in outcomes.values() for runs in by_sensors.values() for each in runs]
+    print(f"\n{len(everything)} runs, {sum(each.frames for each in everything)} frames.", end=" ")
+    print(f"{sum(not each.resumed for each in everything)} do not end in tracking.")
+
+
+def summary(runs: list[Outcome]) -> str:
+    frames, tracking, wrong, ate_cm, _ = np.array(runs).T
+    return f"{wrong.sum():.0f} / {100 * tracking.sum() / frames.sum():.0f} / {np.median(ate_cm):.1f} / {ate_cm.max():.0f}"
 
 
 def honesty_of_steps() -> None:

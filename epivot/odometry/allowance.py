@@ -1,4 +1,4 @@
-"""Errors that the solvers do not model. They widen the reported covariance, and never steer a pose."""
+"""Errors that the solvers do not model. They change the reported covariance, and never steer a pose."""
 
 import math
 
@@ -11,8 +11,10 @@ from epivot.odometry.motion import Fix, Motion, diagonal
 from epivot.odometry.prediction import Expectation
 
 _SWERVE, _TWIRL = 0.01, 0.005  # the landmarks' errors in any direction, as shares of a step and of a turn
-_SHUTTER_S = 0.04  # how far a row's exposure may lie from the stamp: readout, blur and the clock together
+_SHUTTER_S = 0.05  # how far a row's exposure may lie from the stamp: readout, blur and the clock together
 _STEADY_S = 0.5  # the time in which a hand or a base changes its speed altogether
+_SHARPER = 0.6  # how much more the images say at rest
+_USUAL_PERIOD_S, _SLOWEST = 0.07, 1.5  # at which steps' errors just add up; the most that they grow beyond it
 _DRAG = 0.25  # by a moving thing in a second: radians, and a share of the scene's distance
 _STRETCH = 0.3  # the share by which it may change the scale in a second
 _MENDED_S = 3.0  # the time in which the floor or wheels make that good
@@ -21,14 +23,20 @@ _MENDED_S = 3.0  # the time in which the floor or wheels make that good
 class Allowance:
     def __init__(self) -> None:
         self.covariance: Array = np.zeros((6, 6))  # on top of the last step's own
+        self._lasting: Array = np.zeros((6, 6))  # and on top of that, in the path alone
         self._scale_spread = 0.0  # on top of the keyframe's
+
+    @property
+    def drift(self) -> Array:
+        """On top of what the last step adds to the path's covariance."""
+        return self.covariance + self._lasting
 
     def widened(self, scale_spread: float) -> float:
         return math.hypot(scale_spread, self._scale_spread)
 
     def for_step(self, step: Motion, expected: Expectation, fix: Fix | None, elapsed_s: float) -> None:
         """Starts the allowance of a new step, to which the other methods add."""
-        self.covariance = np.zeros((6, 6))
+        self.covariance, self._lasting = np.zeros((2, 6, 6))
         if fix and fix.scale_spread:
             # Colour alone places a view as if the one before were exact, though it is just as unsure.
             astray = diagonal(_SWERVE * distance_m(step.pose), _TWIRL * angle_rad(step.pose))
@@ -38,7 +46,11 @@ class Allowance:
         elif fix:
             self._scale_spread = 0.0
 
-    def for_shutter(self, step: Motion, elapsed_s: float, keyframe: bool) -> None:
+    def for_rest(self, step: Motion, fix: Fix) -> None:
+        """The solver allows for a moving camera's blur and timing, but a command leaves the camera at rest."""
+        self.covariance += inverse(step.information + _SHARPER * fix.information) - step.covariance
+
+    def for_motion(self, step: Motion, placed_by: Fix | None, elapsed_s: float, keyframe: bool) -> None:
         """A rolling shutter skews an image by the camera's speed, so a step errs by the change of speed.
 
         Between frames that follow closely these errors cancel, except that a keyframe's stays in the map.
@@ -46,6 +58,9 @@ class Allowance:
         if keyframe or elapsed_s > _STEADY_S:
             share = _SHUTTER_S / max(elapsed_s, _STEADY_S)
             self.covariance += diagonal(share * distance_m(step.pose), share * angle_rad(step.pose))
+        if placed_by and not placed_by.scale_spread:
+            # The other errors from one keyframe partly cancel too: more frames a second make no more drift.
+            self._lasting = (min(math.sqrt(elapsed_s / _USUAL_PERIOD_S), _SLOWEST) - 1) * step.covariance
 
     def for_correction(self, twist: Array) -> None:
         """The mending of earlier steps becomes part of this one."""

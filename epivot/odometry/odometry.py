@@ -72,10 +72,12 @@ class Odometry:
         keyframe = self._atlas.keep(view, expected, fix)
         if keyframe and fix and fix.lesson:
             self._warp = fix.lesson()
-        # Widen the covariance by the errors that the solvers know nothing of.
+        # Allow in the covariance for what the solvers know nothing of.
         self._allowance.for_step(step, expected, fix, elapsed_s)
-        if frame.action is None:  # a command leaves the camera at rest
-            self._allowance.for_shutter(step, elapsed_s, keyframe)
+        if frame.action is None:
+            self._allowance.for_motion(step, fix if placed else None, elapsed_s, keyframe)
+        elif fix and view.inverse_depth:
+            self._allowance.for_rest(step, fix)
         if self._lookout.swayed and (key := self._atlas.key):
             self._allowance.for_mover(expected, elapsed_s, key.typical_inverse_depth)
         # On a flat floor with colour alone, hold the heading to the building's axes.
@@ -92,9 +94,7 @@ class Odometry:
         scale_spread = self._allowance.widened(fix.scale_spread) if fix else 0.0
         if not first:
             may_rest = state is State.TRACKING and frame.action is None
-            self._path.advance(
-                step, self._allowance.covariance, scale_spread, self._atlas.map_T_camera, may_rest
-            )
+            self._path.advance(step, self._allowance.drift, scale_spread, self._atlas.map_T_camera, may_rest)
         return self._estimate(frame, view, state, scale_spread, keyframe, elapsed_s)
 
     def _view_of(self, frame: Frame) -> View:
