@@ -148,8 +148,9 @@ class Passer:
         frames = []
         for frame, world_T_camera, time_s in zip(clip.frames, clip.truth, clip.times_s, strict=True):
             right_m, distance_m = (np.interp(time_s, times_s, each) for each in (rights_m, distances_m))
-            # Before and after its way it walks straight on, since the camera may be looking there.
-            right_m += _beyond(time_s, times_s, rights_m)
+            # Before and after its way it hurries off, since the camera may be looking there.
+            early_s, late_s = max(times_s[0] - time_s, 0), max(time_s - times_s[-1], 0)
+            right_m += 1.5 * clip.distance_m * (rights[0] * early_s + rights[-1] * late_s)
             world_T_way = (world_T_camera if self.carried else middle) @ turn
             world_T_thing = world_T_way @ make_pose(np.eye(3), [right_m, 0, distance_m])
             rgb, depth_m, _ = renderer.render(camera.pinhole, invert(world_T_thing) @ world_T_camera)
@@ -164,11 +165,6 @@ class Passer:
         uv = np.column_stack([vertices[:, 0] / radius_m + 1, along]) / 3
         light = np.outer(0.7 - 0.2 * np.cos(angle + 0.6), np.ones(3))
         return Mesh(vertices, faces, uv, light, self.texture(rng), two_sided=True)
-
-
-def _beyond(time_s: float, times_s: np.ndarray, rights_m: np.ndarray) -> float:
-    speeds = np.diff(rights_m) / np.diff(times_s)
-    return float(speeds[0] * min(time_s - times_s[0], 0) + speeds[-1] * max(time_s - times_s[-1], 0))
 
 
 def _undistorted_pixels(camera: Camera) -> np.ndarray:
@@ -204,6 +200,7 @@ PASSERS: dict[str, Fault] = {
     "keeps pace ahead": Passer(
         textures.collage, ((0, 1, 0.5), (0.8, 0.2, 0.5), (2.2, 0, 0.55), (3, -1, 0.5)), carried=True
     ),
+    "creeping from the start": Passer(textures.rug, ((-1, 0, 0.7), (1, 0.4, 0.7), (3, 1, 0.7))),
     "ahead from the start": Passer(textures.poster, ((-1, 0.2, 0.5), (2, 0, 0.6), (3, 1, 0.6)), carried=True),
 }
 

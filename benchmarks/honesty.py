@@ -91,9 +91,8 @@ def honesty_under_faults(folder: Path) -> None:
             frames = fault(clip)
             for sensors, odometry in trackers.items():
                 odometry.reset()
-                found = outcome(
-                    clip, run(odometry, (each.only(sensors) or each for each in frames))[0], sensors
-                )
+                estimates = run(odometry, (each.only(sensors) or each for each in frames))[0]
+                found = outcome(clip, estimates, sensors)
                 outcomes[name][sensors].append(found)
                 print(clip.name, name, SENSOR_NAMES[sensors], found, sep="; ", file=sys.stderr)
     header("Confident and wrong / tracking, % / median ATE / worst, cm", *SENSOR_NAMES.values())
@@ -106,7 +105,8 @@ def honesty_under_faults(folder: Path) -> None:
 
 def summary(runs: list[Outcome]) -> str:
     frames, tracking, wrong, ate_cm, _ = np.array(runs).T
-    return f"{wrong.sum():.0f} / {100 * tracking.sum() / frames.sum():.0f} / {np.median(ate_cm):.1f} / {ate_cm.max():.0f}"
+    share = 100 * tracking.sum() / frames.sum()
+    return f"{wrong.sum():.0f} / {share:.0f} / {np.median(ate_cm):.1f} / {ate_cm.max():.0f}"
 
 
 def honesty_of_steps() -> None:

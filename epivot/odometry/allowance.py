@@ -47,7 +47,7 @@ class Allowance:
             self._scale_spread = 0.0
 
     def for_rest(self, step: Motion, fix: Fix) -> None:
-        """The solver allows for a moving camera's blur and timing, but a command leaves the camera at rest."""
+        """The solver allows for blur and timing, but a command leaves the camera at rest."""
         self.covariance += inverse(step.information + _SHARPER * fix.information) - step.covariance
 
     def for_motion(self, step: Motion, placed_by: Fix | None, elapsed_s: float, keyframe: bool) -> None:

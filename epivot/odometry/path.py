@@ -25,7 +25,7 @@ class Path:
 
     @property
     def covariance(self) -> Array:
-        return self._travelled.covariance + np.outer(self._owed, self._owed)
+        return self._travelled.covariance.copy()
 
     def advance(
         self, step: Motion, allowance: Array, scale_spread: float, map_T_camera: Pose, may_rest: bool
@@ -38,14 +38,14 @@ class Path:
         if self._resting:
             self._owed = away
             return
-        moved, twist = self._travelled.then(step), log(step.pose)
-        owed = between(moved.pose, map_T_camera)
+        twist, owed = log(step.pose), between(self.odom_T_camera @ step.pose, map_T_camera)
         share = min(1.0, (_CATCH_UP * math.hypot(*twist) + _CREEP) / (math.hypot(*owed) + 1e-12))
         paid = share * owed
-        moved = Motion(moved.pose @ exp(paid), moved.covariance + allowance)
-        if self._owed.any():
-            # Paying off an old debt is no motion. It must not shrink the covariance, but count as an error.
-            moved.covariance[:] += 2 * share * (2 - share) * np.outer(self._owed, self._owed)
+        moved = self._travelled.then(Motion(step.pose @ exp(paid), step.covariance + allowance))
+        if share < 1 or self._owed.any():
+            # A correction that must wait is an error of the pose now, and one of the motion while it is paid.
+            waiting, old = (1 - share) * (owed - self._owed), self._owed
+            moved.covariance[:] += np.outer(waiting, waiting) + share * (2 - share) * np.outer(old, old)
         if scale_spread:
             # A wrong scale errs the same way step after step: its variance grows with the distance squared.
             error = scale_spread * twist[:3]
