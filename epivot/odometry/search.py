@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from epivot.geometry import Pose, exp
+from epivot.geometry import Pose, distance_m, exp
 from epivot.odometry.alignment.evidence import conclude
 from epivot.odometry.alignment.refine import Alignment, refine
 from epivot.odometry.keyframe import Keyframe
@@ -18,6 +18,7 @@ _CREDIBLE, _SOUND, _CONVINCING = 0.25, 0.4, 0.6  # agreements of an alignment
 _LIKELY, _SURE = 0.3, 0.9  # the network's chances that two views overlap
 _CONSISTENT, _CONTRARY = 25.0, 100.0  # squared Mahalanobis distances between the two
 _UNMODELLED = diagonal(0.003, 0.002)  # real cameras' faults, which the network has not seen
+_GUESS = 0.4  # a step's doubt, as a share of its length
 _DISTRACTING = 0.1  # of the image
 _STARTS = 32
 # Evenly spread draws from a Gaussian: multiples of the roots of primes fill the unit cube.
@@ -40,8 +41,8 @@ def search(key: Keyframe, view: View, prior: Motion) -> Fix | None:
         tried.append(refine(key, view, likely.pose, prior, levels[1:]))
         fix = conclude(tried[-1], key, view, prior)
         if fix.agreement > _CREDIBLE and likely.misfit(fix.key_T_new, fix.information) < _CONSISTENT:
-            # Where the images are blind, the network answers from habit, which only a command makes apt.
-            if fix.blind() and not (view.proposer and view.proposer.action):
+            # A network that is blind too answers from habit, which only a command makes apt.
+            if fix.blind() and _guessed(likely) and not (view.proposer and view.proposer.action):
                 return fix
             both = likely.fused(fix.key_T_new, fix.information)
             return replace(fix, key_T_new=both.pose, information=both.information)
@@ -92,6 +93,10 @@ def is_vague(prior: Motion, view: View) -> bool:
 
 def scatter(prior: Motion, count: int) -> list[Pose]:
     return [prior.pose @ exp(twist) for twist in _DRAWS[:count] @ np.linalg.cholesky(prior.covariance).T]
+
+
+def _guessed(step: Motion) -> bool:
+    return bool(np.sqrt(step.covariance[:3, :3].trace()) > _GUESS * distance_m(step.pose))
 
 
 def _motion(proposal: Proposal) -> Motion:

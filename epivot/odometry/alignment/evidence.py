@@ -16,7 +16,8 @@ from epivot.odometry.view import View
 
 _LEAST_SIGNAL = 0.1  # a direction with a smaller share of signal counts for nothing
 _INSTRUCTIVE = 0.6  # the surfaces' agreement from which the warp may learn
-_IDENTITY = np.eye(6)
+_RIPPLE_RAD = 0.03  # how far the depth camera's bend tilts a flat wall, even once the warp is learnt
+_IDENTITY, _SLIDES = np.eye(6), np.diag([1.0, 1, 1, 0, 0, 0])
 
 
 def conclude(found: Alignment, key: Keyframe, view: View, prior: Motion) -> Fix:
@@ -31,7 +32,10 @@ def conclude(found: Alignment, key: Keyframe, view: View, prior: Motion) -> Fix:
             others_pull = pull + prior.information @ between(found.key_T_new, prior.pose)
             others = _across_lag(information + prior.information, others_pull, found.slack, found.stretch)
             lesson = partial(view.warp.taught, equations, *others)
-        surfaces = _signal(view.warp.discounted(equations), found.noise[SURFACES] / CORRELATED[SURFACES])
+        # Both images have the same ripples, which would seem to fix a slide along a bare wall.
+        ripples = _RIPPLE_RAD**2 * equations[:3, :3].trace() * _SLIDES
+        noise = found.noise[SURFACES] / CORRELATED[SURFACES] + ripples
+        surfaces = _signal(view.warp.discounted(equations), noise)
         more_information, more_pull = _across_lag(*surfaces, found.slack, -found.stretch)
         information, pull = information + more_information, pull + more_pull
     # The small ridge leaves the pose where it was in the directions that nothing is known about.
