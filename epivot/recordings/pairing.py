@@ -36,15 +36,13 @@ class Pair(Generic[Image]):
     stamp_ns: int  # the colour image's, when there is one
     colour: Image | None
     depth: Image | None
-    depth_delay_s: float = 0.0
-    restarted: bool = False  # the clock jumped back just before this frame; otherwise stamps ascend
 
 
 class Pairer(Generic[Image]):
     """Every image that is added comes out in exactly one `Pair`, or is counted in `dropped`."""
 
     def __init__(self) -> None:
-        self.restarts = 0
+        self.restarts = 0  # jumps back of the clock; otherwise stamps ascend
         self._colour, self._depth = StreamQueue(), StreamQueue()
         self._released = (-1, 0)  # the last frame's lap and stamp
         self._delays_ns: deque[int] = deque(maxlen=5)
@@ -107,21 +105,19 @@ class Pairer(Generic[Image]):
         period_ns = period_ns or _USUAL_PERIOD_NS
         # Streams that run half a period apart would otherwise change partners at every jitter.
         usual_ns = median(self._delays_ns or [0]) * (1 if queue is self._colour else -1)
-        return offset_ns <= period_ns * (0.75 if 0.25 < usual_ns / period_ns <= 0.55 else 0.55)
+        return offset_ns <= period_ns * (0.75 if 0.25 < usual_ns / period_ns <= 0.65 else 0.55)
 
     def _pair(self, queues: tuple[StreamQueue, ...]) -> Pair[Image]:
         taken = {queue: queue.take() for queue in queues}
         lead, last = taken[queues[0]], taken[queues[-1]]
-        delay_ns = last.stamp_ns - lead.stamp_ns
         if len(queues) == 2:
-            self._delays_ns.append(delay_ns)
+            self._delays_ns.append(last.stamp_ns - lead.stamp_ns)
             self._colour.lags_s.append(lead.now_s - last.now_s)
             self._depth.lags_s.append(last.now_s - lead.now_s)
-        restarted = lead.lap > self._released[0] >= 0
-        self.restarts += restarted
+        self.restarts += lead.lap > self._released[0] >= 0
         self._released = lead.order
         colour, depth = (taken[q].image if q in taken else None for q in (self._colour, self._depth))
-        return Pair(lead.stamp_ns, colour, depth, delay_ns / 1e9, restarted)
+        return Pair(lead.stamp_ns, colour, depth)
 
     def _drop_late(self, queue: StreamQueue) -> None:
         late = queue.take()

@@ -71,8 +71,13 @@ def test_any_stamps_give_ascending_frames_and_account_for_every_image(events):
     pairs += pairer.flush()
     used = [image for pair in pairs for image in (pair.colour, pair.depth) if image is not None]
     assert len(set(used)) == len(used) == len(events) - pairer.dropped.total()
-    assert all(b.restarted or b.stamp_ns > a.stamp_ns for a, b in pairwise(pairs))
-    assert all(abs(pair.depth_delay_s) <= 0.05 for pair in pairs)
+    assert sum(b.stamp_ns <= a.stamp_ns for a, b in pairwise(pairs)) <= pairer.restarts
+    ticks_apart = (
+        events[pair.colour][1] - events[pair.depth][1]
+        for pair in pairs
+        if None not in (pair.colour, pair.depth)
+    )
+    assert all(abs(apart) * PERIOD // 2 <= 50_000_000 for apart in ticks_apart)
 
 
 @given(st.integers(-PERIOD // 2, PERIOD // 2), st.integers(0, 2**16))
@@ -80,7 +85,6 @@ def test_free_running_streams_are_nearly_all_paired(offset, seed):
     colour, depth = ticks(200, jitter=2_000_000, seed=seed), ticks(200, PERIOD, offset, 2_000_000, seed + 1)
     pairs = whole(pair_all(in_time_order(colour, depth)))
     assert len(pairs) >= 198
-    assert all(pair.depth_delay_s == (pair.depth - pair.colour) / 1e9 for pair in pairs)
     assert all(pair.stamp_ns == pair.colour for pair in pairs)
 
 
@@ -89,7 +93,7 @@ def test_a_missing_image_never_shifts_the_pairs(rate_hz):
     stamps = ticks(40, 10**9 // rate_hz)
     pairs = pair_all(in_time_order(stamps[1:20] + stamps[21:], stamps[:30] + stamps[31:]))
     assert [pair.stamp_ns for pair in pairs] == stamps
-    assert [pair.depth_delay_s for pair in whole(pairs)] == [0] * 37
+    assert [pair.depth - pair.colour for pair in whole(pairs)] == [0] * 37
 
 
 def test_a_whole_frame_leaves_with_its_second_image():
@@ -148,7 +152,6 @@ def test_a_looping_bag_restarts_and_loses_nothing(length):
     stamps, pairer = ticks(length), Pairer()
     pairs = whole(pair_all(3 * in_time_order(stamps, stamps), pairer))
     assert [pair.stamp_ns for pair in pairs] == 3 * stamps
-    assert [index for index, pair in enumerate(pairs) if pair.restarted] == [length, 2 * length]
     assert pairer.restarts == 2
 
 
