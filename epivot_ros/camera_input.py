@@ -7,14 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from rclpy.node import Node
 from std_msgs.msg import Int64MultiArray
 
 from epivot.errors import InputError
 from epivot.frame import Action, Frame, Sensors
 from epivot.recordings.decoding import stamp_ns
-from epivot.recordings.depth_scale import units_per_metre
+from epivot.recordings.depth_scale import implausible, units_per_metre
 from epivot.recordings.pairing import Pair, Pairer, Stream
 from epivot.recordings.recording import join
 from epivot.recordings.rig import Rig
@@ -27,7 +26,6 @@ from epivot_ros.mounts import Mounts
 from epivot_ros.settings import NodeSettings
 
 _UNUSED = {Sensors.RGB: Stream.DEPTH, Sensors.DEPTH: Stream.COLOUR}
-_PLAUSIBLE_MEDIAN_M = (0.05, 100.0)
 _ERROR_SHOWN_S = 3.0
 
 
@@ -99,7 +97,8 @@ class CameraInput:
             status.problems += [error for at_s, error in self._errors.values() if at_s > recent_s]
         if any("no TF" in problem for problem in status.problems):
             self.mounts.follow_tf()
-        status.problems += _implausible_depth(self._latest)
+        if self._latest and (doubt := implausible(self._latest.depth_m)):
+            status.problems.append(f"{doubt}: set depth_scale to its units a metre")
         status.values["frames skipped to keep up"] = self._backlog.skipped
         status.values["clock restarts"] = self._pairer.restarts
         for (stream_name, reason), count in self._pairer.dropped.items():
@@ -168,12 +167,3 @@ class CameraInput:
 
     def _report(self, source: str, error: str) -> None:
         self._errors[source] = (time.monotonic(), error)
-
-
-def _implausible_depth(frame: Frame | None) -> list[str]:
-    readings = np.empty(0) if frame is None or frame.depth_m is None else frame.depth_m[::8, ::8]
-    readings = readings[readings > 0]
-    nearest, farthest = _PLAUSIBLE_MEDIAN_M
-    if not readings.size or nearest <= np.median(readings) <= farthest:
-        return []
-    return [f"most depth lies outside {nearest:g} to {farthest:g} m: set depth_scale to its units a metre"]

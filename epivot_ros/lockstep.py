@@ -15,7 +15,7 @@ from std_msgs.msg import Header, Int64MultiArray, MultiArrayDimension, MultiArra
 
 from epivot.errors import InputError
 from epivot.frame import Action, Frame
-from epivot.recordings.decoding import stamp_ns
+from epivot.recordings.decoding import nanoseconds, stamp_ns
 from epivot.recordings.pairing import Pair, Stream
 from epivot_ros import messages
 from epivot_ros.image_stream import ImageStream
@@ -114,7 +114,7 @@ class Leader:
         return [f"waiting for {nodes} with lockstep:=true; a first start compiles"]
 
     def _acknowledged(self, message: Header) -> None:
-        if self.missing and messages.nanoseconds(message.stamp) == self._awaited_ns:
+        if self.missing and nanoseconds(message.stamp) == self._awaited_ns:
             self._finished.add(message.frame_id)
             if not self.missing:
                 self._on_done()

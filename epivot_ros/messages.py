@@ -25,10 +25,6 @@ def time(stamp_ns: int) -> Time:
     return Time(sec=seconds, nanosec=nanoseconds)
 
 
-def nanoseconds(stamp: Time) -> int:
-    return int(stamp.sec * 1_000_000_000 + stamp.nanosec)
-
-
 def header(stamp_ns: int, frame: str) -> Header:
     return Header(stamp=time(stamp_ns), frame_id=frame)
 

@@ -4,6 +4,7 @@ import logging
 import signal
 from collections.abc import Callable
 
+import cv2
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
@@ -52,8 +53,9 @@ def serve(node: Node, name: str, action: Callable[[], None]) -> None:
 def run(make_node: Callable[[], Node]) -> int:
     """Spin the node on one thread: a multi-threaded executor triples the cost and the delay of an image."""
     signal.signal(signal.SIGINT, _interrupt_once)
-    # BLAS threads wait for each other by spinning, which on a busy robot costs ten times the work itself.
+    # These libraries' threads wait by spinning, which on a busy robot costs ten times the work itself.
     threadpool_limits(1, "blas")
+    cv2.setNumThreads(1)
     node = None
     try:
         rclpy.init()

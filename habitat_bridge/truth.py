@@ -66,8 +66,4 @@ class Truth:
         if self._previous is None or moment.is_start:
             return np.zeros(6)
         elapsed_ns = moment.observation.uncut.stamp_ns - self._previous.observation.uncut.stamp_ns
-        return (
-            geometry.log(geometry.invert(self._previous.world_T_base) @ moment.world_T_base)
-            * 1e9
-            / elapsed_ns
-        )
+        return geometry.between(self._previous.world_T_base, moment.world_T_base) * 1e9 / elapsed_ns

@@ -16,6 +16,7 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from epivot.frame import Frame
 from epivot.geometry import make_pose
+from epivot.recordings.decoding import nanoseconds
 from epivot.retrieval import Candidate
 from epivot.retrieval.memory import Remembered
 from epivot.retrieval.spotter import Spotted
@@ -75,7 +76,7 @@ class Outputs:
         markers = [marker for one in objects for marker in _markers(header.frame_id, one)]
         self._markers.publish(MarkerArray(markers=[Marker(action=Marker.DELETEALL), *markers]))
         if self._tf is not None and objects:
-            stamp_ns, upright = messages.nanoseconds(header.stamp), np.eye(3)
+            stamp_ns, upright = nanoseconds(header.stamp), np.eye(3)
             frames = [
                 messages.transform(stamp_ns, header.frame_id, _frame(one), make_pose(upright, one.position_m))
                 for one in objects

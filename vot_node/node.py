@@ -4,8 +4,6 @@ import time
 from collections import deque
 from statistics import median
 
-import cv2
-
 from epivot.geometry import Pose, invert
 from epivot.odometry import Estimate, Odometry, State
 from epivot_ros.camera_input import Arrival, CameraInput
@@ -108,5 +106,4 @@ class VotNode(ManagedNode[VotSettings]):
 
 
 def main() -> int:
-    cv2.setNumThreads(1)  # on images this small, OpenCV's other threads spin for longer than they work
     return run(VotNode)

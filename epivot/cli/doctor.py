@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from epivot.errors import EpivotError, SetupError
+from epivot.errors import EpivotError, SetupError, one_line
 
 _LIBRARIES = ("numpy", "scipy", "numba", "cv2", "PIL", "onnx", "onnxruntime", "msgspec", "rosbags")
 _ROS_PACKAGES = ("rclpy", "tf2_msgs", "nav_msgs", "sensor_msgs", "vision_msgs", "diagnostic_msgs", "std_srvs")
@@ -59,7 +59,7 @@ def _libraries() -> Iterator[Finding]:
                 f"{name} {getattr(module, '__version__', None) or importlib.metadata.version(name)}"
             )
         except Exception as error:  # a library built for another NumPy fails in many ways
-            cause = " ".join(str(error).split())
+            cause = one_line(error)
             yield Finding("libraries", "fix", f"{name} does not load ({cause}): pip install epivot again")
     yield Finding("libraries", "ok", ", ".join(versions))
 

@@ -21,7 +21,7 @@ _STATEMENT = re.compile(
     re.IGNORECASE,
 )
 _IN_MILLIMETRES = re.compile(rf"(?:{_NUMBER}\s*|\b)(?:mm|millimet(?:re|er)s?)\b", re.IGNORECASE)
-_FARTHEST_M = 100.0
+_NEAREST_M, _FARTHEST_M = 0.05, 100.0  # of a scene's median
 _LEAST_SPREAD_M = 0.01
 
 
@@ -75,6 +75,15 @@ def fitted_scale(frames_at: Callable[[float], Iterable[Frame]], truth: Trajector
         if 0.8 < fit.scale < 1.25 and spread_m > max(_LEAST_SPREAD_M, 3 * fit.ate_m):
             return DepthScale(units_per_m, "the ground truth moves as far as the images at this scale")
     return None
+
+
+def implausible(depth_m: NDArray[np.float32] | None) -> str | None:
+    """Why the depth seems to be in other units, if it does."""
+    readings = np.empty(0) if depth_m is None else depth_m[::8, ::8]
+    readings = readings[readings > 0]
+    if not readings.size or _NEAREST_M <= np.median(readings) <= _FARTHEST_M:
+        return None
+    return f"most depth lies outside {_NEAREST_M:g} to {_FARTHEST_M:g} m"
 
 
 def units_per_metre(value: Any) -> float:

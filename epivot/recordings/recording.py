@@ -9,11 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
+from epivot.recordings.depth_scale import implausible
 from epivot.recordings.pairing import Pair, Pairer, Stream
 from epivot.trajectory import Trajectory
 
@@ -95,8 +93,8 @@ class Recording(ABC):
             return None
         if image is not None and stream not in self._readable:
             self._readable.add(stream)
-            if image.depth_m is not None:
-                _check_units(image.depth_m)
+            if doubt := implausible(image.depth_m):
+                log.warning("In the first image %s: check --depth-scale", doubt)
         return image
 
     def _unreadable(self, what: str, error: InputError) -> None:
@@ -150,9 +148,3 @@ def _every(stride: int, pairs: Iterable[Pair[Shot]]) -> Iterator[Pair[Shot]]:
 
 def _unreadable_image(stream: Stream) -> str:
     return f"unreadable {stream.value} image"
-
-
-def _check_units(depth_m: NDArray[np.float32]) -> None:
-    readings = depth_m[depth_m > 0]
-    if readings.size and not 0.05 < (median_m := float(np.median(readings))) < 50:
-        log.warning("The first depth image has a median of %.3g m: check --depth-scale", median_m)

@@ -16,12 +16,11 @@ from std_msgs.msg import Header
 from tqdm import tqdm
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 
-from epivot.recordings.decoding import stamp_ns
+from epivot.recordings.decoding import nanoseconds, stamp_ns
 from epivot.retrieval import Gallery
 from epivot.settings import describe
 from epivot.sim import BuiltinSimulator, SensorFaults, Tour, photograph
 from epivot_ros import qos
-from epivot_ros.messages import nanoseconds
 from habitat_bridge.demo.processes import Processes, keep_ros_on_this_machine
 from habitat_bridge.remote import Reading, Remote
 from habitat_bridge.settings import BridgeSettings, start_text

@@ -18,7 +18,7 @@ from vision_msgs.msg import Detection2DArray
 
 from epivot.frame import Action
 from epivot.geometry import invert, transform, yaw_rad
-from epivot.recordings.decoding import decode_camera, decode_colour, decode_depth, stamp_ns
+from epivot.recordings.decoding import decode_camera, decode_colour, decode_depth, nanoseconds, stamp_ns
 from epivot.recordings.transforms import TransformTree
 from epivot.sim import BuiltinSimulator, SensorFaults, SimulatorSettings, Tour
 from epivot_ros import messages, qos
@@ -70,11 +70,7 @@ def test_lock_step_gives_exactly_the_simulators_frames_and_waits_for_its_followe
             assert graph.status("simulator")[1]["steps"] == "1"
         step = Step.read(got["step"][index])
         assert (step.action, step.depth_ns is None) == (action, index == 2)
-        assert (
-            messages.nanoseconds(got["clock"][index].clock)
-            == step.stamp_ns
-            == stamp_ns(got["rgb/image"][index])
-        )
+        assert nanoseconds(got["clock"][index].clock) == step.stamp_ns == stamp_ns(got["rgb/image"][index])
         assert decode_camera(got["rgb/camera_info"][index]) == twin.camera
         np.testing.assert_array_equal(decode_colour(got["rgb/image"][index]), expected.frame.rgb)
         if step.depth_ns:
