@@ -1,6 +1,6 @@
 <launch>
   <!-- Both nodes, for robot, sim and replay.launch.xml. Each of those takes these arguments too. -->
-  <arg name="namespace" default="/"/>
+  <arg name="namespace" default=""/>
   <arg name="rgb_topic" default="rgb/image"/>
   <arg name="camera_info_topic" default="rgb/camera_info"/>
   <arg name="depth_topic" default="depth/image"/>
