@@ -100,6 +100,13 @@ def test_robot_runs_both_nodes_on_a_camera_preset(launch, graph, driver):
     np.testing.assert_allclose(invert(first) @ last, truth, atol=0.02)
 
 
+def test_without_a_namespace_the_nodes_are_at_the_root(launcher, graph):
+    arguments = ["camera:=kinect", "retrieval:=false", "method:=geometry"]
+    graph.spawn([*launcher, "epivot", "robot.launch.xml", *arguments], cwd=graph.folder)
+    graph.until(lambda: graph.node.count_publishers("/odom"))
+    graph.until(lambda: graph.node.count_subscribers("/depth_to_rgb/image_raw"))
+
+
 @pytest.mark.parametrize("camera", ["realsense", "zed", "oak", "orbbec", "kinect"])
 def test_a_preset_sets_every_topic(camera):
     arguments = ElementTree.parse(ROOT / f"launch/cameras/{camera}.launch.xml").getroot()
