@@ -25,6 +25,7 @@ from epivot.odometry.view import View
 
 _DEFAULTS = OdometrySettings()
 _USUAL_PERIOD_S = 0.1  # stands in when the clock gives none
+_GAP_S = 0.15  # frames that are further apart are no stream
 _LOST_AFTER_S = 1.0
 _MEASURED = 0.15  # the largest relative uncertainty of a scale that counts as measured
 
@@ -54,14 +55,14 @@ class Odometry:
         `wheels` is wheel odometry's `odom_T_base` at the frame's stamp. `gyro` is the mean angular velocity
         since the previous frame, in rad/s about the camera's axes.
         """
-        view, first = self._view_of(frame), not self._frames
-        elapsed_s = (frame.stamp_ns - self._stamp_ns) * 1e-9
+        first, elapsed_s = not self._frames, (frame.stamp_ns - self._stamp_ns) * 1e-9
         elapsed_s = _USUAL_PERIOD_S if first or elapsed_s <= 0 else elapsed_s
+        view = self._view_of(frame, in_a_stream=frame.action is None and elapsed_s < _GAP_S)
 
         # Expect a step from the last velocity, or from a command, wheels, a gyroscope and a flat floor.
         expected = self._predictor.predict(elapsed_s, self.base_T_camera, frame.action, wheels, gyro)
         # Cut out whatever moves.
-        view = self._lookout.cleared(view, expected, elapsed_s, commanded=frame.action is not None)
+        view = self._lookout.cleared(view, expected, elapsed_s)
         # Find the view from a keyframe: the network proposes if need be, and geometry refines.
         fix = self._atlas.locate(view, expected)
         # Take the step. The expectation fills in whatever the images could not see.
@@ -97,11 +98,11 @@ class Odometry:
             self._path.advance(step, self._allowance.drift, scale_spread, self._atlas.map_T_camera, may_rest)
         return self._estimate(frame, view, state, scale_spread, keyframe, elapsed_s)
 
-    def _view_of(self, frame: Frame) -> View:
+    def _view_of(self, frame: Frame, in_a_stream: bool) -> View:
         same_camera = frame.camera == self._camera
         warp = self._warp if same_camera else NO_WARP
         proposer = Proposer(self._network, frame, self._frames) if self._network else None
-        view = View.of(frame, self._predictor.lag(frame.depth_delay_s), warp, proposer)
+        view = View.of(frame, self._predictor.lag(frame.depth_delay_s), warp, proposer, in_a_stream)
         if not same_camera:
             self._camera, self._warp = frame.camera, warp
             self._atlas.forget()

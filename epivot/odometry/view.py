@@ -33,10 +33,13 @@ class View:
     lag: Motion  # `depth_T_colour`: how the camera moved between the two exposures
     warp: Warp  # what its depth was corrected by
     proposer: Proposer | None
+    in_a_stream: bool  # whether it closely follows the last, rather than a command or a gap
     hidden: float = 0.0  # the share of the image that has been cut out
 
     @classmethod
-    def of(cls, frame: Frame, lag: Motion, warp: Warp, proposer: Proposer | None) -> "View":
+    def of(
+        cls, frame: Frame, lag: Motion, warp: Warp, proposer: Proposer | None, in_a_stream: bool
+    ) -> "View":
         width, height, lenses, unseen = _layout(frame.camera)
         contrast, inverse_depth = [], []
         if frame.rgb is not None:
@@ -55,7 +58,7 @@ class View:
             contrast = []
         if inverse_depth and np.count_nonzero(inverse_depth[1] > 0) < 0.02 * inverse_depth[1].size:
             inverse_depth = []
-        return cls(lenses, contrast, inverse_depth, lag, warp, proposer)
+        return cls(lenses, contrast, inverse_depth, lag, warp, proposer, in_a_stream)
 
     @property
     def rough(self) -> int:

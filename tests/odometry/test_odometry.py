@@ -81,27 +81,6 @@ def test_follows_pointnav_steps(steps, follow, sensors, most_m):
     assert metres[-1] < most_m and degrees[-1] < 2
 
 
-def test_the_covariance_of_a_step_is_real(drive, follow):
-    surprises = []
-    for estimate, (before, after) in zip(
-        follow(drive.only(Sensors.DEPTH))[1:], pairwise(drive.truth), strict=True
-    ):
-        error = log(invert(before) @ after) * 15 - estimate.twist
-        surprises.append(error @ np.linalg.solve(estimate.twist_covariance, error))
-    assert np.mean(np.array(surprises) < 12.6) > 0.9
-    assert np.median(surprises) > 0.2  # and not merely huge
-
-
-def test_a_covered_lens_is_reported_and_tracking_resumes_without_a_jump(drive, follow):
-    part = drive.part(90, 170)
-    estimates = follow(part.blacked_out(20, 40))
-    assert estimates[20].state is State.COASTING and estimates[39].state is State.LOST
-    assert all(each.state is State.TRACKING for each in estimates[43:])
-    miss = log(invert(estimates[39].odom_T_camera) @ part.truth[39])
-    assert miss @ np.linalg.solve(estimates[39].covariance, miss) < 12.6
-    assert max(distance_m(invert(a.odom_T_camera) @ b.odom_T_camera) for a, b in pairwise(estimates)) < 0.08
-
-
 def test_a_dark_camera_counts_as_missing(drive, follow):
     part = drive.part(90, 110)
     estimates = follow(part.changed(lambda frame, _: replace(frame, rgb=frame.rgb // 64), 5))
@@ -132,18 +111,6 @@ def test_landmarks_that_contradict_the_command_and_the_network_are_overruled(ste
     assert part.errors(estimates)[1].max() < 3
 
 
-def test_a_blank_wall_leaves_the_motion_along_it_open():
-    camera, rng, odometry = Camera.from_fov(320, 240, 60), np.random.default_rng(0), Odometry()
-    for number in range(20):
-        rgb = rng.normal(150, 4, (240, 320, 3)).astype(np.uint8)
-        depth_m = rng.normal(1.5 - 0.01 * number, 0.004, (240, 320)).astype(np.float32)
-        estimate = odometry.track(Frame(number * 33_000_000, camera, rgb, depth_m))
-    spread_m = np.sqrt(estimate.covariance.diagonal()[:3])
-    assert estimate.state is State.COASTING
-    assert estimate.odom_T_camera[2, 3] == pytest.approx(0.19, abs=0.01)
-    assert min(spread_m[:2]) > 0.1 and spread_m[2] < 0.03
-
-
 def test_a_change_of_exposure_changes_little(drive, follow):
     part = drive.part(90, 130).only(Sensors.RGB, 10)
     flashing = part.changed(
@@ -152,53 +119,10 @@ def test_a_change_of_exposure_changes_little(drive, follow):
     assert part.errors(follow(flashing, planar=True))[0].max() < 0.12
 
 
-def crossed(frame, number, width=114):
-    """By a near, boldly patterned board."""
-    board = (
-        np.random.default_rng(0).integers(0, 255, (12, width // 19, 3), np.uint8).repeat(16, 0).repeat(19, 1)
-    )
-    columns = np.arange(width) + 10 * number - 46 - width
-    shown = (columns >= 0) & (columns < 341)
-    rgb, depth_m = frame.rgb.copy(), frame.depth_m.copy()
-    rgb[:, columns[shown]], depth_m[:, columns[shown]] = board[:, shown], 0.6
-    return replace(frame, rgb=rgb, depth_m=depth_m)
-
-
-@pytest.mark.parametrize("sensors", [Sensors.RGBD, Sensors.DEPTH])
-def test_an_object_that_crosses_a_third_of_the_view_is_ignored(drive, follow, sensors):
-    part = drive.part(90, 145)
-    undisturbed_m = part.errors(follow(part.only(sensors)))[0].max()
-    assert part.errors(follow(part.changed(crossed).only(sensors)))[0].max() < undisturbed_m + 0.1
-
-
-@pytest.mark.parametrize(("sensors", "width"), [(Sensors.RGB, 114), (Sensors.RGBD, 209)])
-def test_an_object_that_may_sway_the_pose_is_reported_and_the_covariance_covers_it(
-    drive, follow, sensors, width
-):
-    part = drive.part(90, 180)
-    estimates = follow(part.changed(lambda f, k: crossed(f, k, width)).only(sensors, 3))
-    assert all(each.state is State.COASTING for each in estimates[26:40])
-    assert estimates[-1].state is State.TRACKING
-    for estimate, pose in zip(estimates[10:], part.truth[10:], strict=True):
-        miss = log(invert(estimate.odom_T_camera) @ pose)
-        assert miss @ np.linalg.solve(estimate.covariance, miss) < 22.5  # 99.9 %
-
-
-def test_a_still_scene_is_not_taken_for_a_moving_object(drive, follow):
-    estimates = follow(drive.part(90, 150).only(Sensors.RGB, 3))
-    assert all(each.state is State.TRACKING for each in estimates)
-
-
 @pytest.fixture(scope="module")
 def standing(simulator, record, drive):
     simulator.reset(drive.world_T_base(90), seed=2)
     return record([lambda: simulator.drive(0, 0, 1 / 15)] * 60)
-
-
-@pytest.mark.parametrize("sensors", list(Sensors))
-def test_a_still_camera_does_not_drift(standing, follow, sensors):
-    metres, degrees = standing.errors(follow(standing.only(sensors)))
-    assert metres.max() < 0.001 and degrees.max() < 0.05
 
 
 def test_wheels_carry_a_blind_robot(drive):

@@ -6,6 +6,7 @@ import numpy as np
 
 from epivot.odometry.kernels import Image, inlined, kernel
 from epivot.odometry.keyframe import Keyframe
+from epivot.odometry.view import View
 
 WINDOW = 8  # views that are adjusted together
 LEVELS = (0, 1)
@@ -35,7 +36,8 @@ LANDMARK = np.dtype(
 )
 _COUNTS = (200, 100)  # at most, on each level of a view
 _AROUND = 0.1  # radians: the neighbourhood in which old landmarks speak for a new one
-_VANISHED = 0.75  # their mean vote there, against that in the better parts of the image
+_VANISHED, _GONE = 0.75, 0.35  # their mean vote there, against that in the better parts of the image
+_PLACES = np.mgrid[0.1:0.9:14j, 0.15:0.85:8j].reshape(2, -1).T  # shares of the width and the height
 _FAINTEST = 6.0  # a patch's summed squares of contrast differences
 _MEASURED, _SKETCHED = 0.02, 0.6  # the relative spread of a depth that was read, and of one filled in
 
@@ -71,10 +73,26 @@ def unobstructed(new: np.ndarray, old: np.ndarray) -> np.ndarray:
     sought = old["sought"][old["sought"][:, 2] >= 0]
     if min(len(new), len(sought)) < 30:
         return new
-    apart = np.square(new["ray"][:, None] - sought[:, :2]).sum(2)
-    near = 1 / (1 + apart / _AROUND**2) ** 3
-    votes = (near * sought[:, 2]).sum(1) / near.sum(1)
+    votes = _votes_around(new["ray"], sought)[0]
     return new[votes >= _VANISHED * np.percentile(votes, 75)]
+
+
+def obscured(old: np.ndarray, view: View) -> float:
+    """The share of the view where old landmarks are gone altogether, while they are found elsewhere."""
+    sought = old["sought"][old["sought"][:, 2] >= 0]
+    if len(sought) < 40:
+        return 0.0
+    (fx, fy, cx, cy), (height, width) = view.lenses[0], view.contrast[0].shape
+    votes, weights = _votes_around((_PLACES * (width, height) - (cx, cy)) / (fx, fy), sought)
+    return float(np.mean((weights > 0.5) & (votes < _GONE * np.percentile(votes, 75))))
+
+
+def _votes_around(rays: np.ndarray, sought: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean vote of the landmarks near each ray, and how many they are worth."""
+    apart = np.square(rays[:, :1] - sought[:, 0]) + np.square(rays[:, 1:] - sought[:, 1])
+    near = 1 / (1 + apart / _AROUND**2)
+    near *= near * near
+    return near @ sought[:, 2] / near.sum(1), near.sum(1)
 
 
 def sighted(landmarks: np.ndarray, view: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from epivot.geometry import Pose, angle_rad, distance_m, invert
 from epivot.odometry.alignment.refine import refine
 from epivot.odometry.bundle import hints
 from epivot.odometry.bundle.floor import floor_weights
-from epivot.odometry.bundle.landmarks import LEVELS, plant, sighted, unobstructed
+from epivot.odometry.bundle.landmarks import LEVELS, obscured, plant, sighted, unobstructed
 from epivot.odometry.bundle.patches import follow
 from epivot.odometry.bundle.window import Solution, Station, Window
 from epivot.odometry.keyframe import ASSUMED, Keyframe, splat
@@ -74,7 +74,9 @@ class Bundle:
         self._scale_spread = (
             ASSUMED if self._assumed else min(math.hypot(solution.scale_spread, _SCALE_BIAS), ASSUMED)
         )
-        fix = Fix(step, solution.information / _CORRELATED, agreement, self._scale_spread)
+        old = self._window.landmarks[self._window.landmarks["host"] < len(self._window.stations) - 2]
+        hidden = obscured(old, view) if view.in_a_stream else 0.0
+        fix = Fix(step, solution.information / _CORRELATED, agreement, self._scale_spread, obscured=hidden)
         return fix if agreement > _CREDIBLE else None
 
     def keep(self, fix: Fix | None) -> tuple[Keyframe, bool]:
