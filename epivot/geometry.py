@@ -96,10 +96,6 @@ def quaternion(pose: Pose) -> Array:
     return np.array(xyzw) / math.copysign(math.hypot(*xyzw), xyzw[3])
 
 
-def rotation_vector(pose: Pose) -> Array:
-    return np.array(_rotation_vector(pose))
-
-
 def distance_m(pose: Pose) -> float:
     return math.hypot(*pose[:3, 3].tolist())
 

@@ -1,9 +1,9 @@
-"""What the compiled inner loops share.
+"""What the compiled inner loops share."""
 
-Numba's cache notices changes only in a kernel's own file. After editing something that a kernel in another
-file calls, delete the `*.nbi` files.
-"""
-
+import inspect
+import re
+import sys
+import zlib
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias, TypeVar, cast
@@ -27,6 +27,11 @@ _identity = cache(np.eye)
 
 
 def kernel(function: Function) -> Function:
+    """Compiled once, and cached on disk under its name.
+
+    Numba notices changes only in the kernel's own file, so the name is made to change with its imports too.
+    """
+    function.__qualname__ += f"_{_checksum(function.__module__):08x}"
     return cast(
         Function, numba.njit(function, cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
     )
@@ -35,6 +40,13 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """For the helpers of a loop over pixels, where a call would cost more than their work."""
     return cast(Function, numba.njit(function, error_model="numpy", fastmath=_FAST_MATH, forceinline=True))
+
+
+@cache
+def _checksum(module: str) -> int:
+    source = inspect.getsource(sys.modules[module])
+    imports = re.findall(r"^from (epivot\.odometry\S*) import", source, re.MULTILINE)
+    return zlib.crc32(repr([source, *map(_checksum, imports)]).encode())
 
 
 def solved(matrix: Array, right: Array) -> Array:

@@ -238,7 +238,7 @@ def test_from_episodes_to_the_odometry(tmp_path, capsys):
     frames.append(simulator.observe().frame)
     vot = Vot(tmp_path / "model", EngineSettings())
     proposed = vot.propose(*map(vot.encode, frames), Action.LEFT).key_T_new
-    assert math.degrees(geometry.rotation_vector(proposed)[1]) == pytest.approx(-30, abs=10)
+    assert math.degrees(geometry.log(proposed)[4]) == pytest.approx(-30, abs=10)
     odometry = Odometry(OdometrySettings(method="network", model=model))
     tracked = [odometry.track(frame) for frame in frames][-1].odom_T_camera
     assert geometry.angle_rad(geometry.invert(proposed) @ tracked) < math.radians(5)
