@@ -2,7 +2,7 @@
 
 python benchmarks/odometry.py DATA/recordings [--tables cost] [--cases hololens] [--peers ORB-SLAM3]
 
-The other systems take twenty minutes in all, and an environment of their own:
+The other systems take about ten minutes in all, and an environment of their own:
 
 python3 -m venv .venv/peers && .venv/peers/bin/pip install --no-deps -r requirements/peers.txt
 """
