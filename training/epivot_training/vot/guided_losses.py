@@ -39,10 +39,11 @@ def losses(outputs: Tensors, pairs: Pairs, centres_px: Tensor, guidance: float) 
     depth_error = (outputs["nearness"] / _first(nearness).clamp(min=0.01)).log().abs()
     # Without translation there is no epipolar line.
     needs_lines = ~has_depth & (_length(other_T_own[:, :, 3], 1) > 0.02)
-    off_lines = logits.new_zeros(())
-    # A GPU must not wait for the answer, and a compiled step must be the same for every batch.
-    if needs_lines.is_cuda or torch.compiler.is_compiling() or needs_lines.any():
-        off_lines = (_epipolar_loss(logits, other_T_own, rays, other_camera) * needs_lines).mean()
+    lines = epipolar.guide(
+        epipolar.essential_matrix(other_T_own), rays.mT, _swapped(rays).mT, CELL_PX / 2 / other_camera[:, :2]
+    )
+    # The match loss leaves the logits' level free, so this loss takes the log odds of their shares.
+    odds = logits.softmax(2).logit(1e-6)
     return {
         "motion": _mean(cost.mean(1), solvable),
         "uncertainty": 0.05 * _student_loss(errors[:, -1].detach(), outputs["covariance"]).mean(),
@@ -50,7 +51,7 @@ def losses(outputs: Tensors, pairs: Pairs, centres_px: Tensor, guidance: float) 
         "depth": _mean(depth_error, _first(known)),
         "attention": guidance * _mean(surprise, known),
         "matches": guidance * _mean(miss_px, _first(visible)),
-        "epipolar": guidance * 0.1 * off_lines,
+        "epipolar": guidance * 0.1 * (epipolar.max_epi_loss(odds, lines) * needs_lines).mean(),
     }
 
 
@@ -87,14 +88,6 @@ def _attention_loss(
     across, down = ((1 - (inside[:, axis] - centres[:, axis]).abs() / CELL_PX).relu() for axis in (0, 1))
     right = torch.where(visible, (across * down * logits).sum(2)[:, None], hidden)
     return torch.logaddexp(logits.logsumexp(2)[:, None], hidden) - right
-
-
-def _epipolar_loss(logits: Tensor, other_T_own: Tensor, rays: Tensor, other_camera: Tensor) -> Tensor:
-    lines = epipolar.guide(
-        epipolar.essential_matrix(other_T_own), rays.mT, _swapped(rays).mT, CELL_PX / 2 / other_camera[:, :2]
-    )
-    # The match loss leaves the logits' level free, so this loss takes the log odds of their shares.
-    return epipolar.max_epi_loss(logits.softmax(2).logit(1e-6), lines)
 
 
 def _student_loss(error: Tensor, covariance: Tensor) -> Tensor:
