@@ -91,9 +91,6 @@ def scripts():
 
 
 def parse_scripts(training):
-    """Run it in a process of its own: a benchmark may set its threads or its cores as it starts."""
-    os.chdir(ROOT)
-    sys.path.insert(0, "benchmarks")
     for words, needs_training in scripts():
         print(*words, flush=True)
         if "parse_args" not in Path(words[0]).read_text(encoding="utf-8"):
@@ -103,5 +100,7 @@ def parse_scripts(training):
                 runpy.run_path(words[0], run_name="__main__")
 
 
-if __name__ == "__main__":
-    parse_scripts(training="training" in sys.argv)
+if __name__ == "__main__":  # a process of its own, since some benchmarks set threads or cores as they start
+    os.chdir(ROOT)
+    sys.path.insert(0, "benchmarks")
+    parse_scripts(training=False)

@@ -1,7 +1,6 @@
 """The manual's training commands, on tiny inputs. tests/test_docs.py tries the rest."""
 
 import runpy
-import subprocess
 import sys
 
 import pytest
@@ -13,13 +12,13 @@ from epivot_training.cli.settings_options import overrides
 from epivot_training.retrieval import recipe as reranker_recipe
 from epivot_training.vot import recipe
 from tests.manual import stand_ins
-from tests.manual.pages import PAGES, ROOT, blocks, only_parsing, parse
+from tests.manual.pages import PAGES, ROOT, blocks, only_parsing, parse, parse_scripts
 
 _TINY_RUN = ["loop.steps=1", "loop.minutes=0", "loop.batch_size=2", "loop.compile=false"]
 SMALLER = {
     "collect": ["--views", "16", "--workers", "1"],
     "vot": [f"--set={change}" for change in (*_TINY_RUN, "pool_views=32")],
-    "reranker": [f"--set={change}" for change in _TINY_RUN],
+    "reranker": ["--workers=1", *(f"--set={change}" for change in _TINY_RUN)],
 }
 
 
@@ -44,7 +43,9 @@ def test_commands_run_in_the_order_of_their_page(page, tmp_path, monkeypatch):
 def run(arguments):
     command, options = arguments[0], parse(main, arguments)
     if command == "reranker":
-        settings.layered(reranker_recipe.Recipe(), options.config, overrides(options))
+        default = reranker_recipe.Recipe()
+        if settings.layered(default, options.config, overrides(options)).backbone != default.backbone:
+            return  # it downloads and fine-tunes another backbone, on a GPU
     if command == "vot" and recipe.configured(options.config, overrides(options)).network == "paper":
         return  # it needs MultiMAE's weights; test_paper.py trains a small one
     if command == "export":  # it is slow, and test_guided.py runs it
@@ -60,5 +61,7 @@ def run(arguments):
     assert main([*arguments, *smaller]) == 0
 
 
-def test_the_benchmarks_accept_the_arguments_that_the_manual_gives():
-    subprocess.run([sys.executable, ROOT / "tests/manual/pages.py", "training"], check=True)
+def test_the_benchmarks_accept_the_arguments_that_the_manual_gives(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.syspath_prepend("benchmarks")
+    parse_scripts(training=True)
