@@ -97,15 +97,17 @@ class Atlas:
     def _revisit(self, view: View, fix: Fix | None) -> Keyframe | None:
         """The oldest keyframe that would serve: it has drifted least. The pose is corrected to it."""
         camera_T_map = invert(self.map_T_camera)
+        worn = not fix or fix.agreement <= (_WORN if view.inverse_depth else _WORN_WITHOUT_DEPTH)
         for key in self._kept:
+            if key is self.key and worn:
+                continue
             least = _NEAR if key is self.key else _NEAR + 0.05
             if key.view.has_every_sensor_of(view) and key.nearness(camera_T_map @ key.map_T_key) > least:
                 break
         else:
             return None
         if key is self.key:
-            worn = _WORN if view.inverse_depth else _WORN_WITHOUT_DEPTH
-            return key if fix and fix.agreement > worn else None
+            return key
         prior = self._seen_from(key)
         again = self._locate(key, view, prior)
         if again and again.agreement > _WORN:
