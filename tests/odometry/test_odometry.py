@@ -11,10 +11,11 @@ import pytest
 from epivot.camera import Camera
 from epivot.errors import InputError
 from epivot.frame import Action, Frame, Sensors
-from epivot.geometry import distance_m, exp, invert, log
+from epivot.geometry import between, camera_mount, distance_m, exp, invert, log, planar_pose
 from epivot.odometry import Odometry, OdometrySettings, State, atlas
 from epivot.odometry.bundle.tracker import Bundle
 from epivot.odometry.keyframe import Keyframe
+from epivot.sim.noise import noisy_depth, noisy_motion
 
 GEOMETRY = OdometrySettings(method="geometry")
 
@@ -215,3 +216,22 @@ def test_memory_is_bounded(drive, monkeypatch):
     gc.collect()
     assert added > 12
     assert sum(isinstance(each, Keyframe) for each in gc.get_objects()) <= 5
+
+
+def test_a_bent_depth_image_does_not_fix_a_slide_along_a_bare_wall():
+    camera, mount, rng = Camera.from_fov(341, 192, 70), camera_mount(0.88), np.random.default_rng(0)
+    rays = camera.rays(np.dstack(np.meshgrid(range(341), range(192)))).reshape(192, 341, 3)
+    odometry, slides = Odometry(GEOMETRY, mount), []
+    for heading_rad in np.linspace(-0.7, 0.7, 20):
+        odometry.reset()
+        world_T_base = planar_pose(0, 0, heading_rad)
+        truth = [world_T_base @ mount, world_T_base @ noisy_motion(Action.FORWARD, rng) @ mount]
+        for number, pose in enumerate(truth):
+            ahead, _, up = np.moveaxis(rays @ pose[:3, :3].T, 2, 0)
+            depth_m = 1 / np.maximum(ahead / (2.5 - pose[0, 3]), -up / 0.88)  # the wall, or the floor
+            depth_m = noisy_depth(depth_m.astype(np.float32), rng)
+            estimate = odometry.track(Frame(number * 10**9, camera, None, depth_m, action=Action.FORWARD))
+        error = between(estimate.odom_T_camera, invert(truth[0]) @ truth[1])
+        along = truth[1][1, :3]
+        slides.append(abs(along @ error[:3]) / np.sqrt(along @ estimate.covariance[:3, :3] @ along))
+    assert max(slides) < 5

@@ -1,5 +1,6 @@
 """What a finished alignment proves about the pose, and what it only seems to."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,9 @@ from epivot.odometry.view import View
 
 _LEAST_SIGNAL = 0.1  # a direction with a smaller share of signal counts for nothing
 _INSTRUCTIVE = 0.6  # the surfaces' agreement from which the warp may learn
-_RIPPLE_RAD = 0.03  # how far the depth camera's bend tilts a flat wall, even once the warp is learnt
+_RIPPLE = 0.013  # radians for each metre of distance: how far a depth camera's bend tilts a flat wall
+_WORST_RIPPLES = 4.0  # times that
+_SURPRISING = 8.0  # a squared Mahalanobis distance from the prior
 _IDENTITY, _SLIDES = np.eye(6), np.diag([1.0, 1, 1, 0, 0, 0])
 
 
@@ -25,30 +28,40 @@ def conclude(found: Alignment, key: Keyframe, view: View, prior: Motion) -> Fix:
     information, pull = _signal(
         found.equations[SHADING] / CORRELATED[SHADING], found.noise[SHADING] / CORRELATED[SHADING]
     )
+    if not found.in_view[SURFACES]:
+        return _fix(found, information, pull)
+    equations, ripples = (each / CORRELATED[SURFACES] for each in _with_warp(found, key, view))
     lesson = None
-    if found.in_view[SURFACES]:
-        equations = _with_warp(found, key, view) / CORRELATED[SURFACES]
-        if found.votes[SURFACES] > _INSTRUCTIVE * found.in_view[SURFACES]:
-            others_pull = pull + prior.information @ between(found.key_T_new, prior.pose)
-            others = _across_lag(information + prior.information, others_pull, found.slack, found.stretch)
-            lesson = partial(view.warp.taught, equations, *others)
-        # Both images have the same ripples, which would seem to fix a slide along a bare wall.
-        ripples = _RIPPLE_RAD**2 * equations[:3, :3].trace() * _SLIDES
-        noise = found.noise[SURFACES] / CORRELATED[SURFACES] + ripples
-        surfaces = _signal(view.warp.discounted(equations), noise)
+    if found.votes[SURFACES] > _INSTRUCTIVE * found.in_view[SURFACES]:
+        others_pull = pull + prior.information @ between(found.key_T_new, prior.pose)
+        others = _across_lag(information + prior.information, others_pull, found.slack, found.stretch)
+        lesson = partial(view.warp.taught, equations, *others)
+    discounted = view.warp.discounted(equations)
+    for suspicion in 1, _WORST_RIPPLES**2:  # a surprising answer must stand against the worst ripples
+        surfaces = _signal(discounted, found.noise[SURFACES] / CORRELATED[SURFACES] + suspicion * ripples)
         more_information, more_pull = _across_lag(*surfaces, found.slack, -found.stretch)
-        information, pull = information + more_information, pull + more_pull
+        fix = _fix(found, information + more_information, pull + more_pull)
+        if prior.misfit(fix.key_T_new, fix.information) < _SURPRISING:
+            break
+    return replace(fix, lesson=lesson)
+
+
+def _fix(found: Alignment, information: Array, pull: Array) -> Fix:
     # The small ridge leaves the pose where it was in the directions that nothing is known about.
-    pose = found.key_T_new @ exp(solved(information + 4 * _IDENTITY, pull))
-    return Fix(pose, information, found.agreement, lesson=lesson)
+    return Fix(found.key_T_new @ exp(solved(information + 4 * _IDENTITY, pull)), information, found.agreement)
 
 
-def _with_warp(found: Alignment, key: Keyframe, view: View) -> Array:
+def _with_warp(found: Alignment, key: Keyframe, view: View) -> tuple[Array, Array]:
+    """The surfaces' equations, and the part that may be ripples: both images have the same, which would
+    seem to fix a slide along a bare wall."""
     samples, image, lens = key.surfaces[1], view.inverse_depth[1], view.lenses[1]
     depth_T_key = nudge(found.stretch) @ view.lag.pose @ invert(found.key_T_new)
     terms = empty_terms()
     surface_terms(terms, samples, image, lens, depth_T_key, LEAST_SCALES[0][SURFACES])
-    return warp_equations(terms, samples, lens, image.shape, view.warp.offsets - key.view.warp.offsets)
+    equations = warp_equations(terms, samples, lens, image.shape, view.warp.offsets - key.view.warp.offsets)
+    used = slice(terms["count"])
+    tilts = _RIPPLE * terms["point"][2, used] * terms["scale"][used]
+    return equations, (terms["weight"][used] * tilts**2).sum() * _SLIDES
 
 
 def _signal(equations: Array, noise: Array) -> tuple[Array, Array]:
