@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from epivot import geometry
 from epivot.engines import EngineSettings, ModelFile, load_engine
+from epivot.engines.model_file import SHIPPED_MODELS
 from epivot.errors import ModelError
 from epivot.frame import Action, Frame
 from epivot.geometry import Array, Pose
 from epivot.odometry.preprocess import View, ViewSettings, prepare
 from epivot.settings import updated
 
-SHIPPED_MODEL = Path(__file__).parents[1] / "models" / "vot"
 ENCODER_FILE, MOTION_FILE = "encoder.onnx", "motion.onnx"
 NO_ACTION = len(Action)  # the token after the real actions'
 
@@ -33,10 +33,15 @@ class Proposal:
     overlap: float  # the probability that the two views share enough for the motion to mean something
     key_depth_m: NDArray[np.float32]  # a coarse map over the keyframe's view, guessed where none was measured
 
+    @property
+    def cautious_covariance(self) -> Array:
+        """The network learnt its own in simulation, and is too sure on real cameras."""
+        return 3 * self.covariance
+
 
 class Vot:
     def __init__(self, folder: Path | None = None, engine: EngineSettings | None = None) -> None:
-        folder = folder or SHIPPED_MODEL
+        folder = folder or SHIPPED_MODELS / "vot"
         encoder, motion = (ModelFile.open(folder / name) for name in (ENCODER_FILE, MOTION_FILE))
         if "view" not in encoder.settings or encoder.settings != motion.settings:
             raise ModelError(f"the two files in {folder} do not come from one export of an odometry network")

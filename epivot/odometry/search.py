@@ -100,4 +100,4 @@ def _guessed(step: Motion) -> bool:
 
 
 def _motion(proposal: Proposal) -> Motion:
-    return Motion(proposal.key_T_new, 3 * proposal.covariance + _UNMODELLED)
+    return Motion(proposal.key_T_new, proposal.cautious_covariance + _UNMODELLED)

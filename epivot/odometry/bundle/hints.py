@@ -48,4 +48,4 @@ def rescaled(proposal: Proposal, nearer: float | None, scale_spread: float, slac
     pose = proposal.key_T_new.copy()
     pose[:3, 3] *= np.exp(-(nearer or 0.0))
     stretch = np.concatenate([pose[:3, 3] @ pose[:3, :3], np.zeros(3)]) * scale_spread
-    return Motion(pose, 3 * proposal.covariance + diagonal(slack_m, 0.002) + np.outer(stretch, stretch))
+    return Motion(pose, proposal.cautious_covariance + diagonal(slack_m, 0.002) + np.outer(stretch, stretch))

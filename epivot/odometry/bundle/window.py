@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, adjoint, exp, invert, log
+from epivot.geometry import Array, Pose, adjoint, between, exp, invert
 from epivot.odometry.bundle.landmarks import LANDMARK, WINDOW, sighted
 from epivot.odometry.bundle.reprojection import UNKNOWNS, normal_equations
 from epivot.odometry.motion import Motion, rigid
@@ -122,7 +122,7 @@ class Window:
         for k in range(links):
             before, after = self.stations[k : k + 2]
             step = invert(before.map_T_view) @ after.map_T_view
-            error = log(invert(after.link.pose) @ step)
+            error = between(after.link.pose, step)
             jacobian = np.zeros((6, 2 * UNKNOWNS))
             jacobian[:, _twist(0)], jacobian[:, _twist(1)] = -adjoint(invert(step)), np.eye(6)
             jacobian[:3, 6] = error[:3]  # shrinking the world would shrink a link's noise: cancel that pull
@@ -141,7 +141,7 @@ class Window:
         stiffness, pull = self._prior
         moved = np.zeros(len(pull))
         for k, anchor in enumerate(self._anchors):
-            moved[_twist(k)] = log(invert(anchor) @ self.stations[k].map_T_view)
+            moved[_twist(k)] = between(anchor, self.stations[k].map_T_view)
         matrix[: len(pull), : len(pull)] += stiffness
         vector[: len(pull)] += pull - stiffness @ moved
 
