@@ -1,11 +1,12 @@
 """The reranker's transformer with no guidance, EPI and MaxEPI, at equal compute. Needs torch.
 
 python benchmarks/guidance.py DATA/objects RUN    # RUN: a folder written by `epivot-train reranker`
+
+Each variant is trained on that run's pairs with its settings, and kept in RUN/guidance.
 """
 
 import argparse
 import functools
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,21 +14,15 @@ import numpy as np
 import torch
 
 from epivot import settings
-from epivot.retrieval.evidence import evidence
-from epivot.retrieval.rerank import Reranker
-from epivot_training import tensor_file
+from epivot.retrieval.photos import read_photo
+from epivot.retrieval.rerank import BATCH, Reranker, batch
+from epivot_training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from epivot_training.retrieval import evaluate, recipe
 from epivot_training.retrieval.datasets import read_dataset
 from epivot_training.retrieval.network import Scorer
-from epivot_training.retrieval.pairs import view_of
 
 SETS = ("eth80", "grocery", "dreambooth")
-VARIANTS = {
-    "No transformer": {"network.layers": 0},
-    "No guidance": {"network.guidance": "none"},
-    "EPI": {"network.guidance": "epi"},
-    "MaxEPI": {"network.guidance": "max_epi"},
-}
+GUIDANCE = {"none": "No guidance", "epi": "EPI", "max_epi": "MaxEPI"}
 
 
 def eth80_camera(path):
@@ -38,36 +33,29 @@ def eth80_camera(path):
     return np.array([[*x, 0], [*np.cross(z, x), 0], [0, 0, 0, 1]])
 
 
-def protocols(folder, describer):
-    described = {}
-    for file in sorted(folder.glob("protocol_*.csv")):
-        photos = read_dataset(file, "test")
-        for photo in photos:
-            if photo.path not in described:
-                posed = (
-                    replace(photo, projection=eth80_camera(photo.path)) if folder.name == "eth80" else photo
-                )
-                described[photo.path] = view_of(describer, posed)
-        yield [described[photo.path] for photo in photos]
+def trained(run, guidance, seed):
+    folder = run / "guidance" / f"{guidance}-{seed}"
+    chosen = settings.updated(recipe.recipe_of(run), {"network.guidance": guidance, "loop.seed": seed})
+    if not (folder / CHECKPOINT_FILE).exists() or Checkpoint.read(folder).step < chosen.loop.steps:
+        recipe.train(chosen, *recipe.read_pairs(run), folder)
+    return Scorer(recipe.load(folder))
 
 
 @torch.no_grad()
-def recall(scorer, views, compare):
-    described = [view.description for view in views]
-
-    def rerank(query, shortlist):
-        some = [described[number] for number in (query, *shortlist)]
-        inputs = {
-            "evidence": [compare(some[0], other) for other in some[1:]],
-            "patches": [view.patches[1] for view in some],
-            "cells": [view.cells for view in some],
-        }
-        return scorer({name: torch.from_numpy(np.stack(rows)) for name, rows in inputs.items()})[
-            "logits"
-        ].numpy()
-
-    descriptors = np.stack([view.descriptor for view in described])
-    return evaluate.figures(descriptors, [view.instance for view in views], rerank)["recall@1"]
+def first_is_right(scorers, photos, views):
+    """(queries, scorers, 3): by the whole score, without the transformer, and by the transformer alone."""
+    descriptors, rows = np.stack([view.descriptor for view in views]), []
+    for number, query in enumerate(views):
+        order = np.argsort(-(descriptors @ query.descriptor))
+        shortlist = order[order != number][:BATCH]
+        arrays = batch(query, [views[other] for other in shortlist], scorers[0].inputs)
+        inputs = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        right = np.array([photos[other].instance == photos[number].instance for other in shortlist])
+        for scorer in scorers:
+            weighed, verdicts = scorer.weighing(inputs["evidence"])[1], scorer.read(inputs)[0]
+            whole = weighed + scorer.weighing.fixed.transformer_share * verdicts
+            rows.append(right[torch.stack([whole, weighed, verdicts]).argmax(1)])
+    return np.reshape(rows, (len(views), len(scorers), 3))
 
 
 def main():
@@ -75,31 +63,42 @@ def main():
     parser.add_argument("objects", type=Path)
     parser.add_argument("run", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=600)
     options = parser.parse_args()
-    header, pairs = tensor_file.read(options.run / recipe.PAIRS_FILE, "pairs")
-    describer, compare = Reranker(str(options.run)).describer, functools.cache(evidence)
-    sets = {name: list(protocols(options.objects / name, describer)) for name in SETS}
-    print(f"| Recall@1, mean ± deviation | {' | '.join(SETS)} | Attention on eth80's lines | By chance |")
-    print("|---" * 6 + "|")
-    for label, changes in VARIANTS.items():
-        rows = []
-        for seed in range(options.seeds):
-            values = {"network.layers": 2, "loop.seed": seed, "loop.steps": options.steps} | changes
-            with tempfile.TemporaryDirectory() as folder:
-                network = recipe.train(settings.updated(recipe.Recipe(), values), header, pairs, Path(folder))
-            row = [
-                np.mean([recall(Scorer(network), views, compare) for views in sets[name]]) for name in SETS
-            ]
-            if network.transformer is not None:
-                half_cell = header["patches"] ** -0.5
-                row += evaluate.attention_on_lines(network.transformer, sets["eth80"][0], half_cell).values()
-            rows.append(row)
-        cells = [
-            f"{mean:.1f} ± {spread:.1f}"
-            for mean, spread in zip(np.mean(rows, 0), np.std(rows, 0), strict=True)
-        ]
-        print(f"| {label} | {' | '.join(cells)} |", flush=True)
+    scorers = [trained(options.run, guidance, seed) for guidance in GUIDANCE for seed in range(options.seeds)]
+    reranker = Reranker(str(options.run))
+    patches = len(reranker.engines[0].model.reference_outputs["patches"])
+    described = functools.cache(lambda path: reranker.describer.describe(read_photo(path)))
+
+    def protocols(name):
+        for file in sorted((options.objects / name).glob("protocol_*.csv")):
+            photos = read_dataset(file, "test")
+            yield photos, [described(photo.path) for photo in photos]
+
+    recalls = 100 * np.array(
+        [np.concatenate([first_is_right(scorers, *one) for one in protocols(name)]).mean(0) for name in SETS]
+    )
+    photos, views = next(protocols("eth80"))
+    posed = [replace(photo, projection=eth80_camera(photo.path)) for photo in photos]
+    attention = [
+        evaluate.attention_on_lines(list(evaluate.cross_attention(one, posed, views, patches)))
+        for one in scorers
+    ]
+    whole, weighed, alone = recalls.T.reshape(3, len(GUIDANCE), options.seeds, len(SETS))
+    on_lines = np.reshape([one["on_lines"] for one in attention], (len(GUIDANCE), options.seeds, 1))
+
+    def row(label, seeds):
+        cells = (
+            f"{mean:.1f} ± {spread:.1f}" for mean, spread in zip(seeds.mean(0), seeds.std(0), strict=True)
+        )
+        print(f"| {label} | {' | '.join(cells)} |")
+
+    print(f"| Recall@1 | {' | '.join(SETS)} | Attention on eth80's lines |\n" + "|---" * 5 + "|")
+    row("Without the transformer", weighed[-1])
+    for number, label in enumerate(GUIDANCE.values()):
+        row(label, np.hstack([whole[number], on_lines[number]]))
+    for number, label in enumerate(GUIDANCE.values()):
+        row(f"The transformer alone, {label}", alone[number])
+    print(f"An even spread would put {attention[0]['by_chance']:.1f} % of the attention on the lines.")
 
 
 if __name__ == "__main__":

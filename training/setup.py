@@ -9,5 +9,6 @@ setup(
     packages=find_packages(include=["epivot_training", "epivot_training.*"]),
     package_data={"epivot_training": ["weights/*.safetensors"]},
     install_requires=["epivot", "onnxscript>=0.5", "tensorboard", "timm>=1.0", "torch>=2.9"],
+    extras_require={"loftr": ["transformers>=5"]},
     entry_points={"console_scripts": ["epivot-train = epivot_training.cli:main"]},
 )

@@ -6,12 +6,14 @@ import logging
 import numpy as np
 
 from epivot.errors import InputError
+from epivot.readahead import ReadAhead, cores
 from epivot.retrieval.describe import Describer, Description
 from epivot.retrieval.gallery import Gallery
 from epivot.retrieval.index import Index
 
 _log = logging.getLogger(__name__)
 _VIEWS_AN_OBJECT = 5  # on a shortlist, so that a much-photographed object leaves room for its look-alikes
+_MANY, _MOST_THREADS = 20, 8  # so many new views are described on several cores
 
 
 class Catalogue:
@@ -33,12 +35,13 @@ class Catalogue:
         known = {view: row for (view, _), row in zip(self._views, self._index.descriptors, strict=True)}
         stored = self._gallery.descriptors(self._describer.model_id, after_view=max(known, default=0))
         known |= {view: np.frombuffer(content, "<f4") for view, content in stored.items()}
-        if len(missing := objects.keys() - known.keys()) > 20:
+        if len(missing := sorted(objects.keys() - known.keys())) > _MANY:
             _log.info(
                 "describing %d views of %s; this happens once a model", len(missing), self._gallery.path
             )
-        for view in sorted(missing):
-            if (description := self._description(view)) is not None:
+        in_turn = ReadAhead(cores(_MOST_THREADS)).map if len(missing) > _MANY else map
+        for view, description in zip(missing, in_turn(self._description, missing), strict=True):
+            if description is not None:
                 known[view] = description.descriptor
         self._views = sorted(item for item in objects.items() if item[0] in known)
         self._index = Index(np.array([known[view] for view, _ in self._views], np.float32))

@@ -13,6 +13,9 @@ _PALETTE = 512
 _BLACK = np.float32(0.04)  # keeps the logarithm of dark colours from magnifying their noise
 # Turns a difference of log colours into one of brightness, of red against blue, and of green against both.
 OPPONENTS = np.array([[1, 1, 1], [1.5, 0, -1.5], [-1, 2, -1]], np.float32).T / 3
+# Brightness, and four directions around the circle of hues.
+_AXES = OPPONENTS @ np.array([[1, 0, 0, 0, 0], [0, 1, 0.707, 0, -0.707], [0, 0, 0.707, 1, 0.707]], np.float32)
+_QUANTILES = 16
 
 
 def sample(rgb: NDArray[np.uint8], patches: int) -> NDArray:
@@ -32,6 +35,22 @@ def palette(samples: NDArray, weights: NDArray) -> NDArray[np.float32]:
 
 def log_mean(colours: NDArray) -> NDArray[np.float32]:
     return np.log(colours.mean(axis=-2) + _BLACK)
+
+
+def opponents(colours: NDArray) -> NDArray[np.float32]:
+    return np.log(colours + _BLACK) @ OPPONENTS
+
+
+def quantiles(palettes: NDArray) -> NDArray[np.float32]:
+    """(palettes, quantiles, axes) of the log colours. A change of light shifts all of an axis alike."""
+    step = _PALETTE // _QUANTILES
+    return np.sort(np.log(palettes + _BLACK / 2) @ _AXES, axis=1)[:, step // 2 :: step]
+
+
+def paint(samples: NDArray) -> NDArray[np.float32]:
+    """(patches, 3, 3): the mean, the least and the most of each patch's opponent colours."""
+    ordered = np.sort(opponents(samples), axis=1)
+    return np.stack([ordered.mean(axis=1), ordered[:, 2], ordered[:, -3]], axis=1)
 
 
 def relit(colours: NDArray) -> list[NDArray]:

@@ -33,7 +33,7 @@ def clues(token: NDArray, patches: NDArray, attention: NDArray) -> NDArray[np.fl
         attended * central,
         typical,
     ]
-    direct = np.stack(own, axis=1, dtype=np.float32)
+    direct = np.stack(own, axis=1).astype(np.float32)
     # Patches that look alike belong together: the wall behind an object's centre also touches the border.
     alike = np.exp(10 * (patches @ patches.T - 1))
     alike /= alike.sum(axis=1, keepdims=True)
@@ -45,3 +45,7 @@ def clues(token: NDArray, patches: NDArray, attention: NDArray) -> NDArray[np.fl
 def foreground(clues: NDArray, coefficients: NDArray) -> NDArray[np.float32]:
     """Each patch's probability."""
     return (1 + np.tanh(np.clip(clues @ coefficients, -10, 10) / 2)) / 2
+
+
+def clue_count(channels: int) -> int:
+    return clues(np.ones(channels), np.ones((1, channels)), np.ones(1)).shape[1]

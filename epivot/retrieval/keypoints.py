@@ -38,7 +38,7 @@ def match(descriptors_a: NDArray, descriptors_b: NDArray) -> tuple[NDArray, NDAr
     """Mutual nearest neighbours that stand out: their rows in a and in b, and Lowe's ratio."""
     if min(len(descriptors_a), len(descriptors_b)) < 2:
         return np.empty(0, int), np.empty(0, int), np.empty(0)
-    cosines = descriptors_a.astype(np.float32) @ descriptors_b.astype(np.float32).T
+    cosines = descriptors_a.astype(np.float32, copy=False) @ descriptors_b.astype(np.float32).T
     rows, nearest = np.arange(len(cosines)), cosines.argmax(axis=1)
     best = cosines[rows, nearest]
     mutual = best == cosines.max(axis=0)[nearest]
@@ -50,13 +50,14 @@ def match(descriptors_a: NDArray, descriptors_b: NDArray) -> tuple[NDArray, NDAr
     return rows[kept], nearest[kept], ratios[kept]
 
 
-def largest_agreement(frames_a: NDArray, frames_b: NDArray) -> int:
-    """Each match proposes a turn, zoom and shift; this is the most others that agree with any one."""
+def largest_agreement(frames_a: NDArray, frames_b: NDArray) -> NDArray[np.intp]:
+    """Each match proposes a turn, zoom and shift; these are the others that agree with the best."""
     if not len(frames_a):
-        return 0
+        return np.empty(0, np.intp)
     at_a, at_b = (frames[:, 0] + 1j * frames[:, 1] for frames in (frames_a, frames_b))
     twist = frames_b[:, 2] / frames_a[:, 2] * np.exp(1j * (frames_b[:, 3] - frames_a[:, 3]))
     expected = twist[:, None] * (at_a - at_a[:, None])
     in_place = np.abs(at_b - at_b[:, None] - expected) < 2 + 0.35 * np.abs(expected)
     alike = np.abs(twist / twist[:, None] - 1) < 0.5
-    return int((in_place & alike & (np.abs(expected) > 2)).sum(axis=1).max())
+    agree = in_place & alike & (np.abs(expected) > 2)
+    return np.flatnonzero(agree[agree.sum(axis=1).argmax()])

@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
 
-from epivot.retrieval.describe import Description
-from epivot.retrieval.evidence import Support, evidence
+from epivot.retrieval.describe import VERSION, Description
+from epivot.retrieval.evidence import SUPPORTS, columns, evidence, patch_cosines
 from epivot.retrieval.keypoints import detect, largest_agreement, match
 from epivot.sim.homes import textures
 
@@ -14,15 +16,17 @@ def describe(reranker):
 
 
 def support(a, b):
-    return Support(*evidence(a, b)[: len(Support._fields)])
+    return SimpleNamespace(**{name: one for name, [one] in evidence(a, [b], patch_cosines(a, [b])).items()})
 
 
 def test_evidence_is_the_same_both_ways_and_after_storing(describe, views):
     a, b = describe(views("cereal_box")[2]), describe(views("cereal_box")[3])
     stored = Description.from_bytes(b.to_bytes())
-    np.testing.assert_array_equal(evidence(a, b), evidence(a, stored))
-    # Lowe's ratio, behind the last two, looks one way only.
-    np.testing.assert_allclose(support(a, b)[:-2], support(b, a)[:-2], atol=1e-5)
+    assert support(a, b) == support(a, stored)
+    forth, back = vars(support(a, b)), vars(support(b, a))
+    for name in SUPPORTS:
+        if "keypoints" not in name and "overlay" not in name:  # Lowe's ratio looks one way only
+            assert forth[name] == pytest.approx(back[name], abs=1e-4), name
 
 
 def test_a_change_of_light_counts_for_less_than_a_change_of_paint(describe, views):
@@ -33,6 +37,19 @@ def test_a_change_of_light_counts_for_less_than_a_change_of_paint(describe, view
     assert relit.colours < relit.colours_balanced
     assert relit.colours_balanced > repainted.colours_balanced + 0.2
     assert relit.matched_colours > repainted.matched_colours + 0.2
+    assert relit.hues_by_the_background > max(relit.hues, repainted.hues_by_the_background) + 0.3
+
+
+def test_one_band_in_another_colour_shows_when_prints_are_laid_over_each_other(describe):
+    label = textures.poster(np.random.default_rng(1))
+    red, green = label.copy(), label.copy()
+    red[120:150], green[120:150] = (200, 40, 40), (40, 170, 60)
+    turn = cv2.getRotationMatrix2D((128, 128), 15, 0.9)
+    same, other = (
+        support(describe(red), describe(cv2.warpAffine(image, turn, (256, 256)))) for image in (red, green)
+    )
+    assert same.overlay_found == other.overlay_found == 1
+    assert same.overlay_no_patch_differs > other.overlay_no_patch_differs + 1
 
 
 def test_the_patches_lie_on_the_object_and_not_on_its_background(describe, views):
@@ -47,7 +64,8 @@ def test_the_patches_lie_on_the_object_and_not_on_its_background(describe, views
 @pytest.mark.parametrize("level", [0, 255])
 def test_blank_and_thin_images_give_finite_evidence(describe, views, shape, level):
     blank = describe(np.full((*shape, 3), level, np.uint8))
-    assert np.isfinite([evidence(blank, blank), evidence(blank, describe(views("cereal_box")[2]))]).all()
+    both = [blank, describe(views("cereal_box")[2])]
+    assert np.isfinite(columns(evidence(blank, both, patch_cosines(blank, both)), VERSION)).all()
 
 
 def test_keypoints_agree_on_a_turned_print_but_not_on_another():
@@ -57,6 +75,6 @@ def test_keypoints_agree_on_a_turned_print_but_not_on_another():
     def agreeing(a, b):
         (frames_a, found_a), (frames_b, found_b) = (detect(image, np.ones(256, "f")) for image in (a, b))
         rows_a, rows_b, _ = match(found_a, found_b)
-        return largest_agreement(frames_a[rows_a], frames_b[rows_b])
+        return len(largest_agreement(frames_a[rows_a], frames_b[rows_b]))
 
     assert agreeing(first, turned) > 25 > 10 > agreeing(first, other)

@@ -1,6 +1,8 @@
 import csv
 import math
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,6 +65,15 @@ def test_views_are_described_once_for_each_model(
     newer = Identifier(gallery)
     assert len(described) == 6 and len(gallery.descriptors("a newer model")) == 3
     assert newer.identify(views("toy_truck")[0])[0].object == "toy_truck"
+
+
+def test_a_reranker_of_the_first_release_still_names_objects(gallery, views, tmp_path):
+    shutil.copy(Path(__file__).with_name("reranker_0.1.0.onnx"), tmp_path / "reranker.onnx")
+    identifier = Identifier(gallery, RetrievalSettings(model=str(tmp_path)))
+    for name in KNOWN:
+        identifier.enrol(name, views(name)[2])
+    found = [identifier.identify(views(name)[3])[0].object for name in (*KNOWN, "teddy_bear")]
+    assert found == [*KNOWN, None]
 
 
 def test_a_gallery_that_cannot_be_written_still_answers(gallery, loaded_once, views, described):

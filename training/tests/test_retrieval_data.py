@@ -102,12 +102,12 @@ def test_guides_follow_the_pixels_through_cropping_and_mirroring(co3d, mirrored)
 
 def test_without_poses_a_guide_comes_from_matches_or_not_at_all():
     first, other = (textures.poster(np.random.default_rng(seed)) for seed in (1, 2))
-    describe, size = Reranker().describer.describe, (256, 256)
+    describe = Reranker().describer.describe
     moved = np.roll(first, (6, 10), axis=(0, 1))
-    b_F_a = guides.from_matches(describe(first), describe(moved), size, size)
+    b_F_a = guides.between(describe(first), describe(moved), None, None)
     points = np.column_stack([POINTS[:, :2], np.ones(len(POINTS))])
     assert distances(b_F_a, points, points + np.array([10, 6, 0]) / 128).max() < 0.02
-    assert guides.from_matches(describe(first), describe(other), size, size) is None
+    assert guides.between(describe(first), describe(other), None, None) is None
 
 
 def test_rendered_masks_lie_where_their_cameras_say(tmp_path):
@@ -119,7 +119,8 @@ def test_rendered_masks_lie_where_their_cameras_say(tmp_path):
         cells = (np.argwhere(mask > 60)[:, ::-1] + 0.5) / 24 - 1
         return np.column_stack([cells, np.ones(len(cells))])
 
-    for a, b in zip(photos[::5], photos[1::5], strict=True):
+    rigid = [photo for photo in photos if photo.projection is not None]
+    for a, b in zip(rigid[::5], rigid[1::5], strict=True):
         lines = on_object(a) @ guides.from_projections(a.projection, b.projection).T
         sides = lines @ on_object(b).T / np.linalg.norm(lines[:, :2], axis=1, keepdims=True)
         shares.append(np.mean(np.abs(sides).min(axis=1) < 0.03))

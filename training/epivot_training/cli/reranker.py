@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 from epivot.errors import InputError
+from epivot.readahead import cores
 from epivot_training.cli.settings_options import add_settings_options, overrides
 
 
@@ -17,6 +18,7 @@ def register(commands: argparse._SubParsersAction) -> None:
         help="CO3Dv2, Stanford Online Products, a CSV index or FOLDER/<object>/*",
     )
     parser.add_argument("--output", type=Path, required=True, help="folder for the run and its model")
+    parser.add_argument("--workers", type=int, default=cores(64), help="processes (default: one a core)")
     add_settings_options(parser, "network.guidance=epi")
     parser.set_defaults(run=run)
 
@@ -25,21 +27,23 @@ def run(options: argparse.Namespace) -> None:
     from epivot import settings
     from epivot_training.retrieval import recipe
 
-    chosen = settings.layered(recipe.Recipe(), options.config, overrides(options))
-    recipe.train(chosen, *recipe.prepare(options.data, options.output), options.output)
+    if options.workers < 1:
+        raise InputError("--workers must be 1 or more")
+    chosen = settings.layered(recipe.recipe_of(options.output), options.config, overrides(options))
+    recipe.train(
+        chosen, *recipe.prepare(chosen, options.data, options.output, options.workers), options.output
+    )
     recipe.export_run(options.output, options.output)
     print(f"Trained. Next: epivot identify GALLERY IMAGE --model {options.output}")
 
 
 def collect(options: argparse.Namespace) -> None:
     """`epivot-train collect --objects`"""
-    from epivot.sim import Library
     from epivot_training.retrieval.renders import render_families
 
-    if options.objects < 1 or options.seed < 0:
-        raise InputError("--objects must be 1 or more, and --seed 0 or more")
-    library = Library.load(options.library) if options.library else None
-    index = render_families(options.output, options.objects, library, options.seed)
+    if min(options.objects, options.workers) < 1 or options.seed < 0:
+        raise InputError("--objects and --workers must be 1 or more, and --seed 0 or more")
+    index = render_families(options.output, options.objects, options.library, options.seed, options.workers)
     print(f"Rendered. Next: epivot-train reranker {index} --output RUN")
 
 
@@ -59,9 +63,17 @@ def evaluate(options: argparse.Namespace) -> None:
         for method, figures in rows.items():
             text = f"{path}, {method}: " + ", ".join(f"{name} {value:.1f}" for name, value in figures.items())
             print(json.dumps({"data": str(path), "method": method, **figures}) if options.json else text)
-            sections.append(
-                report.Facts(f"{path}: {method}", {name: f"{v:.1f}" for name, v in figures.items()})
-            )
-        sections += pictures
+        ranked = {method: figures for method, figures in rows.items() if method != "attention"}
+        cells = [[method, *(f"{v:.1f}" for v in figures.values())] for method, figures in ranked.items()]
+        sections += [
+            report.Headline(
+                {f"Recall@1, {method}": f"{f['recall@1']:.1f} %" for method, f in ranked.items()}
+            ),
+            report.Table(f"{path}, in per cent", ["Method", *rows["reranked"]], cells),
+            *pictures,
+        ]
+        if attention := rows.get("attention"):
+            shares = {name.replace("_", " "): f"{share:.1f} %" for name, share in attention.items()}
+            sections.append(report.Facts("Attention on the true lines", shares))
     if options.report:
         report.write_report(options.report, "Re-identification", sections, options.model)

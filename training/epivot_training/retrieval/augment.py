@@ -35,8 +35,14 @@ class Framing(NamedTuple):
         return np.array([-x if self.mirrored else x, y, [0, 0, 1]])
 
 
-def relight(rgb: NDArray[np.float32], rng: Generator, strength: float = 1.0) -> NDArray[np.float32]:
-    """Another exposure, white balance and tone curve, for colours from 0 to 1."""
+def relight(rgb: NDArray, rng: Generator, strength: float = 1.0) -> NDArray[np.float32]:
+    """Another exposure, white balance, tone curve and saturation, for colours from 0 to 1."""
     warmth = rng.normal(0, 0.08) * np.array([1, 0, -1])
     gains = np.exp(strength * (rng.normal(0, 0.22) + warmth + rng.normal(0, 0.025, 3))).astype(np.float32)
-    return np.minimum(rgb * gains, 1) ** float(np.exp(rng.normal(0, 0.12 * strength)))
+    gamma, saturation = np.exp(rng.normal(0, 0.12 * strength, 2)).tolist()
+    rgb = np.minimum(rgb * gains, 1) ** gamma
+    return np.clip(rgb @ (saturation * np.eye(3, dtype=np.float32) + (1 - saturation) / 3), 0, 1)
+
+
+def relight_bytes(rgb: NDArray[np.uint8], rng: Generator) -> NDArray[np.uint8]:
+    return np.rint(255 * relight(rgb / np.float32(255), rng)).astype(np.uint8)

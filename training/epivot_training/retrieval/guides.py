@@ -11,6 +11,16 @@ from epivot.retrieval import keypoints
 from epivot.retrieval.describe import Description
 
 _MIN_INLIERS = 15  # any seven matches fit, and a few more do by chance
+_ERROR = 0.02  # half the step of LoFTR's grid
+
+
+def between(
+    a: Description, b: Description, projection_a: Array | None, projection_b: Array | None
+) -> Array | None:
+    """From the cameras or, if one is unknown, from SIFT's matches."""
+    if projection_a is None or projection_b is None:
+        return from_matches(*sift_matches(a, b))
+    return from_projections(projection_a, projection_b)
 
 
 def from_projections(a: Array, b: Array) -> Array | None:
@@ -23,19 +33,22 @@ def from_projections(a: Array, b: Array) -> Array | None:
     return b_F_a / np.linalg.norm(b_F_a)
 
 
-def from_matches(
-    a: Description, b: Description, size_a: tuple[int, int], size_b: tuple[int, int]
-) -> Array | None:
-    """SIFT and MAGSAC++, for images of the given widths and heights. None where too few matches agree."""
+def sift_matches(a: Description, b: Description) -> tuple[Array, Array]:
     rows_a, rows_b, _ = keypoints.match(a.keypoint_descriptors, b.keypoint_descriptors)
-    if len(rows_a) < _MIN_INLIERS:
+    return (
+        (2 * a.keypoint_frames[rows_a, :2] + 1) / a.size_px - 1,
+        (2 * b.keypoint_frames[rows_b, :2] + 1) / b.size_px - 1,
+    )
+
+
+def from_matches(points_a: Array, points_b: Array) -> Array | None:
+    """By MAGSAC++. None where too few matches agree."""
+    if len(points_a) < _MIN_INLIERS:
         return None
-    points_a = (2 * a.keypoint_frames[rows_a, :2] + 1) / size_a - 1
-    points_b = (2 * b.keypoint_frames[rows_b, :2] + 1) / size_b - 1
     try:
-        b_F_a, inliers = cv2.findFundamentalMat(points_a, points_b, cv2.USAC_MAGSAC, 0.01, 0.999, 500)
+        b_F_a, inliers = cv2.findFundamentalMat(points_a, points_b, cv2.USAC_MAGSAC, _ERROR, 0.999, 500)
     except cv2.error:  # some degenerate sets of points trip an assertion
         return None
-    if b_F_a is None or np.count_nonzero(inliers) < max(_MIN_INLIERS, len(rows_a) / 2):
+    if b_F_a is None or np.count_nonzero(inliers) < max(_MIN_INLIERS, len(points_a) / 2):
         return None
     return b_F_a / np.linalg.norm(b_F_a)

@@ -1,8 +1,10 @@
 """Families of objects that differ only a little, as the products on a shelf do."""
 
+import colorsys
 import string
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -11,28 +13,66 @@ from numpy.random import Generator
 from epivot.geometry import Array
 from epivot.sim.homes import small_things, textures
 from epivot.sim.homes.materials import Material, Materials
-from epivot.sim.homes.shapes import Piece, pose_at
+from epivot.sim.homes.shapes import Piece
 from epivot.sim.scene import Image, Mesh, bounds
+from epivot_training.retrieval import designs
+
+_SHAPES = (designs.lump, designs.cup, designs.figure, designs.animal, designs.vehicle)
 
 
 def family(materials: Materials, size: int) -> list[list[Mesh]]:
     """Each member is centred on the origin and about 1 m across."""
+    chance = materials.rng.random()
+    if chance < 0.2:
+        return _brand(materials, size)
+    if chance < 0.6 or not materials.library:
+        return _species(materials, size)
+    return _furnishings(materials, size)
+
+
+def _brand(materials: Materials, size: int) -> list[list[Mesh]]:
+    shape, lid = materials.rng.integers(2**32), materials.plastic()
+    return [
+        _solid(partial(designs.package, np.random.default_rng(shape), Material(texture=label), lid))
+        for label in designs.labels(materials, size)
+    ]
+
+
+def _species(materials: Materials, size: int) -> list[list[Mesh]]:
+    """Things of one kind, whose shapes, colours and markings each differ a little, a lot or not at all."""
+    rng, make = materials.rng, materials.pick(_SHAPES)
+    colours, style, shape = (
+        np.array([_coat_colour(rng) for _ in range(3)]),
+        rng.random(4),
+        rng.integers(2**32),
+    )
+    strength, one_mould, members = rng.choice([0.04, 0.1, 0.2, 0.4]), rng.random() < 0.5, []
+    for _ in range(size):
+        own = np.clip([colour * _tint(rng, strength) for colour in colours], 0, 1)
+        coat = designs.mottled(rng, own, np.clip(style + rng.normal(0, 0.15, 4), 0, 1))
+        if rng.random() < 0.15:
+            coat = materials.pick([materials.fabric, materials.picture])()
+        mould = np.random.default_rng(shape) if one_mould else rng
+        members.append(_reshaped(_solid(partial(make, mould, coat, Material(own[2]))), rng))
+    return members
+
+
+def _furnishings(materials: Materials, size: int) -> list[list[Mesh]]:
     rng = materials.rng
-    coats = [_mottled(rng), materials.pick([materials.fabric, materials.plastic])()]
-    label = materials.pick([Material(texture=textures.poster(rng)), materials.picture()])
-    makers = [lambda: _package(rng, label, coats[1]), lambda: _lump(rng, coats), lambda: _figure(rng, coats)]
-    if materials.library:
-        makers += [lambda: small_things.from_library(materials, materials.pick(["surface", "floor"]))] * 4
-    make = materials.pick(makers)
-    if rng.random() < 0.5:  # one design in several colours
+    make = partial(small_things.from_library, materials, materials.pick(["surface", "surface", "floor"]))
+    if rng.random() < 0.6:  # one design in several colours
         meshes = _solid(make)
         return [_variant(meshes, rng, rng.choice([0.05, 0.12, 0.3])) for _ in range(size)]
     # Several designs in one colour, without which colour would seem to be all that matters.
-    colour = textures.colour(rng, (0, 0.7), (0.3, 1))
-    designs = [
-        [_painted(mesh, colour) if make in makers[3:] else mesh for mesh in _solid(make)] for _ in range(size)
-    ]
-    return [_variant(meshes, rng, 0.04) for meshes in designs]
+    colour = _coat_colour(rng)
+    return [_variant([_painted(mesh, colour) for mesh in _solid(make)], rng, 0.04) for _ in range(size)]
+
+
+def _coat_colour(rng: Generator) -> Array:
+    """Half of them are nature's: from red through brown to green, and down to black or up to white."""
+    if rng.random() < 0.5:
+        return textures.colour(rng, (0, 0.9), (0.15, 1))
+    return np.array(colorsys.hsv_to_rgb(*rng.uniform((0, 0, 0.12), (0.22, 0.95, 1))))
 
 
 def _solid(make: Callable[[], Piece]) -> list[Mesh]:
@@ -55,67 +95,24 @@ def _painted(mesh: Mesh, colour: Array) -> Mesh:
     )
 
 
-def _package(rng: Generator, label: Material, lid: Material) -> Piece:
-    piece, (width, depth, height) = Piece(), rng.uniform((0.3, 0.25, 0.5), (0.7, 0.4, 1))
-    if rng.random() < 0.6:
-        piece.box(label, (width, depth, height))
-    else:
-        piece.cylinder(label, width / 2, height, sides=24)
-    piece.cylinder(lid, 0.3 * depth, rng.uniform(0.01, 0.15), (0, 0, height))
-    return piece
+def bent(meshes: list[Mesh], bend: Array, stretch: Array | float = 1.0) -> list[Mesh]:
+    return [replace(mesh, vertices=mesh.vertices * stretch * (1 + mesh.vertices @ bend)) for mesh in meshes]
 
 
-def _lump(rng: Generator, coats: list[Material]) -> Piece:
-    """A fruit or a pot: a plain, round thing with little to tell its sides apart."""
-    piece, angles = Piece(), np.linspace(0, 3.14, 20)
-    radii = np.sin(angles) ** rng.uniform(0.3, 1) * (1 + rng.uniform(-0.5, 0.5) * np.cos(angles)) / 2
-    heights = (1 + np.cos(angles)) * rng.uniform(0.3, 0.8)
-    piece.lathe(coats[0], np.column_stack([radii, heights]), sides=28)
-    piece.cylinder(coats[1], rng.uniform(0.01, 0.15), heights[0] + rng.uniform(0, 0.3))
-    return piece
-
-
-def _figure(rng: Generator, coats: list[Material]) -> Piece:
-    """A soft toy or an animal: limbs on a body."""
-    piece = Piece()
-    piece.blob(coats[0], tuple(rng.uniform(0.3, 0.9, 3)), roundness=rng.uniform(0.5, 1), rings=12)
-    for _ in range(rng.integers(3, 9)):
-        limb = Piece()
-        limb.blob(coats[int(rng.random() < 0.3)], tuple(rng.uniform((0.08, 0.08, 0.3), (0.3, 0.3, 0.7))))
-        piece.add(
-            limb, pose_at(rng.uniform((-0.1, -0.1, 0.2), (0.1, 0.1, 0.4)).tolist(), *rng.uniform(-3, 3, 2))
-        )
-    return piece
-
-
-def _mottled(rng: Generator) -> Material:
-    first, second = (textures.colour(rng, (0, 0.9), (0.15, 1)) for _ in range(2))
-    share = np.clip(
-        rng.uniform(0.2, 3) * (textures.noise(rng, rng.uniform(1, 2.2)) - rng.uniform(0, 2)), 0, 1
-    )
-    grain = 1 + rng.uniform(0, 0.08) * textures.noise(rng, 0.6)
-    image = (first + share[..., None] * (second - first)) * grain[..., None]
-    return Material(texture=np.clip(255 * image, 0, 255).astype(np.uint8))
+def _reshaped(meshes: list[Mesh], rng: Generator) -> list[Mesh]:
+    stretch = np.exp(rng.normal(0, rng.choice([0.02, 0.06, 0.12]), 3))
+    return bent(meshes, rng.normal(0, rng.choice([0.0, 0.15, 0.3]), (3, 3)), stretch)
 
 
 def _variant(meshes: list[Mesh], rng: Generator, strength: float) -> list[Mesh]:
     """Slightly out of shape, perhaps reprinted, and tinted by about `strength`."""
-    stretch = np.exp(rng.normal(0, rng.choice([0.02, 0.08, 0.18]), 3))
-    bend = rng.normal(0, rng.choice([0.0, 0.2, 0.5]), (3, 3))
     shared_tint, reprinted, varied = _tint(rng, strength), {}, []
-    for mesh in meshes:
+    for mesh in _reshaped(meshes, rng):
         if mesh.texture is not None and id(mesh.texture) not in reprinted:
             reprinted[id(mesh.texture)] = _reprint(mesh.texture, rng, strength)
         tint = shared_tint if rng.random() < 0.7 else _tint(rng, 2 * strength)
-        varied.append(
-            replace(
-                mesh,
-                vertices=mesh.vertices * stretch * (1 + mesh.vertices @ bend),
-                colours=np.clip((mesh.colours + 0.03) * tint, 0, 1.05),
-                texture=reprinted.get(id(mesh.texture)),
-                instance=1,
-            )
-        )
+        colours = np.clip((mesh.colours + 0.03) * tint, 0, 1.05)
+        varied.append(replace(mesh, colours=colours, texture=reprinted.get(id(mesh.texture))))
     return varied
 
 

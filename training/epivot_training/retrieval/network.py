@@ -1,46 +1,51 @@
 """The reranker: the backbone's cosine, plus weighed evidence, plus a transformer that reads both views."""
 
-import math
-from typing import Annotated, Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
-from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
-from epivot.retrieval.describe import PATCH_SCALE, PATCHES
-from epivot.retrieval.evidence import Circumstances, Support
-from epivot.settings import Settings
+from epivot.retrieval.describe import PATCH_SCALE
+from epivot.retrieval.evidence import KINDS
 from epivot_training import epipolar
-from epivot_training.layers import TransformerLayer, starting_small
+from epivot_training.layers import starting_small
+from epivot_training.retrieval.transformer import NetworkSettings, PairTransformer, Sides
 
-_SUPPORTS, _CIRCUMSTANCES = len(Support._fields), len(Circumstances._fields)
-_TOKEN, _BALANCED = Support._fields.index("token"), Support._fields.index("colours_balanced")
-# Renders undersell the two kinds of support that survive any change of side and light, so these have fixed
-# weights: the backbone's cosine while the rest is learned, and both once more on top of what was learned.
-_COSINE_WEIGHT, _STEADY_WEIGHT = 7.5, 11.0
-_SPEED = 10  # the weighing has far to go, at a learning rate that suits the transformer
+_SPEED = 10.0  # the weighing has far to go, at a learning rate that suits the transformer
 _NOISE = 0.2  # in standard deviations; it spreads the weight over several kinds of support
+_DISTURBANCE = 0.15  # of what the transformer reads, as the deviation of a logarithm
 
 
-class NetworkSettings(Settings, frozen=True):
-    layers: Annotated[int, Meta(ge=0, le=24, description="Of the transformer; 0 leaves it out.")] = 0
-    width: Annotated[int, Meta(ge=32, multiple_of=32, description="Of its tokens; 32 for each head.")] = 32
-    guidance: Annotated[
-        Literal["none", "epi", "max_epi"], Meta(description="The loss on its last cross-attention.")
-    ] = "max_epi"
-    guidance_weight: Annotated[float, Meta(ge=0, description="Of that loss.")] = 0.1
+class _Fixed(NamedTuple):
+    """Renders undersell the two kinds of support that survive any change of side and light."""
+
+    cosine: str
+    cosine_weight: float  # while the rest is learned
+    steady_weight: float  # of the cosine and the balanced colours, on top of what was learned
+    transformer_share: float | None  # or it corrects the rest, and so learns the renders' quirks
+
+
+_FIXED = {2: _Fixed("token", 7.5, 11.0, None), 3: _Fixed("steady_token", 6.0, 10.0, 0.25)}
+# What ranks look-alikes is a poor judge of whether an object is enrolled at all: a stranger may have just the
+# colours of one, and the true object stand in other light. So the confidence leans on kind and print,
+# and allows for the likeness that a shared background lends.
+_CONFIDENCE = {"steady_token": 2.5, "steady_shape": 2.5, "agreeing_keypoints": 0.06, "background_colours": -2}
+_CONFIDENCE_LEARNED, _CONFIDENCE_OFFSET = 0.4, -4.5
 
 
 class Batch(NamedTuple):
     evidence: Tensor  # (queries, partners, kinds)
     same: Tensor  # (queries, partners)
     # The transformer costs far more, and gets only a match and a negative of each of the first queries.
-    slots: Tensor  # (pairs, 2): rows and columns of the above
-    patches: Tensor  # (pairs, 2, PATCHES, channels)
-    cells: Tensor  # (pairs, 2, PATCHES, 2)
+    slots: Tensor  # (pairs, 2): rows and columns of the above; the matches come first
     b_F_a: Tensor  # (pairs, 3, 3), zero where there is no guide
     half_cell: Tensor  # (pairs, 2)
+    cells: Tensor  # (pairs, 2, ...), as are the rest
+    patches: Tensor
+    weights: Tensor
+    paint: Tensor
+    early_patches: Tensor
 
 
 class Weighing(nn.Module):
@@ -53,73 +58,41 @@ class Weighing(nn.Module):
     deviation: Tensor
     knots: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, version: int) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(_SUPPORTS + _CIRCUMSTANCES))
-        self.register_buffer("deviation", torch.ones(_SUPPORTS + _CIRCUMSTANCES))
+        self.fixed, self._sizes = _FIXED[version], [len(names) for names in KINDS[version]]
+        self._steady = [KINDS[version][0].index(name) for name in (self.fixed.cosine, "colours_balanced")]
+        supports, circumstances = self._sizes
+        self.register_buffer("mean", torch.zeros(supports + circumstances))
+        self.register_buffer("deviation", torch.ones(supports + circumstances))
         self.register_buffer("knots", torch.tensor([-30, -0.5, 0.5, 1.3, 30]))
-        self.slopes = nn.Parameter(torch.full((_SUPPORTS, 4), -1 / _SPEED))
+        self.slopes = nn.Parameter(torch.full((supports, 4), -1.5 / _SPEED))
         self.biases = nn.Parameter(torch.zeros(2))
         self.scale = nn.Parameter(torch.tensor(0.5))
-        self.trust = starting_small(nn.Linear(_CIRCUMSTANCES, _SUPPORTS + 2))
+        self.trust = starting_small(nn.Linear(circumstances, supports + 2))
 
     def forward(self, evidence: Tensor) -> tuple[Tensor, Tensor]:
         """The learned logit, and the final one: steadied, and calibrated again."""
-        support, circumstances = ((evidence - self.mean) / self.deviation).split(
-            [_SUPPORTS, _CIRCUMSTANCES], -1
-        )
-        if self.training:
-            support = support + _NOISE * torch.randn_like(support)
+        support, circumstances = ((evidence - self.mean) / self.deviation).split(self._sizes, -1)
+        if self.training:  # a query's partners share the second part, as they do its faults
+            support = support + _NOISE * (torch.randn_like(support) + 1.5 * torch.randn_like(support[:, :1]))
         low, high = self.knots[:-1], self.knots[1:]
         pieces = support[..., None].maximum(low).minimum(high) - low.clamp(min=0).minimum(high)
-        trust, priors = self.trust(circumstances.clamp(-2.5, 2.5)).float().split(_SUPPORTS, -1)
+        trust, priors = self.trust(circumstances.clamp(-2.5, 2.5)).float().split(self._sizes[0], -1)
         priors = priors + _SPEED * self.biases
         correction = (2 * trust.sigmoid() * (pieces * softplus(_SPEED * self.slopes)).sum(-1)).sum(-1)
-        token, balanced = (evidence[..., kind] - self.mean[kind] for kind in (_TOKEN, _BALANCED))
-        learned = _COSINE_WEIGHT * token + correction + priors[..., 0]
-        return learned, self.scale * (learned.detach() + _STEADY_WEIGHT * (token + balanced)) + priors[..., 1]
-
-
-class PairTransformer(nn.Module):
-    """Reads [CLS, A, SEP, B], where A and B are the patches on each view's object."""
-
-    def __init__(self, channels: int, settings: NetworkSettings) -> None:
-        super().__init__()
-        self.features = nn.Linear(channels, settings.width)
-        self.places = nn.Linear(16, settings.width)
-        self.markers = nn.Parameter(0.3 * torch.randn(4, settings.width))  # CLS, SEP, in A, in B
-        self.layers = nn.ModuleList(TransformerLayer(settings.width) for _ in range(settings.layers))
-        self.verdict = nn.Sequential(
-            nn.LayerNorm(settings.width), starting_small(nn.Linear(settings.width, 1))
-        )
-
-    def embed(self, patches: Tensor, cells: Tensor) -> Tensor:
-        angles = (cells[..., None] * math.pi / 2 * 2 ** torch.arange(4, device=cells.device)).flatten(-2)
-        features = patches.float() * (patches.shape[-1] ** 0.5 / PATCH_SCALE)
-        return self.features(features) + self.places(torch.cat([angles.sin(), angles.cos()], -1))
-
-    def forward(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """A correction to each pair's logit, and the last raw attention from A to B and from B to A."""
-        start, separator, in_a, in_b = self.markers[:, None, None].expand(-1, len(b), 1, -1)
-        tokens = torch.cat([start, a + in_a, separator, b + in_b], 1)
-        for layer in self.layers:
-            before, tokens = tokens, layer(tokens)
-        assert isinstance(layer, TransformerLayer)
-        queries, keys, _ = layer.split(before)
-        attention = (queries @ keys.mT).float() / queries.shape[-1] ** 0.5
-        of_a, of_b = slice(1, 1 + PATCHES), slice(2 + PATCHES, None)
-        return (
-            self.verdict(tokens[:, 0])[:, 0].float(),
-            attention[..., of_a, of_b],
-            attention[..., of_b, of_a],
-        )
+        cosine, balanced = (evidence[..., kind] - self.mean[kind] for kind in self._steady)
+        learned = self.fixed.cosine_weight * cosine + correction + priors[..., 0]
+        steadied = learned.detach() + self.fixed.steady_weight * (cosine + balanced)
+        return learned, self.scale * steadied + priors[..., 1]
 
 
 class Network(nn.Module):
-    def __init__(self, channels: int, settings: NetworkSettings) -> None:
+    def __init__(self, channels: int, settings: NetworkSettings, version: int) -> None:
+        """`version` is that of the descriptions."""
         super().__init__()
-        self.settings = settings
-        self.weighing = Weighing()
+        self.settings, self.version = settings, version
+        self.weighing = Weighing(version)
         self.transformer = PairTransformer(channels, settings) if settings.layers else None
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -131,29 +104,37 @@ class Network(nn.Module):
         }
         if self.transformer is None:
             return losses
-        correction, a_to_b, b_to_a = self.transformer(
-            *self.transformer.embed(batch.patches, batch.cells).unbind(1)
-        )
-        rows, columns = batch.slots.T
-        same = batch.same[rows, columns].float()
-        # Half of these pairs match, which is more than in a shortlist; the loss must not learn that.
-        shift = -torch.logit(batch.same.float().mean())
-        corrected = logits.detach()[rows, columns] + correction + shift
-        losses["corrected"] = binary_cross_entropy_with_logits(corrected, same)
+        batch, cosines = _disturbed(batch) if self.transformer.clues else (batch, None)
+        a, b = (Sides(*(getattr(batch, name)[:, side] for name in Sides._fields)) for side in (0, 1))
+        verdicts, a_to_b, b_to_a = self.transformer(a, b, cosines)
+        if self.weighing.fixed.transformer_share is None:  # half of its pairs match, and fewer of the rest
+            verdicts = verdicts + logits.detach()[tuple(batch.slots.T)] - batch.same.float().mean().logit()
+        matches, negatives = verdicts.chunk(2)
+        each_alone = (softplus(-matches) + softplus(negatives)) / 2
+        losses["verdict"] = (each_alone + softplus(negatives - matches)).mean()
         if self.settings.guidance != "none":
             losses["epipolar"] = self.settings.guidance_weight * self._guidance(batch, a_to_b, b_to_a)
         return losses
 
     def _guidance(self, batch: Batch, a_to_b: Tensor, b_to_a: Tensor) -> Tensor:
         loss = epipolar.epi_loss if self.settings.guidance == "epi" else epipolar.max_epi_loss
-        (a, b), guided = batch.cells.unbind(1), batch.b_F_a.flatten(1).any(1)
+        matches = slice(len(batch.cells) // 2)
+        a, b = batch.cells[matches].unbind(1)
+        b_F_a, half_cell = batch.b_F_a[matches], batch.half_cell[matches]
         with torch.autocast(a.device.type, enabled=False):
-            in_b = epipolar.guide(batch.b_F_a, a, b, batch.half_cell)
-            in_a = epipolar.guide(batch.b_F_a.mT, b, a, batch.half_cell)
-        heads = [
-            loss(ab, in_b) + loss(ba, in_a) for ab, ba in zip(a_to_b.unbind(1), b_to_a.unbind(1), strict=True)
-        ]
+            in_b, in_a = epipolar.guide(b_F_a, a, b, half_cell), epipolar.guide(b_F_a.mT, b, a, half_cell)
+        both = zip(a_to_b[matches].unbind(1), b_to_a[matches].unbind(1), strict=True)
+        heads, guided = [loss(ab, in_b) + loss(ba, in_a) for ab, ba in both], b_F_a.flatten(1).any(1)
         return (torch.stack(heads).mean(0) * guided).sum() / guided.sum().clamp(min=1)
+
+
+def _disturbed(batch: Batch) -> tuple[Batch, Tensor]:
+    """With the patches' cosines. Photographs differ from renders in their level, and in contrast."""
+    a, b = torch.stack([batch.early_patches, batch.patches], 2).float().unbind(1)
+    cosines = (a @ b.mT).float() / PATCH_SCALE**2
+    cosines = 1 - (1 - cosines) * (_DISTURBANCE * torch.randn_like(cosines[..., :1, :1])).exp()
+    contrast = (_DISTURBANCE * torch.randn_like(batch.paint[..., :1, :1, :])).exp()
+    return batch._replace(paint=batch.paint * contrast), cosines
 
 
 class Scorer(nn.Module):
@@ -162,10 +143,21 @@ class Scorer(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.weighing, self.transformer = network.weighing, network.transformer
+        self._kinds = [name for names in KINDS[network.version] for name in names]
+        self.inputs = ["evidence", *(self.transformer.inputs if self.transformer else ())]
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        _, logits = self.weighing(inputs["evidence"])
+        learned, logits = self.weighing(evidence := inputs["evidence"])
         if self.transformer is not None:
-            tokens = self.transformer.embed(inputs["patches"], inputs["cells"])
-            logits = logits + self.transformer(tokens[:1], tokens[1:])[0]
-        return {"logits": logits}
+            logits = logits + (self.weighing.fixed.transformer_share or 1.0) * self.read(inputs)[0]
+        if not _CONFIDENCE.keys() <= set(self._kinds):
+            return {"logits": logits}
+        kind = sum(weight * evidence[:, self._kinds.index(name)] for name, weight in _CONFIDENCE.items())
+        return {"logits": logits, "confidences": _CONFIDENCE_LEARNED * learned + kind + _CONFIDENCE_OFFSET}
+
+    def read(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """The transformer's outputs."""
+        assert self.transformer is not None
+        fields = [name for name in Sides._fields if name in inputs]
+        a, b = (Sides(**{name: inputs[name][rows] for name in fields}) for rows in (slice(1), slice(1, None)))
+        return self.transformer(a, b, inputs.get("cosines"))
