@@ -68,10 +68,7 @@ class Catalogue:
             return self._unsaved.get(view)
         description = self._describer.describe(crop)
         try:
-            descriptor = description.descriptor.astype("<f4").tobytes()
-            self._gallery.store_description(
-                self._describer.model_id, view, descriptor, description.to_bytes()
-            )
+            self._gallery.store_description(self._describer.model_id, view, *description.stored())
         except InputError as error:  # a gallery on a read-only or full disk still answers
             if not self._unsaved:
                 _log.warning("%s; new descriptions are kept in memory", error)

@@ -50,6 +50,10 @@ class Description:
             {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
         )
 
+    def stored(self) -> tuple[bytes, bytes]:
+        """As a gallery keeps it: the descriptor for the index, and the whole."""
+        return self.descriptor.astype("<f4").tobytes(), self.to_bytes()
+
     @classmethod
     def from_bytes(cls, content: bytes) -> "Description":
         arrays: dict = safetensors.numpy.load(content)

@@ -32,10 +32,7 @@ def enrol_photos(
             return error
         if gallery.has(view):
             return None
-        found = describer.describe(view.crop())
-        return view._replace(
-            description=(describer.model_id, found.descriptor.astype("<f4").tobytes(), found.to_bytes())
-        )
+        return view._replace(description=(describer.model_id, *describer.describe(view.crop()).stored()))
 
     prepared = ReadAhead(cores(_MOST_THREADS)).map(prepare, photos)
     while batch := list(islice(prepared, _PHOTOS_A_TRANSACTION)):

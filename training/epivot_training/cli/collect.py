@@ -1,11 +1,11 @@
 import argparse
-import os
 from functools import partial
 from pathlib import Path
 
 from epivot.cli.recording_options import add_recording_options, open_with_options
 from epivot.errors import InputError
 from epivot_training.cli import reranker
+from epivot_training.cli.settings_options import add_workers_option
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -22,9 +22,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--seed", type=int, default=0, help="the first shard's seed; the next ones count up")
     group = parser.add_argument_group("simulation")
     group.add_argument("--views", type=int, default=20_000, help="how many to render (default: %(default)s)")
-    group.add_argument(
-        "--workers", type=int, default=len(os.sched_getaffinity(0)), help="processes (default: one a core)"
-    )
+    add_workers_option(group)
     group.add_argument("--keep", type=int, metavar="N", help="delete all but this run's newest N shards")
     group.add_argument("--library", type=Path, help="meshes and photographs to mix into the varied walks")
     group.add_argument("--simulator", choices=("builtin", "habitat"), help="for PointNav episodes")

@@ -3,8 +3,7 @@ import json
 from pathlib import Path
 
 from epivot.errors import InputError
-from epivot.readahead import cores
-from epivot_training.cli.settings_options import add_settings_options, overrides
+from epivot_training.cli.settings_options import add_settings_options, add_workers_option, overrides
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -18,7 +17,7 @@ def register(commands: argparse._SubParsersAction) -> None:
         help="CO3Dv2, Stanford Online Products, a CSV index or FOLDER/<object>/*",
     )
     parser.add_argument("--output", type=Path, required=True, help="folder for the run and its model")
-    parser.add_argument("--workers", type=int, default=cores(64), help="processes (default: one a core)")
+    add_workers_option(parser)
     add_settings_options(parser, "network.guidance=epi")
     parser.set_defaults(run=run)
 

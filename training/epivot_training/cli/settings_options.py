@@ -1,6 +1,7 @@
-"""`--config` and `--set`, as every training command takes them."""
+"""`--config`, `--set` and `--workers`, as every training command takes them."""
 
 import argparse
+import os
 from pathlib import Path
 
 
@@ -9,6 +10,11 @@ def add_settings_options(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument(
         "--set", action="append", default=[], metavar="NAME=VALUE", help=f"one setting, as {example}"
     )
+
+
+def add_workers_option(parser: argparse._ActionsContainer) -> None:
+    cores = len(os.sched_getaffinity(0))
+    parser.add_argument("--workers", type=int, default=cores, help="processes (default: one a core)")
 
 
 def overrides(options: argparse.Namespace) -> dict[str, str]:

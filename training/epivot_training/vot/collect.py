@@ -1,21 +1,18 @@
 """Fills a folder with shards, on every core. It needs no torch, so it runs wherever a simulator does."""
 
-import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from typing import TypeAlias
 
-import cv2
 import numpy as np
-from tqdm import tqdm
 
 from epivot.odometry.preprocess import ViewSettings
 from epivot.sim import Library, generate_home
 from epivot_training.vot import shards
 from epivot_training.vot.walks import WALK_LENGTH, Walker
+from epivot_training.workers import spread
 
 VIEWS_PER_SHARD = 512
 
@@ -44,22 +41,18 @@ def collect(
     """
     sizes = [min(VIEWS_PER_SHARD, views - start) for start in range(0, views, VIEWS_PER_SHARD)]
     written: deque[Path] = deque()
+    shards_to_make = list(enumerate(sizes, seed))
     make = partial(_write_shard, source, folder, prefix, view)
-    # A forked process cannot use its parent's OpenGL context or thread pools.
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), cv2.setNumThreads, (1,))
-    try:
-        results = pool.map(make, range(seed, seed + len(sizes)), sizes)
-        for path in filter(None, tqdm(results, total=len(sizes), unit="shard", mininterval=2)):
-            written.append(path)
-            if keep and len(written) > keep:
-                written.popleft().unlink()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    for path in filter(None, spread(make, shards_to_make, workers, "shards")):
+        written.append(path)
+        if keep and len(written) > keep:
+            written.popleft().unlink()
 
 
 def _write_shard(
-    source: Source, folder: Path, prefix: str, view: ViewSettings, seed: int, views: int
+    source: Source, folder: Path, prefix: str, view: ViewSettings, shard: tuple[int, int]
 ) -> Path | None:
+    seed, views = shard
     path = folder / f"{prefix}{seed:09d}{shards.SUFFIX}"
     if path.exists():
         return None
