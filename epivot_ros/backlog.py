@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 _HARMLESS = 3
 _SLACK = 10  # frames that were held up on their way come in a burst
 _LEAST_GAIN = 0.25  # on the camera, in frames for each one handled
-_CALM = 30  # frames that did not wait, after which an overload is over
+_CALM = 150  # frames in a row that did not wait, after which an overload is over
 
 
 class Backlog(Generic[Item]):
@@ -20,14 +20,18 @@ class Backlog(Generic[Item]):
         self._allowed = math.inf
         self._calm_needed = 0
 
+    @property
+    def overloaded(self) -> bool:
+        return self._catches_up and self._calm_needed > 0
+
     def take(self) -> Item | None:
         count = len(self.waiting)
         if count <= 1:
             self._calm_needed = max(self._calm_needed - count, 0)
-            self._allowed = 0 if self._calm_needed else math.inf
-        elif not self._catches_up or count > max(self._allowed, _HARMLESS):
+            self._allowed = math.inf
+        elif not self._catches_up or self.overloaded or count > max(self._allowed, _HARMLESS):
             self.skipped += count - 1
-            self.waiting, self._allowed, self._calm_needed = deque([self.waiting[-1]]), 0, _CALM
+            self.waiting, self._calm_needed = deque([self.waiting[-1]]), _CALM
         elif count > _HARMLESS:
             self._allowed = min(self._allowed - _LEAST_GAIN, count + _SLACK)
         return self.waiting.popleft() if self.waiting else None

@@ -99,6 +99,10 @@ class CameraInput:
             self.mounts.follow_tf()
         if self._latest and (doubt := implausible(self._latest.depth_m)):
             status.problems.append(f"{doubt}: set depth_scale to its units a metre")
+        if self._backlog.overloaded:
+            status.problems.append(
+                "overloaded, so only the newest frames are used: lower the camera's rate or size"
+            )
         status.values["frames skipped to keep up"] = self._backlog.skipped
         status.values["clock restarts"] = self._pairer.restarts
         for (stream_name, reason), count in self._pairer.dropped.items():
@@ -116,6 +120,8 @@ class CameraInput:
             self._report(reason, f"{stream.value} images with a {reason} stamp are dropped")
         if pair := self._backlog.take():
             self._deliver(pair)
+        for source in self._streams:
+            source.hurry(self._backlog.overloaded)
         # One frame a call, so that services and diagnostics get their turn under any load.
         deadline_s = now_s if self._backlog.waiting else self._pairer.deadline_s
         if deadline_s is None:

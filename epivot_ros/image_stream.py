@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 TOPICS = {Stream.COLOUR: "rgb", Stream.DEPTH: "depth"}
 _SILENCE_S = 2.0
 _LOCKSTEP_SILENCE_S = 60.0  # the source also waits for the other nodes, which may be compiling
+_HURRIED_QUEUE = 2  # the newest image's partner may be still on its way
 _LOSS_CURE = (
     "start the camera with FASTRTPS_DEFAULT_PROFILES_FILE set to epivot's fastdds.xml, or use compressed "
     "transport across a network"
@@ -40,6 +41,7 @@ class ImageStream:
         self.stream, self.rate_hz = stream, 0.0
         self.info_ns: int | None = None  # the stamp of the newest usable camera info
         self._info_error, self._stamped = "", False
+        self._hurried = False
         self._received: list[Any] = []
         self._counts: Counter[str] = Counter()
         self._history = deque([(time.monotonic(), self._counts.copy())], maxlen=4)
@@ -61,6 +63,10 @@ class ImageStream:
         return time.monotonic() - self._last_image_s > limit_s
 
     @property
+    def _is_reliable(self) -> bool:
+        return self._images.qos_profile.reliability == ReliabilityPolicy.RELIABLE
+
+    @property
     def _lacks_stamps(self) -> bool:
         """A simulator's first image may rightly be stamped zero."""
         return not self._stamped and self._counts["images"] > 2
@@ -69,6 +75,14 @@ class ImageStream:
         self._collect()
         images, self._received = self._received, []
         return images
+
+    def hurry(self, hurried: bool) -> None:
+        """Lets DDS drop old images: just unpacking them all could take an overloaded node's whole time."""
+        if hurried != self._hurried:
+            self._hurried = hurried
+            self._resubscribe(self._is_reliable)
+            self._history.clear()
+            self._history.append((time.monotonic(), self._counts.copy()))
 
     def check(self, needs_info: bool) -> list[str]:
         """Call once a second, and `take` soon after. It mends what it can, and names the rest."""
@@ -79,7 +93,7 @@ class ImageStream:
         images, infos = end["images"] - start["images"], end["infos"] - start["infos"]
         self.rate_hz = images / (end_s - start_s)
         # Drivers send camera info with every image, and it is too small to get lost.
-        losing = infos >= 8 and images < 0.8 * infos and not self._settings.lockstep
+        losing = infos >= 8 and images < 0.8 * infos and not (self._settings.lockstep or self._hurried)
         problems = []
         if self.silent:
             problems.append(why_silent(self._node, self._images, _LOSS_CURE if losing else ""))
@@ -99,14 +113,12 @@ class ImageStream:
 
     def _adapt_reliability(self, losing: bool) -> None:
         offered = {profile.reliability for profile in self._offers(self._images)}
-        reliable = self._images.qos_profile.reliability == ReliabilityPolicy.RELIABLE
-        if reliable and ReliabilityPolicy.BEST_EFFORT in offered:
-            self._resubscribe(reliable=False)
-        elif losing and not reliable and offered == {ReliabilityPolicy.RELIABLE}:
-            self._resubscribe(reliable=True)
+        reliable = ReliabilityPolicy.BEST_EFFORT not in offered and (self._is_reliable or losing)
+        if offered and reliable != self._is_reliable:
+            log.info("Switching to %s delivery on %s", "reliable" if reliable else "best-effort", self._topic)
+            self._resubscribe(reliable)
 
     def _resubscribe(self, reliable: bool) -> None:
-        log.info("Switching to %s delivery on %s", "reliable" if reliable else "best-effort", self._topic)
         self._node.destroy_subscription(self._images)
         self._images = self._subscribe(reliable)
 
@@ -125,7 +137,9 @@ class ImageStream:
     def _qos(self, reliable: bool) -> QoSProfile:
         if self._settings.lockstep:
             return qos.latched()
-        return qos.streaming(self._settings.topic_queue_size, reliable=reliable)
+        return qos.streaming(
+            _HURRIED_QUEUE if self._hurried else self._settings.topic_queue_size, reliable=reliable
+        )
 
     def _subscribe(self, reliable: bool) -> Subscription:
         return self._node.create_subscription(self._type, self._topic, self._on_image, self._qos(reliable))

@@ -33,7 +33,7 @@ def test_lasting_overload_has_a_bounded_delay_even_after_a_stall(cost):
 
 
 def test_a_stall_after_an_overload_has_ended_loses_nothing():
-    handled, _ = serve([4] * 20 + [0.3] * 40 + [9] + [0.3] * 20)
+    handled, _ = serve([4] * 20 + [0.3] * 200 + [9] + [0.3] * 20)
     assert set(np.diff(handled[25:])) == {1}
 
 

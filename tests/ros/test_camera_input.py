@@ -278,8 +278,8 @@ def test_overload_skips_old_frames_for_the_newest(vot, driver):
             camera.images["rgb"].publish(messages.image(header, view.rgb))
             camera.images["depth"].publish(messages.image(header, view.depth_m))
 
-    def skipped(status):
-        return any(pair.key == "frames skipped to keep up" and pair.value != "0" for pair in status.values)
-
-    graph.status("camera", skipped, flood, every_s=0)
-    graph.until(lambda: stamp_ns(poses[-1]) == camera.stamp_ns)
+    status, values = graph.status("camera", lambda status: "overloaded" in status.message, flood, every_s=0)
+    assert "loses images" not in status.message
+    assert int(values["frames skipped to keep up"]) > 0
+    graph.status("camera", lambda status: "overloaded" not in status.message, lambda: camera.track(poses, 20))
+    camera.track(poses, 2)
