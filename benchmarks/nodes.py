@@ -1,6 +1,6 @@
 """Both nodes on a live camera: missing poses, delay from image to pose, CPU, and memory over time.
 
-python benchmarks/nodes.py RECORDING [--seconds 1800] [--rate 30] [--readings 10]
+python benchmarks/nodes.py RECORDING [--seconds 1800] [--rate 30] [--readings 10] [--share 0.04]
 
 It plays the recording's first frames back and forth, with the things in them enrolled. Each reading is a
 line of JSON, and the last covers the whole run. Source ros_ws/install/setup.sh first.
@@ -9,10 +9,14 @@ line of JSON, and the last covers the whole run. Source ros_ws/install/setup.sh 
 import argparse
 import gc
 import json
+import math
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -120,18 +124,36 @@ def enrol(frames: list[Frame], path: Path) -> None:
                 gallery.add(f"thing {number}.{index}", crop(frame.rgb, box))
 
 
+@contextmanager
+def throttled(pid: int, share: float) -> Iterator[None]:
+    """Leaves a node's main thread that share of one core, against a busy loop. Its DDS threads run freely."""
+    core = {max(os.sched_getaffinity(0))}
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
+        try:
+            os.sched_setaffinity(rival.pid, core)
+            os.sched_setaffinity(pid, core)
+            # Each step of niceness divides a thread's weight by 1.25.
+            os.setpriority(os.PRIO_PROCESS, pid, os.nice(0) + round(math.log(1 / share - 1, 1.25)))
+            yield
+        finally:
+            rival.kill()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("recording", type=Path)
     parser.add_argument("--seconds", type=float, default=1800)
     parser.add_argument("--rate", type=float, default=30, help="frames a second")
     parser.add_argument("--readings", type=int, default=10)
+    parser.add_argument("--share", type=float, help="of one core for vot_node, under 0.5, to overload it")
     options = parser.parse_args()
     whole = (frame for frame in open_recording(options.recording).frames() if frame.rgb is not None)
     frames = [replace(frame, depth_delay_s=0) for frame in islice(whole, 200)]
 
     keep_ros_on_this_machine()
-    with tempfile.TemporaryDirectory() as folder, Processes(f"/benchmark_{os.getpid()}") as processes:
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        processes = stack.enter_context(Processes(f"/benchmark_{os.getpid()}"))
         enrol(frames, gallery := Path(folder, "gallery.db"))
         pids = {
             "vot_node": processes.start("vot_node", {}),
@@ -143,6 +165,8 @@ def main() -> None:
         while not (bench.delays_ms and bench.named):
             bench.play(1)
             processes.check()
+        if options.share:
+            stack.enter_context(throttled(pids["vot_node"], options.share))
         marks = [bench.play(min(WARM_UP_S, options.seconds))]
         for _ in range(options.readings):
             marks.append(bench.play(options.seconds / options.readings))
@@ -150,8 +174,9 @@ def main() -> None:
             if len(marks) > 2:  # the reading before, whose last poses have come by now
                 print(json.dumps(bench.reading(*marks[-3:-1])), flush=True)
         bench.play(1)
-        for start, end in (marks[-2:], (marks[0], marks[-1])):
-            print(json.dumps(bench.reading(start, end)))
+        if options.readings > 1:
+            print(json.dumps(bench.reading(*marks[-2:])))
+        print(json.dumps(bench.reading(marks[0], marks[-1])))
         rclpy.shutdown()
 
 
