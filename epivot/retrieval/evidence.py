@@ -112,7 +112,7 @@ def _of_keypoints(query: Description, views: Sequence[Description]) -> Evidence:
                 *overlay(query.thumbnail, view.thumbnail, *points),
             ]
         )
-    distinct, agreed, fewest, most, found, detail, colours, no_patch_differs = np.transpose(rows)
+    distinct, agreed, fewest, most, found, detail, colours, no_patch_differs = np.array(rows).T
     return {
         "distinct_keypoints": np.log1p(distinct),
         "agreeing_keypoints": np.log1p(agreed) ** 2,

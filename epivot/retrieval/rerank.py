@@ -53,7 +53,7 @@ def batch(
 ) -> Tensors:
     """The named inputs, padded to `BATCH` pairs. Those that are of single views begin with the query's."""
     rows, cosines = np.arange(BATCH) % len(views), patch_cosines(query, views)
-    padded = [query, *(views[row] for row in rows)]
+    padded = [query, *(views[row] for row in rows.tolist())]
     inputs = {"evidence": columns(evidence(query, views, cosines), version)[rows], "cosines": cosines[rows]}
     inputs |= {name: stacked(padded, name) for name in ("cells", "weights", "paint")}
     if "patches" in names:
