@@ -12,7 +12,6 @@ from epivot.odometry.search import is_vague
 from epivot.odometry.view import View
 
 _TRACE, _NOTABLE, _LARGE = 0.03, 0.15, 0.25  # of the image
-_OBSCURED = 0.2
 _LARGEST = 0.5  # when more than this seems to move, it may be the pose that is wrong
 _NEARLY_ALL = 0.7  # and when this much does, too little is left to align
 _WORSE, _LEARNING = 0.72, 0.02  # a share of the usual agreement, and of the way that it follows a frame's
@@ -47,7 +46,7 @@ class Lookout:
             self._intruders.remember(self._inverse_depth, map_T_depth, placed)
             if fix and self._fits_worse(view, fix):  # the flow can tell why; depth alone must fear the worst
                 self._wary_s, self._swayed_s = _WARY_S, self._swayed_s if view.contrast else _SWAYED_S
-        if fix and fix.obscured > _OBSCURED:  # too slow to show by its flow, a thing still hides the scene
+        if fix and fix.obscured:  # too slow to show by its flow, a thing still hides the scene
             self._swayed_s = _SWAYED_S
         if self._watched and (key := self._atlas.key):
             self._movers.look(self._watched, self._atlas.map_T_camera, key.typical_inverse_depth)

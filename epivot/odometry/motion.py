@@ -44,7 +44,7 @@ class Fix:
     agreement: float  # near 1 when the two views fit perfectly, near 0 when they do not at all
     scale_spread: float = 0.0  # the relative uncertainty of lengths, on top of `information`
     lesson: Callable[[], "Warp"] | None = None  # the depth camera's warp, if this pair is learnt from
-    obscured: float = 0.0  # the share of the view in which what was there before has gone
+    obscured: bool = False  # whether something has come in front of much that was in view
 
     def blind(self, constraints: Array | float = 0.0) -> bool:
         """Whether some direction is left open, even with that further information."""

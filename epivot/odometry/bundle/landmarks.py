@@ -36,7 +36,9 @@ LANDMARK = np.dtype(
 )
 _COUNTS = (200, 100)  # at most, on each level of a view
 _AROUND = 0.1  # radians: the neighbourhood in which old landmarks speak for a new one
-_VANISHED, _GONE = 0.75, 0.35  # their mean vote there, against that in the better parts of the image
+# Their mean vote there, against that in the better parts of the image.
+_VANISHED, _VANISHED_IN_BLUR, _GONE = 0.75, 0.5, 0.35
+_LARGE = 0.2  # of the view
 _PLACES = np.mgrid[0.1:0.9:14j, 0.15:0.85:8j].reshape(2, -1).T  # shares of the width and the height
 _FAINTEST = 6.0  # a patch's summed squares of contrast differences
 _MEASURED, _SKETCHED = 0.02, 0.6  # the relative spread of a depth that was read, and of one filled in
@@ -68,23 +70,23 @@ def guess(
     landmarks["variance"], landmarks["guess_weight"] = spread**2, spread**-2
 
 
-def unobstructed(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+def unobstructed(new: np.ndarray, old: np.ndarray, sharp: bool) -> np.ndarray:
     """The new landmarks, less those where the old ones have vanished: something is passing in front."""
     sought = old["sought"][old["sought"][:, 2] >= 0]
     if min(len(new), len(sought)) < 30:
         return new
     votes = _votes_around(new["ray"], sought)[0]
-    return new[votes >= _VANISHED * np.percentile(votes, 75)]
+    return new[votes >= (_VANISHED if sharp else _VANISHED_IN_BLUR) * np.percentile(votes, 75)]
 
 
-def obscured(old: np.ndarray, view: View) -> float:
-    """The share of the view where old landmarks are gone altogether, while they are found elsewhere."""
+def is_obscured(old: np.ndarray, view: View) -> bool:
+    """Whether old landmarks are gone from a large part of the view, while they are found elsewhere."""
     sought = old["sought"][old["sought"][:, 2] >= 0]
     if len(sought) < 40:
-        return 0.0
+        return False
     (fx, fy, cx, cy), (height, width) = view.lenses[0], view.contrast[0].shape
     votes, weights = _votes_around((_PLACES * (width, height) - (cx, cy)) / (fx, fy), sought)
-    return float(np.mean((weights > 0.5) & (votes < _GONE * np.percentile(votes, 75))))
+    return bool(np.mean((weights > 0.5) & (votes < _GONE * np.percentile(votes, 75))) > _LARGE)
 
 
 def _votes_around(rays: np.ndarray, sought: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

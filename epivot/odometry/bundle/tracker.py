@@ -9,7 +9,7 @@ from epivot.geometry import Pose, angle_rad, distance_m, invert
 from epivot.odometry.alignment.refine import refine
 from epivot.odometry.bundle import hints
 from epivot.odometry.bundle.floor import floor_weights
-from epivot.odometry.bundle.landmarks import LEVELS, obscured, plant, sighted, unobstructed
+from epivot.odometry.bundle.landmarks import LEVELS, WINDOW, is_obscured, plant, sighted, unobstructed
 from epivot.odometry.bundle.patches import follow
 from epivot.odometry.bundle.window import Solution, Station, Window
 from epivot.odometry.keyframe import ASSUMED, Keyframe, splat
@@ -40,6 +40,7 @@ class Bundle:
         self._assumed, self._scale_spread = key.scale_spread >= ASSUMED, key.scale_spread
         self._metric = False  # whether anything but remembered depth gives scale
         self._sharp = False  # whether the newest view came slowly enough to show every landmark that is there
+        self._wary = 0  # the number of stations for which a moving thing may yet be about
         self._anchored, self._derailed = not self._assumed, False
         self._strides: deque[float] = deque(maxlen=2)  # the last steps' lengths, over those commanded
         self._link = STILL  # from the last station to the previous frame
@@ -52,6 +53,7 @@ class Bundle:
         self._metric, vague = expected.metric or expected.floor is not None, is_vague(prior, view)
         if self._metric and self._assumed:
             self._assumed, self._window.stations[0].nearer_prior = False, (0.0, _LOOSE)
+        self._wary = WINDOW if view.hidden else self._wary
         likely, link = self._consult(previous, view, prior, expected.evidence, vague)
         start = self._start(previous, view, likely, search=vague and likely is prior)
         blocked = expected.blocked and distance_m(start) * previous.typical_inverse_depth < _BLOCKED
@@ -75,8 +77,9 @@ class Bundle:
             ASSUMED if self._assumed else min(math.hypot(solution.scale_spread, _SCALE_BIAS), ASSUMED)
         )
         old = self._window.landmarks[self._window.landmarks["host"] < len(self._window.stations) - 2]
-        hidden = obscured(old, view) if view.in_a_stream else 0.0
-        fix = Fix(step, solution.information / _CORRELATED, agreement, self._scale_spread, obscured=hidden)
+        obscured = view.in_a_stream and is_obscured(old, view)
+        self._wary = WINDOW if obscured else self._wary
+        fix = Fix(step, solution.information / _CORRELATED, agreement, self._scale_spread, obscured=obscured)
         return fix if agreement > _CREDIBLE else None
 
     def keep(self, fix: Fix | None) -> tuple[Keyframe, bool]:
@@ -107,7 +110,7 @@ class Bundle:
     def _hijacked(self, previous: Keyframe, step: Pose, expected: Motion, solution: Solution) -> bool:
         """Whether the pose lurches while something moves about. The window would not recover by itself."""
         return (
-            any(station.view.hidden for station in self._window.stations)
+            self._wary > 0
             and distance_m(invert(expected.pose) @ step) * previous.typical_inverse_depth > _LURCH
             and expected.misfit(step, solution.information / _CORRELATED) > _IMPLAUSIBLE
         )
@@ -116,9 +119,12 @@ class Bundle:
         window = self._window
         new = plant(key, len(window.stations) - 1, trust_readings)
         window.landmarks = np.concatenate(
-            [window.landmarks, unobstructed(new, window.landmarks) if self._sharp else new]
+            [
+                window.landmarks,
+                unobstructed(new, window.landmarks, self._sharp) if self._sharp or self._wary else new,
+            ]
         )
-        self._link, self._wants_depth = STILL, not trust_readings
+        self._link, self._wants_depth, self._wary = STILL, not trust_readings, max(self._wary - 1, 0)
 
     def _consult(
         self, previous: Keyframe, view: View, prior: Motion, link: Motion, vague: bool
