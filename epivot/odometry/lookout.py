@@ -44,8 +44,10 @@ class Lookout:
         if self._inverse_depth is not None:
             map_T_depth = self._atlas.map_T_camera @ invert(view.lag.pose)
             self._intruders.remember(self._inverse_depth, map_T_depth, placed)
-            if fix and self._fits_worse(view, fix):  # the flow can tell why; depth alone must fear the worst
-                self._wary_s, self._swayed_s = _WARY_S, self._swayed_s if view.contrast else _SWAYED_S
+            if fix and self._fits_worse(view, fix):
+                self._wary_s = _WARY_S
+                if not view.contrast:  # there is no flow to tell why
+                    self._swayed_s = _SWAYED_S
         if fix and fix.obscured:  # too slow to show by its flow, a thing still hides the scene
             self._swayed_s = _SWAYED_S
         if self._watched and (key := self._atlas.key):
@@ -55,20 +57,19 @@ class Lookout:
         """Whether the images agree much less than they used to, as when they pull two ways."""
         usual = self._agreements.get(view.sensors, fix.agreement)
         self._agreements[view.sensors] = usual + _LEARNING * (fix.agreement - usual)
-        return (
-            fix.agreement < _WORSE * usual and view.hidden < _NOTABLE and self._intruders.changed > 2 * _TRACE
-        )
+        unexplained = view.hidden < _NOTABLE and self._intruders.changed > 2 * _TRACE
+        return unexplained and fix.agreement < _WORSE * usual
 
     def _cleared_by_depth(self, view: View, expected: Expectation, elapsed_s: float, close: bool) -> View:
-        self._inverse_depth, moving = (
-            view.inverse_depth[view.rough] if view.inverse_depth and close else None,
-            None,
-        )
-        if self._inverse_depth is None:
-            self._intruders.forget()
+        if view.inverse_depth and close:
+            self._inverse_depth = view.inverse_depth[view.rough]
+            map_T_depth = self._atlas.map_T_camera @ expected.step.pose @ invert(view.lag.pose)
+            moving = self._intruders.find(
+                self._inverse_depth, view.lenses[view.rough], map_T_depth, elapsed_s
+            )
         else:
-            map_T_view = self._atlas.map_T_camera @ expected.step.pose @ invert(view.lag.pose)
-            moving = self._intruders.find(self._inverse_depth, view.lenses[view.rough], map_T_view, elapsed_s)
+            self._inverse_depth, moving = None, None
+            self._intruders.forget()
         hidden = self._intruders.proven
         if hidden > _NOTABLE:
             self._wary_s = _WARY_S

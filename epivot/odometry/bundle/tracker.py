@@ -111,6 +111,7 @@ class Bundle:
         """Whether the pose lurches while something moves about. The window would not recover by itself."""
         return (
             self._wary > 0
+            and previous.view.proposer is not None  # without the network's depths, a new one fares worse
             and distance_m(invert(expected.pose) @ step) * previous.typical_inverse_depth > _LURCH
             and expected.misfit(step, solution.information / _CORRELATED) > _IMPLAUSIBLE
         )
