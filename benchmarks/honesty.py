@@ -16,7 +16,7 @@ from faults import PASSERS, SPOILERS, Clip, clips
 from odometry import ACCURACY, Case, header, row, run
 
 from epivot.frame import Action, Frame, Sensors
-from epivot.geometry import Array, Pose, adjoint, exp, invert, log, transform_covariance
+from epivot.geometry import Array, Pose, adjoint, distance_m, exp, invert, log, transform_covariance
 from epivot.odometry import Estimate, Odometry, State
 from epivot.sim import Simulator, SimulatorSettings, open_simulator
 from epivot.sim.pointnav.episodes import sample_episodes
@@ -68,6 +68,7 @@ class Outcome(NamedTuple):
     tracking: int
     wrong: int  # of those tracking
     ate_cm: float
+    longest_step_cm: float
     resumed: bool
 
 
@@ -78,7 +79,9 @@ def outcome(clip: Clip, estimates: list[Estimate], sensors: Sensors) -> Outcome:
     path, truth = (Trajectory.from_poses(zip(stamps, each, strict=True)) for each in (poses, clip.truth))
     ate_m = compare(path, truth, fit_scale=sensors is Sensors.RGB).ate_m
     wrong = tracking[1:] & (worst > FAR_OUTSIDE)
-    return Outcome(len(estimates), int(tracking.sum()), int(wrong.sum()), 100 * ate_m, bool(tracking[-1]))
+    longest_m = max(distance_m(invert(a) @ b) for a, b in pairwise(poses))
+    counts = len(estimates), int(tracking.sum()), int(wrong.sum())
+    return Outcome(*counts, 100 * ate_m, 100 * longest_m, bool(tracking[-1]))
 
 
 def honesty_under_faults(folder: Path) -> None:
@@ -101,10 +104,15 @@ def honesty_under_faults(folder: Path) -> None:
     everything = [each for by_sensors in outcomes.values() for runs in by_sensors.values() for each in runs]
     print(f"\n{len(everything)} runs, {sum(each.frames for each in everything)} frames.", end=" ")
     print(f"{sum(not each.resumed for each in everything)} do not end in tracking.")
+    for name in "none", *SPOILERS:
+        longest_cm = [
+            max(each.longest_step_cm for each in outcomes[name][sensors]) for sensors in SENSOR_NAMES
+        ]
+        print(f"Longest step, {name}:", *(f"{each:.1f}" for each in longest_cm), "cm")
 
 
 def summary(runs: list[Outcome]) -> str:
-    frames, tracking, wrong, ate_cm, _ = np.array(runs).T
+    frames, tracking, wrong, ate_cm, _, _ = np.array(runs).T
     share = 100 * tracking.sum() / frames.sum()
     return f"{wrong.sum():.0f} / {share:.0f} / {np.median(ate_cm):.1f} / {ate_cm.max():.0f}"
 
