@@ -11,9 +11,9 @@ from epivot.odometry.motion import Fix, Motion, diagonal
 from epivot.odometry.prediction import Expectation
 
 _SWERVE, _TWIRL = 0.01, 0.005  # the landmarks' errors in any direction, as shares of a step and of a turn
-_SHUTTER_S = 0.05  # how far a row's exposure may lie from the stamp: readout, blur and the clock together
+_SHUTTER_S = 0.045  # how far a row's exposure may lie from the stamp: readout, blur and the clock together
 _STEADY_S = 0.5  # the time in which a hand or a base changes its speed altogether
-_SHARPER = 0.6  # how much more the images say at rest
+_SHARPER = 0.75  # how much more the images say at rest
 _USUAL_PERIOD_S, _SLOWEST = 0.07, 1.5  # at which steps' errors just add up; the most that they grow beyond it
 _DRAG = 0.25  # by a moving thing in a second: radians, and a share of the scene's distance
 _STRETCH = 0.3  # the share by which it may change the scale in a second
@@ -50,7 +50,7 @@ class Allowance:
         """The solver allows for blur and timing, but a command leaves the camera at rest."""
         self.covariance += inverse(step.information + _SHARPER * fix.information) - step.covariance
 
-    def for_motion(self, step: Motion, placed_by: Fix | None, elapsed_s: float, keyframe: bool) -> None:
+    def for_shutter(self, step: Motion, elapsed_s: float, keyframe: bool) -> None:
         """A rolling shutter skews an image by the camera's speed, so a step errs by the change of speed.
 
         Between frames that follow closely these errors cancel, except that a keyframe's stays in the map.
@@ -58,9 +58,10 @@ class Allowance:
         if keyframe or elapsed_s > _STEADY_S:
             share = _SHUTTER_S / max(elapsed_s, _STEADY_S)
             self.covariance += diagonal(share * distance_m(step.pose), share * angle_rad(step.pose))
-        if placed_by and not placed_by.scale_spread:
-            # The other errors from one keyframe partly cancel too: more frames a second make no more drift.
-            self._lasting = (min(math.sqrt(elapsed_s / _USUAL_PERIOD_S), _SLOWEST) - 1) * step.covariance
+
+    def for_rate(self, step: Motion, elapsed_s: float) -> None:
+        """Errors from an RGB-D keyframe partly cancel, so more frames a second make no more drift."""
+        self._lasting = (min(math.sqrt(elapsed_s / _USUAL_PERIOD_S), _SLOWEST) - 1) * step.covariance
 
     def for_correction(self, twist: Array) -> None:
         """The mending of earlier steps becomes part of this one."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from epivot.camera import Camera
-from epivot.frame import Frame
+from epivot.frame import Frame, Sensors
 from epivot.geometry import Pose
 from epivot.odometry.alignment.warp import NO_WARP
 from epivot.odometry.allowance import Allowance
@@ -76,7 +76,9 @@ class Odometry:
         # Allow in the covariance for what the solvers know nothing of.
         self._allowance.for_step(step, expected, fix, elapsed_s)
         if frame.action is None:
-            self._allowance.for_motion(step, fix if placed else None, elapsed_s, keyframe)
+            self._allowance.for_shutter(step, elapsed_s, keyframe)
+            if placed and (key := self._atlas.key) and key.view.sensors is Sensors.RGBD:
+                self._allowance.for_rate(step, elapsed_s)
         elif fix and view.inverse_depth:
             self._allowance.for_rest(step, fix)
         if self._lookout.swayed and (key := self._atlas.key):
