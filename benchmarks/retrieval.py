@@ -117,13 +117,15 @@ def speed(options):
         name: [read_photo(path) for path, _ in list(protocols(options.objects / name))[1][:30]]
         for name in ("eth80", "grocery")
     }
+    describer = Reranker(options.model).describer
+    asked = np.stack([describer.describe(rgb).descriptor for images in queries.values() for rgb in images])
     print("| What | Median CPU ms |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder, Gallery(Path(folder, "gallery.db")) as gallery:
         identifier = Identifier(gallery, RetrievalSettings(model=options.model))
         for path, name in photos:
             identifier.enrol(name, read_photo(path))
         for views in (len(photos), 100_000):
-            pad(gallery, views - len(photos))
+            pad(gallery, views - len(photos), asked)
             identifier.refresh()
             for name, images in queries.items():
                 print(
@@ -139,11 +141,13 @@ def speed(options):
             print(f"| PyTorch's DINOv2-S alone | {median_ms(model, torch.randn(30, 1, 3, 224, 224)):.1f} |")
 
 
-def pad(gallery, count):
-    """Adds views that have only a random descriptor, and so are searched but never shortlisted."""
+def pad(gallery, count, asked):
+    """Adds views that have only a descriptor, unlike those `asked` for: searched, but never shortlisted."""
+    vectors = np.random.default_rng(0).standard_normal((count, asked.shape[1]), "f")
+    vectors = unit(unit(vectors) - unit(asked.mean(axis=0)))
     with closing(sqlite3.connect(gallery.path)) as db, db:
-        model, size = db.execute("SELECT model, length(descriptor) / 4 FROM descriptions").fetchone()
-        for number, vector in enumerate(unit(np.random.default_rng(0).standard_normal((count, size), "f"))):
+        (model,) = db.execute("SELECT model FROM descriptions").fetchone()
+        for number, vector in enumerate(vectors):
             view = db.execute("INSERT INTO views VALUES (NULL, ?, '', '')", (f"filler {number}",)).lastrowid
             db.execute("INSERT INTO descriptions VALUES (?, ?, ?, '')", (view, model, vector.tobytes()))
 

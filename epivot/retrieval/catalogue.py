@@ -1,6 +1,7 @@
 """A gallery as one model sees it: described, indexed, and kept in step with the file."""
 
 import collections
+import functools
 import logging
 
 import numpy as np
@@ -13,6 +14,7 @@ from epivot.retrieval.index import Index
 
 _log = logging.getLogger(__name__)
 _VIEWS_AN_OBJECT = 5  # on a shortlist, so that a much-photographed object leaves room for its look-alikes
+_RECENT_VIEWS = 200  # stay in memory, at 100 kB each
 _MANY, _MOST_THREADS = 20, 8  # so many new views are described on several cores
 
 
@@ -23,6 +25,7 @@ class Catalogue:
         self._views: list[tuple[int, str]] = []  # id and object of each row of the index
         self._index = Index(np.empty((0, 0), np.float32))
         self._unsaved: dict[int, Description] = {}
+        self._recent = functools.lru_cache(_RECENT_VIEWS)(self._description)  # ids are never used again
 
     def __len__(self) -> int:
         return len(self._views)
@@ -54,7 +57,7 @@ class Catalogue:
         for row in self._index.nearest(query.descriptor, 50 * length) if self._views else ():
             view, name = self._views[row]
             counts[name] += 1
-            if counts[name] <= _VIEWS_AN_OBJECT and (description := self._description(view)) is not None:
+            if counts[name] <= _VIEWS_AN_OBJECT and (description := self._recent(view)) is not None:
                 listed.append((view, name, description))
                 if len(listed) == length:
                     break

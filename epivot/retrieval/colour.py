@@ -37,10 +37,6 @@ def log_mean(colours: NDArray) -> NDArray[np.float32]:
     return np.log(colours.mean(axis=-2) + _BLACK)
 
 
-def opponents(colours: NDArray) -> NDArray[np.float32]:
-    return np.log(colours + _BLACK) @ OPPONENTS
-
-
 def quantiles(palettes: NDArray) -> NDArray[np.float32]:
     """(palettes, quantiles, axes) of the log colours. A change of light shifts all of an axis alike."""
     step = _PALETTE // _QUANTILES
@@ -49,7 +45,7 @@ def quantiles(palettes: NDArray) -> NDArray[np.float32]:
 
 def paint(samples: NDArray) -> NDArray[np.float32]:
     """(patches, 3, 3): the mean, the least and the most of each patch's opponent colours."""
-    ordered = np.sort(opponents(samples), axis=1)
+    ordered = np.sort(np.log(samples + _BLACK) @ OPPONENTS, axis=1)
     return np.stack([ordered.mean(axis=1), ordered[:, 2], ordered[:, -3]], axis=1)
 
 

@@ -1,5 +1,6 @@
 """Lays one view over the other by their keypoints. Look-alikes share a print, but for one band or word."""
 
+import math
 from typing import NamedTuple
 
 import cv2
@@ -10,6 +11,7 @@ from epivot.retrieval import colour
 
 SIDE_PX = 48
 _FEWEST_MATCHES, _ENOUGH_FOR_PERSPECTIVE = 6, 12
+_LOGS = colour.log_mean(np.linspace(0, 1, 256, dtype=np.float32)[None])  # of each byte
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
@@ -40,24 +42,28 @@ def overlay(thumbnail_a: NDArray, thumbnail_b: NDArray, points_a: NDArray, point
         return Overlay()
     weights /= weights.sum()
 
-    def mean(image: NDArray) -> NDArray:
-        return weights @ image.reshape(len(weights), -1)
-
-    a, b = (colour.opponents(image[..., :3] / np.float32(255)) for image in (thumbnail_a, thumbnail_b))
-    a, b = a - mean(a), b - mean(b)  # which takes the light out
-    ab, aa, bb = mean(a * b), mean(a * a), mean(b * b)
-    brightness = max(ab[0] / np.sqrt(aa[0] * bb[0] + 1e-6), 0)
-    fine_a, fine_b = (image[..., 0] - cv2.blur(image[..., 0], (5, 5)) for image in (a, b))
+    # OpenCV's calls, because NumPy's broadcasting over three channels takes several times as long.
+    a, b = (_without_the_light(image, weights) for image in (thumbnail_a, thumbnail_b))
+    fine_a, fine_b = (cv2.subtract(image, cv2.blur(image, (5, 5))) for image in (a, b))
+    products = a * b, a * a, b * b, fine_a * fine_b, fine_a * fine_a, fine_b * fine_b
+    ab, aa, bb, *fine = ((weights @ image.reshape(-1, 3)).tolist() for image in products)
     # The overlay may be a pixel off, so a colour counts as foreign only if no neighbour in the other has it.
     foreign = np.maximum(np.maximum(_beyond_neighbours(a, b), _beyond_neighbours(b, a)), 0)
+    patches = cv2.blur(foreign[..., 1] + foreign[..., 2], (3, 3)).ravel()
+    brightness = max(ab[0] / math.sqrt(aa[0] * bb[0] + 1e-6), 0)
     return Overlay(
         found=1.0,
-        detail=(mean(fine_a * fine_b) / np.sqrt(mean(fine_a**2) * mean(fine_b**2) + 1e-9)).item(),
-        colours=2 * ab[1:].sum() / (aa[1:].sum() + bb[1:].sum() + 1e-3) - brightness,
-        no_patch_differs=-np.log(
-            20 * np.cbrt(mean(cv2.blur(foreign[..., 1] + foreign[..., 2], (3, 3)) ** 3)) + 0.1
-        ).item(),
+        detail=fine[0][0] / math.sqrt(fine[1][0] * fine[2][0] + 1e-9),
+        colours=2 * sum(ab[1:]) / (sum(aa[1:]) + sum(bb[1:]) + 1e-3) - brightness,
+        no_patch_differs=-math.log(20 * np.cbrt(weights @ (patches * patches * patches)) + 0.1),
     )
+
+
+def _without_the_light(rgba: NDArray, weights: NDArray) -> NDArray:
+    """Opponent colours, less their weighted mean."""
+    logs = cv2.LUT(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), _LOGS)
+    mean = weights @ logs.reshape(-1, 3) @ colour.OPPONENTS
+    return cv2.transform(logs, np.column_stack([colour.OPPONENTS.T, -mean]))
 
 
 def _warp(points_a: NDArray, points_b: NDArray) -> NDArray | None:
