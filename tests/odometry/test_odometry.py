@@ -234,4 +234,4 @@ def test_a_bent_depth_image_does_not_fix_a_slide_along_a_bare_wall():
         error = between(estimate.odom_T_camera, invert(truth[0]) @ truth[1])
         along = truth[1][1, :3]
         slides.append(abs(along @ error[:3]) / np.sqrt(along @ estimate.covariance[:3, :3] @ along))
-    assert max(slides) < 5
+    assert max(slides) < 6  # standard deviations; a lock on the bend is over 20

@@ -17,9 +17,10 @@ from epivot.odometry.view import View
 
 _LEAST_SIGNAL = 0.1  # a direction with a smaller share of signal counts for nothing
 _INSTRUCTIVE = 0.6  # the surfaces' agreement from which the warp may learn
-_RIPPLE = 0.013  # radians for each metre of distance: how far a depth camera's bend tilts a flat wall
-_WORST_RIPPLES = 4.0  # times that
-_SURPRISING = 8.0  # a squared Mahalanobis distance from the prior
+# How far a depth camera's bend tilts a flat wall, in radians for each metre of distance: while the warp is
+# unknown, and at worst.
+_RIPPLE, _WORST_RIPPLE = 0.015, 0.05
+_SURPRISING = 11.0  # a squared Mahalanobis distance from the prior
 _IDENTITY, _SLIDES = np.eye(6), np.diag([1.0, 1, 1, 0, 0, 0])
 
 
@@ -37,8 +38,9 @@ def conclude(found: Alignment, key: Keyframe, view: View, prior: Motion) -> Fix:
         others = _across_lag(information + prior.information, others_pull, found.slack, found.stretch)
         lesson = partial(view.warp.taught, equations, *others)
     discounted = view.warp.discounted(equations)
-    for suspicion in 1, _WORST_RIPPLES**2:  # a surprising answer must stand against the worst ripples
-        surfaces = _signal(discounted, found.noise[SURFACES] / CORRELATED[SURFACES] + suspicion * ripples)
+    # A surprising answer must stand against the worst ripples.
+    for ripple in _RIPPLE * view.warp.doubt, _WORST_RIPPLE:
+        surfaces = _signal(discounted, found.noise[SURFACES] / CORRELATED[SURFACES] + ripple**2 * ripples)
         more_information, more_pull = _across_lag(*surfaces, found.slack, -found.stretch)
         fix = _fix(found, information + more_information, pull + more_pull)
         if prior.misfit(fix.key_T_new, fix.information) < _SURPRISING:
@@ -52,15 +54,15 @@ def _fix(found: Alignment, information: Array, pull: Array) -> Fix:
 
 
 def _with_warp(found: Alignment, key: Keyframe, view: View) -> tuple[Array, Array]:
-    """The surfaces' equations, and the part that may be ripples: both images have the same, which would
-    seem to fix a slide along a bare wall."""
+    """The surfaces' equations, and what ripples of unit size would add: both images have the same, which
+    would seem to fix a slide along a bare wall."""
     samples, image, lens = key.surfaces[1], view.inverse_depth[1], view.lenses[1]
     depth_T_key = nudge(found.stretch) @ view.lag.pose @ invert(found.key_T_new)
     terms = empty_terms()
     surface_terms(terms, samples, image, lens, depth_T_key, LEAST_SCALES[0][SURFACES])
     equations = warp_equations(terms, samples, lens, image.shape, view.warp.offsets - key.view.warp.offsets)
     used = slice(terms["count"])
-    tilts = _RIPPLE * terms["point"][2, used] * terms["scale"][used]
+    tilts = terms["point"][2, used] * terms["scale"][used]
     return equations, (terms["weight"][used] * tilts**2).sum() * _SLIDES
 
 

@@ -34,6 +34,11 @@ class Warp:
     offsets: Array  # to add to the inverse depth at each node
     covariance: Array
 
+    @property
+    def doubt(self) -> float:
+        """From 1, before anything is learnt, towards 0."""
+        return float(np.sqrt(self.covariance.trace() / _UNKNOWN.trace()))
+
     def corrected(self, inverse_depth: Image) -> Image:
         return _corrected(inverse_depth, _pattern(self, inverse_depth.shape))
 
