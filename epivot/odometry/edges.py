@@ -49,8 +49,7 @@ class Edges:
         found = self._finder.detect(cv2.GaussianBlur(grey, (0, 0), 0.7))[0]
         ends_px = np.reshape([] if found is None else found, (-1, 2, 2)).swapaxes(0, 1)
         error_px = _END_ERROR_PX + _SHORT_ERROR_PX / np.linalg.norm(ends_px[0] - ends_px[1], axis=1) ** 0.5
-        rays = np.insert((ends_px - (camera.cx, camera.cy)) / (camera.fx, camera.fy), 2, 1, axis=2)
-        return rays, error_px / camera.fx
+        return camera.pinhole.rays(ends_px).reshape(2, -1, 3), error_px / camera.fx
 
     def _tilt(self, across: Array, slant_error_rad: Array) -> tuple[Array, float]:
         """Learn from the edges that are nearly upright. One degree of tilt would cost two of heading."""

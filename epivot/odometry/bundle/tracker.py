@@ -76,8 +76,8 @@ class Bundle:
         self._scale_spread = (
             ASSUMED if self._assumed else min(math.hypot(solution.scale_spread, _SCALE_BIAS), ASSUMED)
         )
-        old = self._window.landmarks[self._window.landmarks["host"] < len(self._window.stations) - 2]
-        obscured = view.in_a_stream and is_obscured(old, view)
+        landmarks, recent = self._window.landmarks, len(self._window.stations) - 2
+        obscured = view.in_a_stream and is_obscured(landmarks[landmarks["host"] < recent], view)
         self._wary = WINDOW if obscured else self._wary
         fix = Fix(step, solution.information / _CORRELATED, agreement, self._scale_spread, obscured=obscured)
         return fix if agreement > _CREDIBLE else None
