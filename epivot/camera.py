@@ -1,6 +1,7 @@
 """Intrinsics and lens distortion. Pixel centres lie at whole coordinates, as in ROS and OpenCV."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -12,11 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from epivot.errors import InputError
 from epivot.geometry import Array
-from epivot.settings import read_yaml
 
 MAX_SIDE_PX = 8192
-_FISHEYE_MODELS = ("equidistant", "fisheye")
-_RADIAL_MODELS = ("plumb_bob", "rational_polynomial")
+# As ROS, Kalibr, EuRoC and Intel's SDK name them. RealSense's ROS driver calls all its kinds plumb_bob too.
+_FISHEYE_MODELS = ("equidistant", "fisheye", "equi", "kannala_brandt4")
+_RADIAL_MODELS = (
+    *("plumb_bob", "rational_polynomial", "radtan", "radial_tangential"),
+    *("brown_conrady", "modified_brown_conrady", "inverse_brown_conrady"),
+)
 
 
 @dataclass(frozen=True)
@@ -51,31 +55,34 @@ class Camera:
         cls, width: int, height: int, matrix: ArrayLike, model: str, coefficients: Sequence[float]
     ) -> "Camera":
         """From the fields of a `CameraInfo`: size, K, distortion model and D."""
-        (fx, _, cx), (_, fy, cy), _ = np.asarray(matrix, float).reshape(3, 3).tolist()
-        distortion = tuple(map(float, coefficients))
-        if model in _FISHEYE_MODELS:
+        k = np.asarray(matrix, float).reshape(3, 3)
+        if k[2, :2].any() and not k[:2, 2].any():  # MATLAB and Open3D store it by columns
+            k = k.T
+        if k[0, 0] and (
+            k[1, 0] or k[2, :2].any() or k[2, 2] not in (0, 1) or abs(k[0, 1]) > 0.01 * abs(k[0, 0])
+        ):
+            raise InputError(f"K must be [fx, 0, cx, 0, fy, cy, 0, 0, 1], not {k.ravel().tolist()}")
+        (fx, _, cx), (_, fy, cy), _ = k.tolist()
+        distortion, name = tuple(map(float, coefficients)), re.sub("[ -]", "_", model.lower())
+        if name in _FISHEYE_MODELS:
+            if any(distortion[4:]):  # Orbbec keeps the places of p1 and p2
+                distortion = distortion[:2] + distortion[4:]
             return cls(int(width), int(height), fx, fy, cx, cy, distortion[:4], fisheye=True)
-        if any(distortion) and model not in _RADIAL_MODELS:
-            known = ", ".join(_RADIAL_MODELS + _FISHEYE_MODELS)
+        if any(distortion) and name not in _RADIAL_MODELS:
+            known = ", ".join(_RADIAL_MODELS[:3] + _FISHEYE_MODELS[:2])
             raise InputError(f"unknown distortion model {model!r}; known: {known}")
+        distortion += (0.0,) * (len(distortion) == 4)  # so that one lens has one form
         return cls(int(width), int(height), fx, fy, cx, cy, distortion if any(distortion) else ())
 
     @classmethod
     def from_yaml(cls, path: Path) -> "Camera":
-        """From a ROS calibration file."""
-        fields = read_yaml(path)
-        try:
-            return cls.from_calibration(
-                fields["image_width"],
-                fields["image_height"],
-                fields["camera_matrix"]["data"],
-                fields.get("distortion_model", "plumb_bob"),
-                fields.get("distortion_coefficients", {"data": []})["data"],
-            )
-        except KeyError as error:
-            raise InputError(f"{path} is not a ROS calibration file: it has no {error}") from error
-        except (InputError, TypeError, ValueError) as error:
-            raise InputError(f"{path}: {error}") from error
+        """From a calibration file that states its image size."""
+        from epivot.calibration import Calibration  # it builds on this module
+
+        calibration = Calibration.read(Path(path))
+        if not calibration.width:
+            raise InputError(f"{path} has no 'image_width' and 'image_height'")
+        return calibration.camera()
 
     @property
     def matrix(self) -> Array:

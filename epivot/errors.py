@@ -17,6 +17,10 @@ class SetupError(EpivotError):
     """Something that the request needs is not installed or cannot be reached."""
 
 
+class NoRuntimeError(SetupError):
+    """Neither TensorRT nor ONNX Runtime can run on this machine, whatever the model."""
+
+
 def one_line(error: BaseException) -> str:
     """A library's message, fit to be part of one of these."""
     return " ".join(str(error).split())

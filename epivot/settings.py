@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-import yaml
 
-from epivot.errors import InputError, one_line
+from epivot.documents import read_yaml
+from epivot.errors import InputError
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -56,18 +56,6 @@ def layered(defaults: Group, path: Path | None, options: Mapping[str, Any], sour
     """The defaults, then the file if there is one, then those of a command line's options that were given."""
     given = {name: value for name, value in options.items() if value is not None}
     return updated(load(defaults, path) if path else defaults, given, source)
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.safe_load(path.read_bytes().expandtabs(2))  # editors indent with tabs; YAML cannot
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {one_line(error)}") from error
-    if not isinstance(content, dict | None):
-        raise InputError(f"{path} must hold `name: value` lines")
-    return content or {}
 
 
 def _merge(tree: dict[str, Any], values: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Poses over time: TUM files, interpolation, alignment and the error against ground truth."""
 
+import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from epivot import geometry
 from epivot.errors import InputError
 from epivot.geometry import Array, Pose
 from epivot.tables import Row, format_stamp, read_table
+
+log = logging.getLogger(__name__)
 
 TUM_HEADER = "# timestamp tx ty tz qx qy qz qw\n"
 MAX_GAP_NS = 250_000_000  # a straight line across a longer gap is no longer ground truth
@@ -30,9 +33,12 @@ class Trajectory:
         return cls(stamps_ns, np.array([pose for _, pose in ordered], float).reshape(-1, 4, 4))
 
     @classmethod
-    def read(cls, path: Path) -> "Trajectory":
+    def read(cls, path: Path, unit: str = "s") -> "Trajectory":
         """From a TUM file. Rows of NaN, which motion capture writes when it loses sight, are gaps."""
-        stamped = ((row.stamp_ns, _parse_pose(row)) for row in read_table(path, TUM_HEADER.split()[2:]).rows)
+        rows = read_table(path, TUM_HEADER.split()[2:], unit).rows
+        if jump := next((row for row in rows if row.lap), None):
+            log.warning("%s: the clock jumps back, so some times have two poses", jump.place)
+        stamped = ((row.stamp_ns, _parse_pose(row)) for row in rows)
         return cls.from_poses(entry for entry in stamped if np.isfinite(entry[1]).all())
 
     def write(self, path: Path) -> None:

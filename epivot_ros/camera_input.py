@@ -12,6 +12,8 @@ from std_msgs.msg import Int64MultiArray
 
 from epivot.errors import InputError
 from epivot.frame import Action, Frame, Sensors
+from epivot.geometry import Pose
+from epivot.range_limits import RangeLimits
 from epivot.recordings.decoding import stamp_ns
 from epivot.recordings.depth_scale import implausible, units_per_metre
 from epivot.recordings.pairing import Pair, Pairer, Stream
@@ -26,7 +28,10 @@ from epivot_ros.mounts import Mounts
 from epivot_ros.settings import NodeSettings
 
 _UNUSED = {Sensors.RGB: Stream.DEPTH, Sensors.DEPTH: Stream.COLOUR}
+_BODY_AXES = {"auto": None, "optical": False, "body": True}
 _ERROR_SHOWN_S = 3.0
+_TF_POLL_S = 0.004
+_STREAK = 30
 
 
 class Arrival(NamedTuple):
@@ -51,8 +56,14 @@ class CameraInput:
         ready: Callable[[int], bool],
     ) -> None:
         self._on_frame, self._ready = on_frame, ready
-        self.mounts = Mounts(node, self.update)
-        self._rig = Rig(self.mounts, settings.depth_scale and units_per_metre(settings.depth_scale))
+        self._settings = settings
+        self.mounts = Mounts(node, self._on_static_tf)
+        depth_scale = settings.depth_scale and units_per_metre(settings.depth_scale)
+        self._rig = Rig(self.mounts, depth_scale, settings.distortion, _BODY_AXES[settings.camera_axes])
+        self._range = RangeLimits()
+        self._base: str | None = None  # of the latest `mount`
+        self._held_until_s: float | None = None
+        self._unpaired = self._blank = 0  # depth images in a row
         self._streams = [
             ImageStream(node, stream, settings, self._rig, self.update)
             for stream in Stream
@@ -72,12 +83,19 @@ class CameraInput:
     def optical_frame(self) -> str | None:
         return self._rig.optical_frame
 
+    def mount(self, base: str, at_ns: int | None = None) -> Pose | None:
+        """`base_T_camera` at an image's stamp, or else the newest. None until TF connects the two."""
+        self._base = base
+        return self._rig.mount(base, at_ns)
+
     def update(self) -> None:
         for message in qos.queued(self._steps):
             self._read_step(message)
         if self._follower is None:
             self._update_live()
-        elif pair := self._follower.complete(self._streams, self._ready):
+            return
+        self._timer.cancel()
+        if pair := self._follower.complete(self._streams, self._ready):
             if pair.colour or pair.depth:
                 self._deliver(pair)
             self._follower.acknowledge(pair.stamp_ns)
@@ -89,8 +107,7 @@ class CameraInput:
             needs_info = stream.stream is Stream.COLOUR or self.optical_frame is None
             status.problems += stream.check(needs_info)
             status.values[f"{stream.stream.value} rate (Hz)"] = f"{stream.rate_hz:.1f}"
-        if self._follower is None:
-            restart(self._timer, 0)
+        restart(self._timer, 0)
         status.failed = self.optical_frame is None or all(stream.silent for stream in self._streams)
         if self.optical_frame is not None:
             recent_s = time.monotonic() - _ERROR_SHOWN_S
@@ -99,15 +116,55 @@ class CameraInput:
             self.mounts.follow_tf()
         if self._latest and (doubt := implausible(self._latest.depth_m)):
             status.problems.append(f"{doubt}: set depth_scale to its units a metre")
+        status.problems += self._doubts()
         if self._backlog.overloaded:
             status.problems.append(
                 "overloaded, so only the newest frames are used: lower the camera's rate or size"
+            )
+        if self._range.found_m:
+            status.values["depth left out as clipped at (m)"] = ", ".join(
+                f"{m:g}" for m in self._range.found_m
             )
         status.values["frames skipped to keep up"] = self._backlog.skipped
         status.values["clock restarts"] = self._pairer.restarts
         for (stream_name, reason), count in self._pairer.dropped.items():
             status.values[f"{stream_name.value} dropped for a {reason} stamp"] = count
         return status
+
+    def _doubts(self) -> list[str]:
+        doubts = self._rig.doubts
+        if self._rig.body_axes and self._settings.camera_axes == "auto":
+            doubts.append(
+                f"as an optical frame {self.optical_frame!r} looks straight up from {self._base!r}, or "
+                "nearly, so it is read as a body frame, with x forward: set camera_axes to body or optical"
+            )
+        if self._blank >= _STREAK:
+            doubts.append("the depth images hold no readings")
+        if self._unpaired >= _STREAK and len(self._streams) == 2 and not self._streams[0].silent:
+            doubts.append(
+                "no depth image is within 50 ms of a colour image: synchronise the two in the driver"
+            )
+        return doubts
+
+    def _on_static_tf(self) -> None:
+        self._rig.body_axes = _BODY_AXES[self._settings.camera_axes]
+        self.update()
+
+    def _awaits_tf(self, now_s: float) -> bool:
+        """Whether the next frame should wait, as its image came before the angle of a joint that moves."""
+        if not (self._backlog.waiting and self._base and self.optical_frame):
+            return False
+        lag_s = self.mounts.lag_ns(self._base, self.optical_frame, self._backlog.waiting[0].stamp_ns) / 1e9
+        patience_s = self._settings.wait_for_transform
+        self._held_until_s = self._held_until_s or now_s + patience_s
+        if 0 < lag_s <= 2 * patience_s and now_s < self._held_until_s:
+            return True
+        if lag_s > 0:
+            self._report(
+                "tf", f"the TF from {self._base!r} to the moving camera is late, so its last value is used"
+            )
+        self._held_until_s = None
+        return False
 
     def _update_live(self) -> None:
         dropped = self._pairer.dropped.copy()
@@ -118,6 +175,9 @@ class CameraInput:
         self._backlog.waiting += self._pairer.poll(now_s)
         for stream, reason in self._pairer.dropped - dropped:
             self._report(reason, f"{stream.value} images with a {reason} stamp are dropped")
+        if self._awaits_tf(now_s):
+            restart(self._timer, _TF_POLL_S)
+            return
         if pair := self._backlog.take():
             self._deliver(pair)
         for source in self._streams:
@@ -138,6 +198,10 @@ class CameraInput:
     def _load(self, pair: Pair[Any], action: Action | None) -> Frame | None:
         colour = pair.colour and self._decode("colour", pair.colour, None)
         depth = pair.depth and self._decode("depth", None, pair.depth)
+        if depth and depth.depth_m is not None:
+            self._unpaired = 0 if pair.colour else self._unpaired + 1
+            self._blank = 0 if depth.depth_m[::4, ::4].any() else self._blank + 1
+            depth = replace(depth, depth_m=self._range.cleared(depth.depth_m))
         self._latest = join(colour, depth)
         return self._latest and replace(self._latest, action=action)
 

@@ -10,6 +10,7 @@ from epivot.frame import Frame
 from epivot.geometry import Pose
 from epivot.recordings.pairing import Stream
 from epivot_ros import messages, qos
+from epivot_ros.frames import beside
 from epivot_ros.image_stream import TOPICS
 from epivot_ros.lockstep import Step
 
@@ -18,7 +19,11 @@ OPTICAL_FRAME = "camera_optical_frame"
 
 
 class CameraOutput:
-    def __init__(self, node: Node, base_T_camera: Pose, lockstep: bool) -> None:
+    def __init__(
+        self, node: Node, base_T_camera: Pose | None, lockstep: bool, base: str = BASE_FRAME
+    ) -> None:
+        """Without `base_T_camera` the camera moves on the robot: call `publish_mount` before each frame."""
+        self.base, self.optical = base.lstrip("/"), beside(base, OPTICAL_FRAME)
         profile = qos.latched() if lockstep else qos.streaming(5)
         self._clock = node.create_publisher(Clock, "/clock", qos.latched())
         self._steps = node.create_publisher(Int64MultiArray, "step", qos.output(lockstep))
@@ -29,12 +34,19 @@ class CameraOutput:
             )
             for stream in Stream
         ]
-        mount = messages.transform(0, BASE_FRAME, OPTICAL_FRAME, base_T_camera)
-        node.create_publisher(TFMessage, "/tf_static", qos.latched()).publish(TFMessage(transforms=[mount]))
+        if base_T_camera is None:
+            self._mounts = node.create_publisher(TFMessage, "/tf", 100)
+        else:
+            self._mounts = node.create_publisher(TFMessage, "/tf_static", qos.latched())
+            self.publish_mount(0, base_T_camera)
 
     @property
     def has_audience(self) -> bool:
         return any(images.get_subscription_count() for _, images in self._streams)
+
+    def publish_mount(self, stamp_ns: int, base_T_camera: Pose) -> None:
+        edge = messages.transform(stamp_ns, self.base, self.optical, base_T_camera)
+        self._mounts.publish(TFMessage(transforms=[edge]))
 
     def announce(self, step: Step) -> None:
         self._clock.publish(Clock(clock=messages.time(step.stamp_ns)))
@@ -45,6 +57,6 @@ class CameraOutput:
         shots = ((step.colour_ns, frame.rgb), (step.depth_ns, frame.depth_m))
         for (infos, images), (stamp_ns, pixels) in zip(self._streams, shots, strict=True):
             if stamp_ns is not None and pixels is not None:
-                header = messages.header(stamp_ns, OPTICAL_FRAME)
+                header = messages.header(stamp_ns, self.optical)
                 infos.publish(messages.camera_info(header, frame.camera))
                 images.publish(messages.image(header, pixels))

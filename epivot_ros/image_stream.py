@@ -12,9 +12,10 @@ from rclpy.subscription import Subscription
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from epivot.errors import InputError
-from epivot.recordings.decoding import is_rectified, stamp_ns
+from epivot.recordings.decoding import frame_id, stamp_ns
 from epivot.recordings.pairing import Stream
 from epivot.recordings.rig import Rig
+from epivot.tables import odd_period_s
 from epivot_ros import qos
 from epivot_ros.graph import why_silent
 from epivot_ros.settings import NodeSettings
@@ -43,6 +44,7 @@ class ImageStream:
         self._info_error, self._stamped = "", False
         self._hurried = False
         self._received: list[Any] = []
+        self._stamps_ns: deque[int] = deque(maxlen=8)
         self._counts: Counter[str] = Counter()
         self._history = deque([(time.monotonic(), self._counts.copy())], maxlen=4)
         self._last_image_s = time.monotonic()
@@ -50,7 +52,7 @@ class ImageStream:
         # A transport's suffix goes on the remapped name, as in image_transport.
         topic = node.resolve_topic_name(f"{TOPICS[stream]}/image")
         transport = settings.image_transport if stream is Stream.COLOUR else settings.depth_transport
-        self._rectified = is_rectified(topic)
+        self._full_name = topic
         self._type = Image if transport == "raw" else CompressedImage
         self._topic = f"{TOPICS[stream]}/image" if transport == "raw" else f"{topic}/{transport}"
         self._images = self._subscribe(reliable=settings.qos == 1)
@@ -101,6 +103,10 @@ class ImageStream:
             problems.append(f"{self._images.topic_name} loses images in transport: {_LOSS_CURE}")
         if self._lacks_stamps:
             problems.append(f"{self._images.topic_name} has no stamps, so its images get the time of arrival")
+        if images > 4 and not self._settings.lockstep and (period_s := odd_period_s(self._stamps_ns)):
+            problems.append(
+                f"{self._images.topic_name} has stamps about {period_s:.0e} s apart: their unit is wrong"
+            )
         if self._info_error:
             problems.append(self._info_error)
         elif self.info_ns is None:
@@ -171,12 +177,14 @@ class ImageStream:
         self._stamped = self._stamped or stamp_ns(message) != 0
         if self._lacks_stamps:
             message.header.stamp = self._node.get_clock().now().to_msg()
+        self._stamps_ns.append(stamp_ns(message))
+        self._rig.set_image_frame(self.stream, frame_id(message))
         self._received.append(message)
 
     def _read_info(self, message: CameraInfo) -> None:
         self._counts["infos"] += 1
         try:
-            self._rig.set_info(self.stream, message, self._rectified)
+            self._rig.set_info(self.stream, message, self._full_name)
             self.info_ns, self._info_error = stamp_ns(message), ""
         except InputError as error:
             self._info_error = f"{self._infos.topic_name}: {error}"

@@ -11,6 +11,8 @@ from epivot.recordings.decoding import frame_id
 from epivot.recordings.transforms import TransformTree
 from epivot_ros import qos
 
+_QUEUE = 500  # /tf must reach back to an image's stamp, on a robot that sends it at a kilohertz
+
 
 class Mounts(TransformTree):
     def __init__(self, node: Node, on_change: Callable[[], None]) -> None:
@@ -23,15 +25,22 @@ class Mounts(TransformTree):
     def follow_tf(self) -> None:
         """Also read /tf. It is busy on most robots, so ask only when /tf_static has not been enough."""
         if self._moving is None:
-            self._moving = qos.polled(self._node, TFMessage, "/tf", qos.streaming(100, reliable=False))
+            self._moving = qos.polled(self._node, TFMessage, "/tf", qos.streaming(_QUEUE, reliable=False))
 
-    def lookup(self, target: str, source: str) -> Pose | None:
+    def lookup(self, target: str, source: str, at_ns: int | None = None) -> Pose | None:
+        self._collect()
+        return super().lookup(target, source, at_ns)
+
+    def lag_ns(self, target: str, source: str, at_ns: int) -> int:
+        self._collect()
+        return super().lag_ns(target, source, at_ns)
+
+    def _collect(self) -> None:
         for message in qos.queued(self._moving) if self._moving else ():
             self.add(message)
-        return super().lookup(target, source)
 
     def _receive_static(self, message: TFMessage) -> None:
-        self.add(message)
+        self.add(message, static=True)
         self.static_parents |= {
             edge.child_frame_id.lstrip("/"): frame_id(edge) for edge in message.transforms
         }

@@ -14,12 +14,23 @@ class NodeSettings(Settings, frozen=True):
     ] = True
     sensors: Annotated[Sensors, Meta(description="The image streams to subscribe to.")] = Sensors.RGBD
     image_transport: Annotated[
-        Literal["raw", "compressed"], Meta(description="`compressed` reads `rgb/image/compressed`.")
+        Literal["raw", "compressed", "zstd"], Meta(description="`compressed` reads `rgb/image/compressed`.")
     ] = "raw"
     depth_transport: Annotated[
-        Literal["raw", "compressedDepth"],
+        Literal["raw", "compressedDepth", "compressed", "zstd"],
         Meta(description="`compressedDepth` reads `depth/image/compressedDepth`."),
     ] = "raw"
+    distortion: Annotated[
+        Literal["auto", "present", "removed"],
+        Meta(description="Whether the images still have the camera info's lens distortion."),
+    ] = "auto"
+    camera_axes: Annotated[
+        Literal["auto", "optical", "body"],
+        Meta(description="Whether the images' frame has z forward, as it should, or x. auto tells by TF."),
+    ] = "auto"
+    wait_for_transform: Annotated[
+        float, Meta(ge=0, le=5, description="Seconds that an image waits for the TF of a camera that moves.")
+    ] = 0.2
     depth_scale: Annotated[
         float,
         Meta(ge=0, description="Depth units a metre. 0: millimetres for integers, metres for floats."),

@@ -1,21 +1,22 @@
-"""Prints the launch line that fits the camera in the running ROS graph. `epivot doctor` runs it."""
+"""Prints the launch line that fits each camera in the running ROS graph. `epivot doctor` runs it."""
 
-import re
+import importlib
+import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import rclpy
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
-from tf2_msgs.msg import TFMessage
 
+from epivot.calibration import Calibration
 from epivot.errors import InputError
 from epivot.recordings.decoding import frame_id
 from epivot.recordings.pairing import Stream
-from epivot.recordings.topics import find_images, find_info
+from epivot.recordings.topics import ODOMETRY, AmbiguousTopics, ImageTopic, find_images, find_info
 from epivot.recordings.transforms import TransformTree
 from epivot_ros import qos
 from epivot_ros.graph import published_topics
@@ -25,7 +26,8 @@ _ARGUMENTS = {
     Stream.COLOUR: ("rgb_topic", "camera_info_topic", "image_transport"),
     Stream.DEPTH: ("depth_topic", "depth_info_topic", "depth_transport"),
 }
-_TYPES = {f"sensor_msgs/msg/{kind.__name__}": kind for kind in (Image, CompressedImage, CameraInfo)}
+_CAMERA_TYPES = [f"sensor_msgs/msg/{name}" for name in ("Image", "CompressedImage", "CameraInfo")]
+_TF, _CLOCK = "tf2_msgs/msg/TFMessage", "rosgraph_msgs/msg/Clock"
 
 
 class Graph:
@@ -35,20 +37,18 @@ class Graph:
 
     def __init__(self, node: Node) -> None:
         self.topics: dict[str, str] = {}
-        self.transforms = TransformTree()
+        self.trees: dict[str, TransformTree] = {}  # by topic: a robot in a namespace may have its own /tf
         self._first: dict[str, Any] = {}
-        node.create_subscription(TFMessage, "/tf_static", self.transforms.add, qos.latched(100))
-        node.create_subscription(TFMessage, "/tf", self.transforms.add, qos.streaming(100, reliable=False))
+        self._node = node
         until_s = time.monotonic() + _LISTEN_S
         while time.monotonic() < until_s:
-            for kind, message_type in _TYPES.items():
+            for kind in (*_CAMERA_TYPES, _TF, ODOMETRY):
                 for topic in set(published_topics(node, kind)) - set(self.topics):
                     self.topics[topic], until_s = kind, time.monotonic() + _LISTEN_S
-                    node.create_subscription(
-                        message_type, topic, partial(self._first.setdefault, topic), _offer(node, topic)
-                    )
+                    with suppress(ImportError):  # `doctor` names the package that is missing
+                        self._subscribe(topic, kind)
             rclpy.spin_once(node, timeout_sec=0.1)
-        self.tf_publishers = {found.node_name for found in node.get_publishers_info_by_topic("/tf")}
+        self.has_clock = "/clock" in published_topics(node, _CLOCK)
 
     def named(self, *kinds: str) -> list[str]:
         return sorted(topic for topic, kind in self.topics.items() if kind in kinds)
@@ -56,25 +56,48 @@ class Graph:
     def messages(self, topics: Sequence[str]) -> Iterator[Any]:
         return (self._first[topic] for topic in topics if topic in self._first)
 
+    def timed_messages(self, topics: Sequence[str]) -> Iterator[tuple[int, Any]]:
+        return ((0, message) for message in self.messages(topics))
 
-def _offer(node: Node, topic: str) -> QoSProfile:
-    """Whatever the publisher offers, so that neither a large image nor a latched one is missed."""
-    offered = [found.qos_profile for found in node.get_publishers_info_by_topic(topic)]
-    return (
-        QoSProfile(depth=1, reliability=offered[0].reliability, durability=offered[0].durability)
-        if offered
-        else qos.streaming(1)
-    )
+    def is_foreign(self, topic: str) -> bool:
+        """Whether it has publishers, and vot_node is not among them."""
+        names = {found.node_name for found in self._node.get_publishers_info_by_topic(topic)}
+        return bool(names) and "vot_node" not in names
+
+    def _subscribe(self, topic: str, kind: str) -> None:
+        module, _, name = kind.replace("/", ".").rpartition(".")
+        message_type = getattr(importlib.import_module(module), name)
+        if kind != _TF:
+            keep = partial(self._first.setdefault, topic)
+            self._node.create_subscription(message_type, topic, keep, self._offer(topic))
+            return
+        static = topic.endswith("_static")
+        tree = self.trees.setdefault(topic.removesuffix("_static"), TransformTree())
+        profile = qos.latched(100) if static else qos.streaming(100, reliable=False)
+        self._node.create_subscription(message_type, topic, lambda one: tree.add(one, static), profile)
+
+    def _offer(self, topic: str) -> QoSProfile:
+        """Whatever the publisher offers, so that neither a large image nor a latched one is missed."""
+        for found in self._node.get_publishers_info_by_topic(topic):
+            offered = found.qos_profile
+            return QoSProfile(depth=1, reliability=offered.reliability, durability=offered.durability)
+        return qos.streaming(1)
 
 
-def launch_line(graph: Any) -> str:
-    images = find_images(graph, dict.fromkeys(Stream))
+def cameras(graph: Any, wanted: Mapping[Stream, str | None]) -> Iterator[dict[Stream, ImageTopic]]:
+    try:
+        yield find_images(graph, wanted)
+    except AmbiguousTopics as choice:
+        for candidate in choice.candidates:
+            yield from cameras(graph, {**wanted, choice.stream: candidate.name})
+
+
+def launch_line(graph: Any, images: Mapping[Stream, ImageTopic]) -> str:
     arguments = {}
     if Stream.COLOUR not in images:
         arguments = {"sensors": "depth", "retrieval": "false"}
     elif Stream.DEPTH not in images:
         arguments = {"sensors": "rgb"}
-    optical = None
     for stream, image in images.items():
         topic, info_topic, transport = _ARGUMENTS[stream]
         arguments[topic] = image.base
@@ -82,30 +105,63 @@ def launch_line(graph: Any) -> str:
             arguments[transport] = image.name.rpartition("/")[2]
         if info := find_info(graph, image):
             arguments[info_topic] = info
-            optical = optical or next(map(frame_id, graph.messages([info])), image.frame)
-    if optical is None:
-        raise InputError(f"nothing publishes camera info for {image.name}")
-    above = list(graph.transforms.ancestors(optical))[1:]
-    on_robot = [frame for frame in above if frame.rpartition("/")[2] not in ("odom", "map")]
-    if not on_robot:
+    stream, main = next(iter(images.items()))
+    if (info := arguments.get(_ARGUMENTS[stream][1])) is None:
+        raise InputError(f"nothing publishes camera info for {main.name}")
+    optical = main.frame
+    for message in graph.messages([info]):
+        Calibration.from_message(message).camera()
+        optical = frame_id(message) or optical
+    arguments |= _frame_arguments(graph, optical, main.name)
+    if graph.has_clock:
+        arguments["use_sim_time"] = "true"
+    words = [f"{name}:={value}" for name, value in arguments.items()]
+    return shlex.join(["ros2", "launch", "epivot", "robot.launch.xml", *words])
+
+
+def _frame_arguments(graph: Any, optical: str, image_topic: str) -> dict[str, str]:
+    fixed = {frame_id(message) for message in graph.messages(graph.named(ODOMETRY))}
+    own_first = sorted(graph.trees, key=lambda name: (not image_topic.startswith(name[:-2]), -len(name)))
+    for tf_topic in own_first:
+        if base := graph.trees[tf_topic].robot_base(optical, fixed):
+            break
+    else:
         raise InputError(f"no TF leads to the camera's frame {optical!r}: publish its mount")
-    if on_robot[-1] != "base_link":
-        arguments["frame_id"] = on_robot[-1]
-    if on_robot != above and "vot_node" not in graph.tf_publishers:  # a frame can have only one parent
-        arguments |= {"publish_tf": "false", "odom_topic": "visual_odom"}
-    return "ros2 launch epivot robot.launch.xml " + " ".join(f"{k}:={v}" for k, v in arguments.items())
+    arguments = {"frame_id": base} if base != "base_link" else {}
+    if tf_topic != "/tf":
+        arguments["tf_topic"] = tf_topic
+    # A frame can have only one parent.
+    taken = graph.trees[tf_topic].ancestors(base)[1:] and not _is_ours(graph, base)
+    if taken:
+        arguments["publish_tf"] = "false"
+    if taken or graph.is_foreign("/odom"):
+        arguments["odom_topic"] = "visual_odom"
+    return arguments
+
+
+def _is_ours(graph: Any, base: str) -> bool:
+    """Whether vot_node is running already, and nothing else tracks that base."""
+    tracking = [
+        n for n in graph.named(ODOMETRY) if any(m.child_frame_id == base for m in graph.messages([n]))
+    ]
+    return bool(tracking) and not any(map(graph.is_foreign, tracking))
 
 
 def main() -> int:
+    """A line for each camera: `ok` or `fix`, and then the text."""
     rclpy.init()
     try:
         graph = Graph(Node("epivot_survey"))
-        print(launch_line(graph) if graph.topics else "no camera is running")
+        if not graph.named(*_CAMERA_TYPES):
+            print("ok no camera is running")
+            return 0
+        for images in cameras(graph, dict.fromkeys(Stream)):
+            try:
+                print("ok", launch_line(graph, images))
+            except InputError as error:
+                print("fix", error)
     except InputError as error:
-        print(
-            re.sub(r"--(colour|depth)-topic", lambda flag: f"{_ARGUMENTS[Stream(flag[1])][0]}:=", str(error))
-        )
-        return 1
+        print("fix", error)
     finally:
         rclpy.try_shutdown()
     return 0

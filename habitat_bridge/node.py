@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import TypeAlias
 
-from geometry_msgs.msg import Twist
+from geometry_msgs.msg import Twist, TwistStamped
 from rclpy.node import Node
 from std_msgs.msg import UInt8
 from std_srvs.srv import Trigger
@@ -42,10 +42,13 @@ class Bridge(Node):
         self._next: Moment | None = None  # simulated, and not yet published
         self._steps = 0
 
-        self._camera = CameraOutput(self, self._simulator.base_T_camera, self._lockstep)
-        self._truth = Truth(self, self._simulator.objects, self._lockstep)
+        self._camera = CameraOutput(self, self._simulator.base_T_camera, self._lockstep, settings.frame_id)
+        self._truth = Truth(self, self._simulator.objects, self._lockstep, settings.frame_id)
         self._leader = Leader(self, settings.followers, self._advance)
-        self.create_subscription(Twist, "cmd_vel", self._on_velocity, qos.streaming(256))
+        self._velocity_type = TwistStamped if settings.stamped_cmd_vel else Twist
+        self._velocities = self.create_subscription(
+            self._velocity_type, "cmd_vel", self._on_velocity, qos.streaming(256)
+        )
         self.create_subscription(UInt8, "cmd_action", self._on_action, qos.streaming(256))
         self.create_service(Trigger, "reset_sim", self._on_reset)
         Diagnostics(self, self._statuses)
@@ -57,7 +60,8 @@ class Bridge(Node):
         self._simulator.close()
         super().destroy_node()
 
-    def _on_velocity(self, message: Twist) -> None:
+    def _on_velocity(self, message: Twist | TwistStamped) -> None:
+        message = getattr(message, "twist", message)
         if self._lockstep:
             self._obey(message)
         else:
@@ -130,7 +134,11 @@ class Bridge(Node):
 
     def _statuses(self) -> list[Status]:
         summary = "in lock-step" if self._lockstep else "in real time"
-        return [Status("simulator", summary, {"steps": self._steps}, self._leader.problems())]
+        problems = self._leader.problems()
+        topic, kind = self._velocities.topic_name, self._velocity_type.__name__
+        if any(not one.topic_type.endswith(kind) for one in self.get_publishers_info_by_topic(topic)):
+            problems.append(f"{topic} has a publisher of another type than {kind}: change stamped_cmd_vel")
+        return [Status("simulator", summary, {"steps": self._steps}, problems)]
 
 
 def _refusal(name: str) -> str:

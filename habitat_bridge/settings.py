@@ -17,6 +17,16 @@ class BridgeSettings(SimulatorSettings, frozen=True):
         ),
     ] = ""
     rate: Annotated[float, Meta(ge=0.1, le=1000, description="Frames a simulated second.")] = 15.0
+    frame_id: Annotated[
+        str,
+        Meta(
+            min_length=1,
+            description="The robot's base. A prefix, as in `robot1/base_link`, goes on all its frames.",
+        ),
+    ] = "base_link"
+    stamped_cmd_vel: Annotated[
+        bool, Meta(description="`cmd_vel` is a `TwistStamped`, as Nav2 sends from Kilted on.")
+    ] = False
     followers: Annotated[
         int,
         Meta(

@@ -14,8 +14,9 @@ from epivot import geometry
 from epivot.geometry import Pose
 from epivot.sim import Observation, PlacedObject
 from epivot_ros import messages, qos
-from epivot_ros.camera_output import BASE_FRAME, OPTICAL_FRAME
+from epivot_ros.camera_output import OPTICAL_FRAME
 from epivot_ros.detections import detection_2d, detection_3d
+from epivot_ros.frames import beside
 
 WORLD_FRAME = "world"
 COLLIDED = "collided"
@@ -29,7 +30,8 @@ class Moment(NamedTuple):
 
 
 class Truth:
-    def __init__(self, node: Node, objects: Sequence[PlacedObject], lockstep: bool) -> None:
+    def __init__(self, node: Node, objects: Sequence[PlacedObject], lockstep: bool, base: str) -> None:
+        self._base, self._optical, self._odom = (beside(base, name) for name in (base, OPTICAL_FRAME, "odom"))
         profile = qos.output(lockstep)
         self._odometry = node.create_publisher(Odometry, "ground_truth", profile)
         self._info = node.create_publisher(DiagnosticArray, "ground_truth_info", profile)
@@ -45,20 +47,20 @@ class Truth:
 
     def publish(self, moment: Moment) -> None:
         stamp_ns = moment.observation.uncut.stamp_ns
-        odometry = Odometry(header=messages.header(stamp_ns, WORLD_FRAME), child_frame_id=BASE_FRAME)
+        odometry = Odometry(header=messages.header(stamp_ns, WORLD_FRAME), child_frame_id=self._base)
         odometry.pose.pose = messages.pose(moment.world_T_base)
         odometry.twist.twist = messages.twist(self._velocity(moment))
         self._odometry.publish(odometry)
         self._info.publish(
             messages.info(odometry.header, "contact", COLLIDED if moment.collided else "free", {})
         )
-        header = messages.header(stamp_ns, OPTICAL_FRAME)
+        header = messages.header(stamp_ns, self._optical)
         boxes = [
             detection_2d(header, name, box, [(name, 1)]) for name, box in moment.observation.boxes.items()
         ]
         self._boxes.publish(Detection2DArray(header=header, detections=boxes))
         if moment.is_start:  # so that RViz can draw the truth and the odometry together
-            origin = messages.transform(stamp_ns, WORLD_FRAME, "odom", moment.world_T_base)
+            origin = messages.transform(stamp_ns, WORLD_FRAME, self._odom, moment.world_T_base)
             self._origin.publish(TFMessage(transforms=[origin]))
         self._previous = moment
 

@@ -50,7 +50,7 @@ def test_bad_calibrations_name_the_cause(tmp_path):
         Camera.from_calibration(640, 480, np.zeros(9), "", [])
     with pytest.raises(InputError, match="unknown distortion model 'omni'"):
         Camera.from_calibration(640, 480, np.eye(3), "omni", [0.1, 0, 0, 0])
-    (tmp_path / "camera.yaml").write_text("image_width: 64")
+    (tmp_path / "camera.yaml").write_text("image_width: 64\ncamera_matrix: [50, 0, 32, 0, 50, 24, 0, 0, 1]")
     with pytest.raises(InputError, match="has no 'image_height'"):
         Camera.from_yaml(tmp_path / "camera.yaml")
 

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import shutil
 
@@ -47,7 +48,8 @@ def test_bad_input_gets_one_line_and_touches_nothing(slide, tmp_path, capsys):
     shutil.copytree(slide, tmp_path / "empty", ignore=shutil.ignore_patterns("*.png"))
     for arguments, cause in [
         ((tmp_path / "absent", output), "does not exist"),
-        ((tmp_path, output), "neither a TUM folder"),
+        ((tmp_path / "settings.yaml", output), "neither a TUM folder"),
+        ((tmp_path, output), "holds 2 recordings; name one of them: empty, slide"),
         ((tmp_path / "empty", output, "--method", "geometry"), "no colour image could be read"),
         ((slide, output, "--stride", 0), "--stride"),
         ((slide, output, "--depth-scale", 0), "positive"),
@@ -101,3 +103,16 @@ def test_accuracy_on_a_real_recording(data, tmp_path, capsys):
     assert (figures["frames"], figures["lost"]) == (399, 0)
     assert figures["ate_m"] == pytest.approx(ate_m, abs=1e-5)
     assert ate_m <= 0.02
+
+
+def test_a_flat_floor_is_used_with_a_mount_and_named_without(slide, tmp_path, caplog):
+    (tmp_path / "flat.yaml").write_text("planar: true\nmethod: geometry")
+    options = ("--config", tmp_path / "flat.yaml", "--sensors", "rgb", "--depth-scale", 1000)
+    assert track(slide, tmp_path / "path.txt", *options) == 0
+    assert "Not used: planar" in caplog.text and "Not used: --depth-scale" in caplog.text
+    caplog.clear()
+    roll = 0.1  # the slide to the right then leaves the floor, which `planar` forbids
+    assert track(slide, tmp_path / "path.txt", *options[:2], "--mount", 0, 0, 1, roll, 0, 0) == 0
+    x, y, _ = Trajectory.read(tmp_path / "path.txt").positions[-1]
+    assert "Not used" not in caplog.text
+    assert x > 0.05 and abs(x * math.sin(roll) + y * math.cos(roll)) < 0.002

@@ -8,7 +8,7 @@ from rclpy.node import Node
 from rclpy.subscription import Subscription
 from sensor_msgs.msg import Imu
 
-from epivot.geometry import Array, Pose, invert
+from epivot.geometry import Array, Pose, between, invert
 from epivot.recordings.decoding import frame_id, stamp_ns
 from epivot_ros import messages, qos
 from epivot_ros.graph import why_silent
@@ -19,7 +19,7 @@ from vot_node.settings import VotSettings
 
 class Aids:
     def __init__(self, node: Node, settings: VotSettings, mounts: Mounts) -> None:
-        self._node, self._mounts, self._base = node, mounts, settings.frame_id
+        self._node, self._mounts, self._base = node, mounts, settings.base_frame
         profile = qos.streaming(200, reliable=False)
         self._wheels = (
             qos.polled(node, Odometry, "wheel_odom", profile) if settings.subscribe_wheels else None
@@ -28,15 +28,16 @@ class Aids:
         self._poses = PoseHistory()
         self._spins: deque[Imu] = deque(maxlen=400)
         self._previous_ns: int | None = None
+        self._imu_T_camera: tuple[int, Pose] | None = None  # with its stamp
         self._used: set[Subscription] = set()  # since `problems` was last asked
         self._frames = 0
 
     def at(self, frame_ns: int, base_T_camera: Pose) -> tuple[Pose | None, Array | None]:
         """The base's pose by its wheels, and the camera's mean angular velocity since the previous frame."""
         wheels = self._wheel_pose(self._wheels, frame_ns) if self._wheels else None
-        spin = self._spin_of_base(self._imu, frame_ns) if self._imu else None
+        spin = self._spin_of_camera(self._imu, frame_ns, base_T_camera) if self._imu else None
         self._previous_ns, self._frames = frame_ns, self._frames + 1
-        return wheels, None if spin is None else invert(base_T_camera)[:3, :3] @ spin
+        return wheels, spin
 
     def problems(self) -> list[str]:
         problems = []
@@ -68,7 +69,7 @@ class Aids:
         self._used.add(source)
         return odom_T_child @ invert(mount)
 
-    def _spin_of_base(self, source: Subscription, frame_ns: int) -> Array | None:
+    def _spin_of_camera(self, source: Subscription, frame_ns: int, base_T_camera: Pose) -> Array | None:
         self._spins += qos.queued(source)
         since_ns = frame_ns if self._previous_ns is None else self._previous_ns
         during = [imu for imu in self._spins if since_ns < stamp_ns(imu) <= frame_ns]
@@ -76,10 +77,18 @@ class Aids:
         if not during or during[0].angular_velocity_covariance[0] < 0:
             return None
         spin = np.mean([messages.read_vector(imu.angular_velocity) for imu in during], axis=0)
-        if not np.isfinite(spin).all() or (mount := self._mount(frame_id(during[0]))) is None:
+        if not np.isfinite(spin).all() or (mount := self._mount(frame_id(during[0]), frame_ns)) is None:
             return None
         self._used.add(source)
-        return mount[:3, :3] @ spin
+        # A joint between the two turns the camera without the gyroscope.
+        imu_T_camera, before = invert(mount) @ base_T_camera, self._imu_T_camera
+        self._imu_T_camera = frame_ns, imu_T_camera
+        joint = (
+            between(before[1], imu_T_camera)[3:] * 1e9 / (frame_ns - before[0])
+            if before and before[0] < frame_ns
+            else 0
+        )
+        return imu_T_camera[:3, :3].T @ spin + joint
 
-    def _mount(self, frame: str) -> Pose | None:
-        return self._mounts.lookup(self._base, frame or self._base)
+    def _mount(self, frame: str, at_ns: int | None = None) -> Pose | None:
+        return self._mounts.lookup(self._base, frame or self._base, at_ns)

@@ -4,20 +4,21 @@ import time
 from collections import deque
 from statistics import median
 
-from epivot.geometry import Pose, invert
+from epivot.geometry import Pose
 from epivot.odometry import Estimate, Odometry, State
 from epivot_ros.camera_input import Arrival, CameraInput
 from epivot_ros.diagnostics import Status, engine_status, steady_timer
 from epivot_ros.lifecycle import ManagedNode
 from epivot_ros.process import run, serve
 from vot_node.aids import Aids
+from vot_node.base_motion import BaseMotion
 from vot_node.outputs import Outputs
 from vot_node.settings import VotSettings
 from vot_node.tf_output import TfOutput
 
 
 class VotNode(ManagedNode[VotSettings]):
-    _odom_T_start: Pose | None  # the camera at the first frame: odom is where the base was then
+    _motion: BaseMotion | None
     _estimate: Estimate | None
 
     def __init__(self) -> None:
@@ -49,33 +50,30 @@ class VotNode(ManagedNode[VotSettings]):
 
     def _track(self, arrival: Arrival) -> None:
         frame = None if self._paused else arrival.load()
-        base_T_camera = self._mount()
+        base_T_camera = self._mount(arrival.stamp_ns)
         if frame is None or base_T_camera is None:
             return  # guessing the mount would give a wrong pose that looks right
-        if self._odom_T_start is None:
-            self._odom_T_start = base_T_camera
+        self._motion = motion = self._motion or BaseMotion(base_T_camera, frame.stamp_ns)
         started_s = time.perf_counter()
         self._odometry.base_T_camera = base_T_camera
         wheels, gyro = self._aids.at(frame.stamp_ns, base_T_camera)
         self._estimate = estimate = self._odometry.track(frame, wheels=wheels, gyro=gyro)
         self._spent_ms.append(1e3 * (time.perf_counter() - started_s))
         self._frames += 1
-        odom_T_camera = self._odom_T_start @ estimate.odom_T_camera
-        odom_T_base = odom_T_camera @ invert(base_T_camera)
-        self._outputs.publish(estimate, odom_T_base, base_T_camera, self._spent_ms[-1])
+        motion.update(estimate, base_T_camera)
+        self._outputs.publish(estimate, motion, base_T_camera, self._spent_ms[-1])
         if self._tf:
-            self._tf.publish(frame.stamp_ns, odom_T_base)
+            self._tf.publish(frame.stamp_ns, motion.odom_T_base)
         if self.settings.publish_cloud and estimate.keyframe:
-            self._outputs.publish_cloud(frame, odom_T_camera)
+            self._outputs.publish_cloud(frame, motion.odom_T_camera)
 
-    def _mount(self) -> Pose | None:
-        optical = self._camera.optical_frame
-        return None if optical is None else self._camera.mounts.lookup(self.settings.frame_id, optical)
+    def _mount(self, at_ns: int | None = None) -> Pose | None:
+        return self._camera.mount(self.settings.base_frame, at_ns)
 
     def _reset(self) -> None:
         self._odometry.reset()
         self._outputs.start_afresh()
-        self._odom_T_start = self._estimate = None
+        self._motion = self._estimate = None
 
     def _odometry_status(self) -> Status:
         status = Status("odometry", "waiting for the first frame", {"frames": self._frames})
@@ -90,17 +88,20 @@ class VotNode(ManagedNode[VotSettings]):
         status.problems += self._aids.problems() + (self._tf.problems() if self._tf else [])
         if self._paused:
             status.problems.append("paused: call resume_odom")
-        base, optical, mount = self.settings.frame_id, self._camera.optical_frame, self._mount()
+        base, optical, mount = self.settings.base_frame, self._camera.optical_frame, self._mount()
         if optical is not None and mount is None:
             self._camera.mounts.follow_tf()
-            root = [*self._camera.mounts.ancestors(optical)][-1]
-            choice = f", or set frame_id:={root}" if root != optical else ""
+            root = self._camera.mounts.robot_base(optical)
+            choice = f", or set frame_id:={root}" if root else ""
             status.problems.append(f"no TF from {base!r} to {optical!r}: publish the camera's mount{choice}")
             status.failed = True
-        elif mount is not None and mount[2, 2] > 0.99:
+        elif mount is not None and "optical" in base.lower():
+            status.problems.append(f"{base!r} is an optical frame: frame_id must be a body frame, with z up")
+        if self._motion and (climb_deg := self._motion.climb_deg):
             status.problems.append(
-                f"by TF the camera looks straight up from {base!r}: {optical!r} must be an optical frame, "
-                "with z forward, and frame_id a body frame, with z up"
+                f"{base!r} {'climbs' if climb_deg > 0 else 'sinks'} as it moves ahead: unless it flies or is "
+                f"carried, the camera looks {5 * round(abs(climb_deg) / 5)}° further "
+                f"{'down' if climb_deg > 0 else 'up'} than TF says"
             )
         return status
 

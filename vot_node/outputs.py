@@ -15,6 +15,7 @@ from epivot.frame import Frame
 from epivot.geometry import Array, Pose
 from epivot.odometry import Estimate
 from epivot_ros import messages, qos
+from vot_node.base_motion import BaseMotion
 from vot_node.settings import VotSettings
 
 _VARIANCE_LIMITS = (1e-9, 1e6)  # filters take zero for total trust, and break on huge values
@@ -36,14 +37,14 @@ class Outputs:
             self._clouds = node.create_publisher(PointCloud2, "keyframe_cloud", qos.streaming(2))
         self._path: deque[PoseStamped] = deque(maxlen=_PATH_POSES)
 
-    def publish(self, estimate: Estimate, odom_T_base: Pose, base_T_camera: Pose, spent_ms: float) -> None:
-        odom, base = self._settings.odom_frame_id, self._settings.frame_id
+    def publish(self, estimate: Estimate, motion: BaseMotion, base_T_camera: Pose, spent_ms: float) -> None:
+        odom, base, odom_T_base = self._settings.odom_frame, self._settings.base_frame, motion.odom_T_base
         message = Odometry(header=messages.header(estimate.stamp_ns, odom), child_frame_id=base)
         message.pose.pose = messages.pose(odom_T_base)
         # ROS wants a pose's uncertainty along the fixed axes, but about the robot's own position.
         odom_axes_T_camera = geometry.make_pose(odom_T_base[:3, :3], np.zeros(3)) @ base_T_camera
         message.pose.covariance = _covariance(odom_axes_T_camera, estimate.covariance)
-        message.twist.twist = messages.twist(geometry.adjoint(base_T_camera) @ estimate.twist)
+        message.twist.twist = messages.twist(motion.twist)
         message.twist.covariance = (
             _covariance(base_T_camera, estimate.twist_covariance) if self._path else _STARTED_AFRESH
         )
@@ -66,7 +67,7 @@ class Outputs:
         camera = frame.camera.resized(frame.depth_m.shape[1], frame.depth_m.shape[0])
         if len(pixels):
             points = camera.rays(pixels) * frame.depth_m[pixels[:, 1], pixels[:, 0], None]
-            header = messages.header(frame.stamp_ns, self._settings.odom_frame_id)
+            header = messages.header(frame.stamp_ns, self._settings.odom_frame)
             in_odom = geometry.transform(odom_T_camera, points).astype(np.float32)
             self._clouds.publish(self._make_cloud(header, in_odom))
 

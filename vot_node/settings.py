@@ -3,6 +3,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from epivot.odometry import OdometrySettings
+from epivot_ros.frames import beside
 from epivot_ros.settings import NodeSettings
 
 
@@ -10,7 +11,13 @@ class VotSettings(NodeSettings, frozen=True):
     frame_id: Annotated[
         str, Meta(min_length=1, description="The robot's base. TF must connect it to the camera.")
     ] = "base_link"
-    odom_frame_id: Annotated[str, Meta(min_length=1, description="The frame that poses are in.")] = "odom"
+    odom_frame_id: Annotated[
+        str,
+        Meta(
+            min_length=1,
+            description="The frame that poses are in. Unless it holds a slash, it takes `frame_id`'s prefix.",
+        ),
+    ] = "odom"
     publish_tf: Annotated[
         bool, Meta(description="Publish odom → base on /tf. Turn off when a filter or the wheels do.")
     ] = True
@@ -23,3 +30,11 @@ class VotSettings(NodeSettings, frozen=True):
     subscribe_imu: Annotated[bool, Meta(description="Use the gyroscope on `imu` in the same way.")] = False
     publish_cloud: Annotated[bool, Meta(description="Publish each keyframe's points.")] = False
     odometry: OdometrySettings = field(default_factory=OdometrySettings)
+
+    @property
+    def base_frame(self) -> str:
+        return self.frame_id.lstrip("/")
+
+    @property
+    def odom_frame(self) -> str:
+        return beside(self.frame_id, self.odom_frame_id)

@@ -20,7 +20,7 @@ _RIVAL_REMEMBERED_S = 10.0
 class TfOutput:
     def __init__(self, node: Node, settings: VotSettings, mounts: Mounts) -> None:
         self._mounts, self._inverted = mounts, settings.invert_tf
-        frames = settings.odom_frame_id, settings.frame_id
+        frames = settings.odom_frame, settings.base_frame
         self._parent, self._child = frames[::-1] if self._inverted else frames
         self._publisher = node.create_publisher(TFMessage, "/tf", 100)
         self._others = qos.polled(node, TFMessage, "/tf", qos.streaming(_SAMPLED, reliable=False))

@@ -7,6 +7,8 @@ import json
 import logging
 import os
 import platform
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -14,9 +16,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from epivot.errors import EpivotError, SetupError, one_line
+from epivot.errors import EpivotError, NoRuntimeError, SetupError, one_line
 
-_LIBRARIES = ("numpy", "scipy", "numba", "cv2", "PIL", "onnx", "onnxruntime", "msgspec", "rosbags")
+_LIBRARIES = {name: name for name in ("numpy", "scipy", "numba", "onnx", "msgspec", "rosbags")} | {
+    "cv2": "opencv-python-headless",
+    "PIL": "pillow",
+    "yaml": "pyyaml",
+}
 _ROS_PACKAGES = ("rclpy", "tf2_msgs", "nav_msgs", "sensor_msgs", "vision_msgs", "diagnostic_msgs", "std_srvs")
 
 
@@ -37,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # epivot.engines, which does this, may not import
     logging.getLogger("epivot.engines.loading").setLevel(logging.ERROR)  # the findings say the same
     broken = False
-    for check in (_libraries, _ros, _gpu, _cache, _models):
+    for check in (_libraries, _onnx_runtime, _ros, _gpu, _cache, _models):
         try:
             for found in check():
                 text = f"{found.status:5}{found.check:10}{found.detail}"
@@ -52,16 +58,30 @@ def run(options: argparse.Namespace) -> int:
 def _libraries() -> Iterator[Finding]:
     yield Finding("python", "ok", f"{platform.python_version()} on {platform.machine()}")
     versions = []
-    for name in _LIBRARIES:
+    for name, package in _LIBRARIES.items():
         try:
             module = importlib.import_module(name)
             versions.append(
                 f"{name} {getattr(module, '__version__', None) or importlib.metadata.version(name)}"
             )
         except Exception as error:  # a library built for another NumPy fails in many ways
-            cause = one_line(error)
-            yield Finding("libraries", "fix", f"{name} does not load ({cause}): pip install epivot again")
+            yield Finding(
+                "libraries", "fix", f"{name} does not load ({one_line(error)}): {_reinstall(package)}"
+            )
     yield Finding("libraries", "ok", ", ".join(versions))
+
+
+def _onnx_runtime() -> Iterator[Finding]:
+    from epivot.engines.probe import onnx_runtime_fault
+
+    if (fault := onnx_runtime_fault()) is None:
+        yield Finding("cpu", "ok", f"ONNX Runtime {importlib.metadata.version('onnxruntime')}")
+    else:
+        yield Finding("cpu", "fix", fault if "nvpmodel" in fault else f"{fault}: {_reinstall('onnxruntime')}")
+
+
+def _reinstall(package: str) -> str:
+    return shlex.join([sys.executable, "-m", "pip", "install", "--force-reinstall", package])
 
 
 def _ros() -> Iterator[Finding]:
@@ -82,15 +102,17 @@ def _ros() -> Iterator[Finding]:
         packages = " ".join(
             f"ros-{distribution or '$ROS_DISTRO'}-{name.replace('_', '-')}" for name in missing
         )
-        yield Finding("ros", "fix", f"the nodes need more packages: apt install {packages}")
+        yield Finding("ros", "fix", f"the nodes need more packages: sudo apt install {packages}")
     else:
         yield Finding(
             "ros", "ok", f"ROS 2 {distribution or 'from wheels'}, with every package that the nodes need"
         )
-    if distribution and not missing:  # in a process of its own, since this package does not import ROS
+    if "rclpy" not in missing:  # in a process of its own, since this package does not import ROS
         survey = subprocess.run([sys.executable, "-m", "epivot_ros.survey"], capture_output=True, text=True)
-        detail = survey.stdout.strip() or survey.stderr.strip().rpartition("\n")[2]
-        yield Finding("camera", "fix" if survey.returncode else "ok", detail)
+        for status, detail in re.findall("^(ok|fix) (.*)", survey.stdout, re.MULTILINE):
+            yield Finding("camera", status, detail)
+        if survey.returncode:
+            yield Finding("camera", "fix", survey.stderr.strip().rpartition("\n")[2])
 
 
 def _gpu() -> Iterator[Finding]:
@@ -104,7 +126,7 @@ def _gpu() -> Iterator[Finding]:
         yield Finding("gpu", "ok", f"{gpu.name}, compute capability {gpu.capability}")
         yield Finding("gpu", "ok", tensor_rt.open_tensorrt()[0].name)
     except SetupError as error:
-        yield Finding("gpu", "note", f"not used: {error}")
+        yield Finding("gpu", "fix" if cuda.is_jetson() else "note", f"not used: {error}")
 
 
 def _cache() -> Iterator[Finding]:
@@ -129,6 +151,8 @@ def _models() -> Iterator[Finding]:
             yield Finding(
                 "model", "note" if engine.notes else "ok", "; ".join([engine.description, *engine.notes])
             )
+        except NoRuntimeError:  # the checks above say why
+            yield Finding("model", "fix", f"nothing can run {path.parent.name}/{path.name}")
         except SetupError as error:  # only weights that the first use will download
             yield Finding("model", "note", str(error))
         except EpivotError as error:

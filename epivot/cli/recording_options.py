@@ -1,25 +1,50 @@
 """The arguments of every command that reads a recording."""
 
 import argparse
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from epivot.errors import InputError
+
 if TYPE_CHECKING:
+    from epivot.geometry import Pose
     from epivot.recordings import Recording
 
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what the recording does not say itself")
-    group.add_argument("--camera", type=Path, metavar="FILE", help="a ROS calibration file")
+    group.add_argument("--camera", type=Path, metavar="FILE", help="a calibration file")
+    group.add_argument(
+        "--fov", type=float, metavar="DEGREES", help="the horizontal field of view, in place of a calibration"
+    )
+    group.add_argument(
+        "--distortion",
+        choices=("auto", "present", "removed"),
+        default="auto",
+        help="whether the images still have the calibration's lens distortion",
+    )
     group.add_argument(
         "--depth-scale", type=float, metavar="N", help="depth units a metre: 1000 for millimetres"
     )
     group.add_argument("--colour-topic", "--color-topic", metavar="TOPIC", help="in a bag with several")
     group.add_argument("--depth-topic", metavar="TOPIC", help="in a bag with several")
+    group.add_argument("--base-frame", metavar="FRAME", help="the robot's base in a bag's TF")
+    group.add_argument(
+        "--mount",
+        type=float,
+        nargs=6,
+        metavar=("X", "Y", "Z", "ROLL", "PITCH", "YAW"),
+        help="the camera's body on the robot's base, in metres and radians, as in a URDF",
+    )
+    group.add_argument(
+        "--time-unit", choices=("s", "ms", "us", "ns"), help="of a folder's stamps; default: s"
+    )
+    group.add_argument("--rate", type=float, metavar="HZ", help="frames a second, for images without stamps")
     group.add_argument(
         "--truth",
         metavar="SOURCE",
-        help="true poses: a TUM file, or a bag's odometry topic or fixed TF frame",
+        help="true poses: a TUM file, or a bag's topic of poses or fixed TF frame",
     )
 
 
@@ -32,4 +57,19 @@ def open_with_options(path: Path, options: argparse.Namespace) -> "Recording":
         depth_scale=options.depth_scale,
         colour_topic=options.colour_topic,
         depth_topic=options.depth_topic,
+        fov_deg=options.fov,
+        distortion=options.distortion,
+        base_frame=options.base_frame,
+        mount=options.mount and _base_T_camera(*options.mount),
+        time_unit=options.time_unit,
+        rate_hz=options.rate,
     )
+
+
+def _base_T_camera(x: float, y: float, z: float, roll: float, pitch: float, yaw: float) -> "Pose":
+    from epivot.geometry import BODY_T_OPTICAL, exp, planar_pose
+
+    if not math.isfinite(x + y + z + roll + pitch + yaw):
+        raise InputError("--mount needs six finite numbers")
+    turned = planar_pose(x, y, yaw) @ exp([0, 0, z, 0, 0, 0])
+    return turned @ exp([0, 0, 0, 0, pitch, 0]) @ exp([0, 0, 0, roll, 0, 0]) @ BODY_T_OPTICAL

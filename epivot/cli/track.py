@@ -12,18 +12,26 @@ from epivot.cli.report_option import add_report_option
 from epivot.errors import InputError
 
 if TYPE_CHECKING:
+    from epivot.odometry import OdometrySettings
     from epivot.recordings import Recording
     from epivot.trajectory import Trajectory
 
 log = logging.getLogger(__name__)
 
 _USUAL_START_S = 4.0
+_INPUT_FILES = (
+    *("rgb.txt", "depth.txt", "groundtruth.txt", "*[aA]ssoc*.txt", "*.yaml"),
+    *("times.txt", "calib.txt", "../../poses/*.txt", "*/data.csv", "*/sensor.yaml"),
+    *("*.db3", "*.mcap", "*.zstd"),
+)
 
 
 def register(commands: argparse._SubParsersAction) -> None:
     summary = "estimate the camera's path through a recording"
     parser = commands.add_parser("track", help=summary, description=summary.capitalize() + ".")
-    parser.add_argument("recording", type=Path, metavar="RECORDING", help="a TUM folder, or a ROS 1 or 2 bag")
+    parser.add_argument(
+        "recording", type=Path, metavar="RECORDING", help="a folder, a video or a ROS 1 or 2 bag"
+    )
     parser.add_argument("--output", "-o", type=Path, required=True, metavar="FILE", help="the TUM trajectory")
     parser.add_argument(
         "--sensors", choices=("rgbd", "rgb", "depth"), default="rgbd", help="the images to use"
@@ -45,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(f"--stride must be 1 or more, not {options.stride}")
     recording = open_with_options(options.recording, options)
     truth = recording.poses(options.truth) if options.truth else _own_truth(recording)
-    _prepare_outputs(options)
+    _prepare_outputs(options, recording.path)
 
     import cv2
 
@@ -54,17 +62,20 @@ def run(options: argparse.Namespace) -> None:
 
     cv2.setNumThreads(1)  # on images this small, OpenCV's other threads spin for longer than they work
     chosen = settings.layered(OdometrySettings(), options.config, {"method": options.method}, "options")
+    mount = recording.base_T_camera(0)
     notice = threading.Timer(
         _USUAL_START_S, log.info, ["Starting. The first run compiles, for up to a minute."]
     )
     notice.start()
     try:
-        sensors, odometry = Sensors(options.sensors), Odometry(chosen)
+        sensors, odometry = Sensors(options.sensors), Odometry(chosen, mount)
     finally:
         notice.cancel()
     result = track_recording(recording, odometry, options.output, sensors, options.stride, truth)
     for name, fact in recording.facts.items():
         log.info("%s: %s", name, fact)
+    for name, reason in (recording.unused | _idle_choices(options, chosen, recording)).items():
+        log.warning("Not used: %s: %s", name, reason)
     if options.json:
         print(json.dumps({**result.figures(), "output": str(options.output)}))
     else:
@@ -76,6 +87,21 @@ def run(options: argparse.Namespace) -> None:
         log.info("Report: %s", options.report)
 
 
+def _idle_choices(
+    options: argparse.Namespace, settings: "OdometrySettings", recording: "Recording"
+) -> dict[str, str]:
+    """Options and settings that had no effect, with the reason."""
+    idle = {}
+    if settings.planar and recording.base_T_camera(0) is None:
+        idle["planar"] = "the camera's place on the robot is unknown: pass --mount, or --base-frame for a bag"
+    if options.sensors == "rgb" or "depth" not in recording.image_counts:
+        given = {"--depth-scale": options.depth_scale, "--depth-topic": options.depth_topic}
+        idle |= {name: "no depth is read" for name, value in given.items() if value}
+    if settings.method == "geometry" and settings.model:
+        idle["model"] = "the method `geometry` runs no network"
+    return idle
+
+
 def _own_truth(recording: "Recording") -> "Trajectory | None":
     try:
         return recording.ground_truth
@@ -84,12 +110,12 @@ def _own_truth(recording: "Recording") -> "Trajectory | None":
         return None
 
 
-def _prepare_outputs(options: argparse.Namespace) -> None:
+def _prepare_outputs(options: argparse.Namespace, source: Path) -> None:
     """Finds a bad path before the work and not after it, and never lets an output replace an input."""
-    source = options.recording
     inputs = [source, options.camera, options.config, options.truth and Path(options.truth)]
-    for pattern in ("rgb.txt", "depth.txt", "groundtruth.txt", "*.yaml", "*.db3", "*.mcap"):
-        inputs += source.glob(pattern) if source.is_dir() else ()
+    for pattern in _INPUT_FILES if source.is_dir() else ():
+        inputs += source.glob(pattern)
+    inputs += [source / "poses.txt"] * (source / "times.txt").exists()  # KITTI's ground truth
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, (options.output, options.report)):
         if path.is_dir():

@@ -3,10 +3,14 @@
 import ctypes
 import functools
 import logging
+import platform
+import shlex
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +30,22 @@ def has_driver() -> bool:
     return True
 
 
+def driver_major() -> int:
+    """The newest CUDA that the driver supports. It answers even where it cannot start."""
+    version = ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000
+
+
+def is_jetson() -> bool:
+    return "tegra" in platform.release() or Path("/etc/nv_tegra_release").exists()
+
+
+def pip_install(*requirements: str) -> str:
+    """A command for this very Python, which on a robot is seldom the one on the PATH."""
+    return shlex.join([sys.executable, "-m", "pip", "install", *requirements])
+
+
 @dataclass(frozen=True)
 class Gpu:
     name: str
@@ -42,6 +62,10 @@ def open_gpu() -> Gpu:
     """The first GPU that CUDA_VISIBLE_DEVICES shows, in the context that TensorRT also uses."""
     if not has_driver():
         raise SetupError("there is no NVIDIA driver (libcuda.so.1)")
+    if driver_major() < 12:
+        raise SetupError(
+            f"the driver's CUDA {driver_major()} is too old: 12 is needed (JetPack 6.1 on a Jetson)"
+        )
     _call("cuInit", 0)
     device, attributes = _call("cuDeviceGet", 0), _driver().CUdevice_attribute
     major = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
@@ -128,8 +152,17 @@ def _driver() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError as error:
-        raise SetupError("the GPU needs CUDA's Python bindings: pip install cuda-bindings") from error
+        raise SetupError(f"the GPU needs CUDA's Python bindings: {_install_bindings()}") from error
+    # A driver serves bindings of its own major version and of earlier ones.
+    if int(driver.CUDA_VERSION) // 1000 > driver_major():
+        raise SetupError(
+            f"cuda-bindings is newer than the driver's CUDA {driver_major()}: {_install_bindings()}"
+        )
     return driver
+
+
+def _install_bindings() -> str:
+    return pip_install(f"cuda-bindings=={driver_major()}.*")
 
 
 def _call(function: str, *arguments: Any) -> Any:

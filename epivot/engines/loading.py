@@ -8,7 +8,7 @@ from epivot.engines.engine import Engine, EngineSettings
 from epivot.engines.model_file import ModelFile, Precision
 from epivot.engines.onnx_runtime import OnnxRuntimeEngine
 from epivot.engines.tensor_rt import TensorRtEngine, open_tensorrt
-from epivot.errors import ModelError, SetupError, one_line
+from epivot.errors import ModelError, NoRuntimeError, SetupError, one_line
 
 _log = logging.getLogger(__name__)
 _FASTEST: dict[str, Precision] = {"TensorRT": "fp16", "ONNX Runtime": "int8"}
@@ -26,6 +26,8 @@ def load_engine(model: ModelFile, settings: EngineSettings | None = None) -> Eng
                 else OnnxRuntimeEngine(model, precision, settings.threads)
             )
             error, tolerance = engine.reference_error(), model.tolerances[precision]
+        except NoRuntimeError as failure:
+            raise NoRuntimeError(f"{model.name} cannot run: {'; '.join([*notes, str(failure)])}") from failure
         except ModelError:
             raise  # the files are at fault, and no other engine would fare better
         except Exception as failure:  # the runtimes' own exceptions share no narrower base

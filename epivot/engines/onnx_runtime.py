@@ -7,12 +7,14 @@ from epivot.engines.cache import CacheEntry
 from epivot.engines.engine import Engine
 from epivot.engines.model_file import ModelFile, Precision, Tensors
 from epivot.engines.precision import graph_at
+from epivot.engines.probe import require_onnx_runtime
 
 
 class OnnxRuntimeEngine(Engine):
     backend = "onnxruntime"
 
     def __init__(self, model: ModelFile, precision: Precision, threads: int = 1) -> None:
+        require_onnx_runtime()
         import onnxruntime
 
         cores = "1 thread" if threads == 1 else f"{threads} threads"
@@ -25,6 +27,7 @@ class OnnxRuntimeEngine(Engine):
 
 
 def open_session(graph: bytes, threads: int = 1) -> Any:
+    require_onnx_runtime()
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

@@ -4,20 +4,23 @@ import functools
 import importlib
 import logging
 import re
+import shlex
+import sys
 from typing import Any
 
 import numpy as np
 import onnx
 
+from epivot.engines import cuda
 from epivot.engines.cache import CacheEntry
 from epivot.engines.cuda import Gpu, Pipeline, open_gpu
 from epivot.engines.engine import Engine
 from epivot.engines.model_file import ModelFile, Precision, Tensors
 from epivot.engines.precision import graph_at
+from epivot.engines.probe import SMALLEST_GRAPH
 from epivot.errors import SetupError
 
 _log = logging.getLogger(__name__)
-SMALLEST_GRAPH = '<ir_version: 8, opset_import: ["" : 17]> g (float[8] x) => (float[8] y) { y = Relu(x) }'
 
 
 class TensorRt:
@@ -38,12 +41,13 @@ class TensorRt:
                     errors.append(message)
 
         self._errors, self._logger = errors, Logger()
+        self._runtime: Any = None
 
     def build(self, graph: bytes, gpu: Gpu | None) -> bytes:
         """An engine with exactly the graph's precisions. Only the RTX edition builds without a GPU."""
         trt = self.module
         self._errors.clear()
-        builder = trt.Builder(self._logger)
+        builder = self._create(trt.Builder)
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, self._logger)
         if not parser.parse(graph):
@@ -56,21 +60,27 @@ class TensorRt:
             self.require(config.set_compute_capability(trt.ComputeCapability.CURRENT, 0), "target this GPU")
         return bytes(self.require(builder.build_serialized_network(network, config), "build the engine"))
 
-    def load(self, plan: bytes) -> Any:
+    def start(self) -> None:
         self._errors.clear()
+        self._runtime = self._runtime or self._create(self.module.Runtime)
+
+    def load(self, plan: bytes) -> Any:
+        self.start()
         return self.require(self._runtime.deserialize_cuda_engine(plan), "load the engine")
 
     def require(self, result: Any, action: str) -> Any:
-        """TensorRT does not raise: it logs the cause and returns None or False."""
+        """TensorRT logs the cause of a failure, and returns None or False."""
         if result is None or result is False:
             cause = _gist(self._errors[0]) if self._errors else "it gives no reason"
             self._errors.clear()
             raise SetupError(f"{self.name} cannot {action}: {cause}")
         return result
 
-    @functools.cached_property
-    def _runtime(self) -> Any:
-        return self.module.Runtime(self._logger)
+    def _create(self, kind: Any) -> Any:
+        try:
+            return kind(self._logger)
+        except TypeError:  # what its bindings raise when CUDA cannot start; the cause is in the log
+            return self.require(None, "start")
 
 
 @functools.cache
@@ -80,8 +90,8 @@ def find_tensorrt() -> TensorRt:
             return TensorRt(importlib.import_module(name))
         except ImportError as error:
             if not (isinstance(error, ModuleNotFoundError) and error.name == name):
-                raise SetupError(f"{name} is installed but does not load: {error}") from error
-    raise SetupError("TensorRT is not installed: pip install tensorrt (or tensorrt-rtx for an RTX card)")
+                raise SetupError(f"{name} is installed but does not load ({error}): {_cure()}") from error
+    raise SetupError(f"TensorRT is not installed for this Python: {_cure()}")
 
 
 @functools.cache
@@ -94,9 +104,12 @@ def open_tensorrt() -> tuple[TensorRt, Gpu]:
         except SetupError as error:
             if "compute capability" not in str(error):
                 raise
-            raise SetupError(
-                f"{tensorrt.name} does not support the {gpu.name}: pip install tensorrt"
-            ) from error
+            raise SetupError(f"{tensorrt.name} does not support the {gpu.name}: {_cure()}") from error
+    else:
+        try:
+            tensorrt.start()
+        except SetupError as error:  # as when it was built for a newer CUDA than the driver's
+            raise SetupError(f"{error}. To install it for this driver: {_cure()}") from error
     return tensorrt, gpu
 
 
@@ -134,6 +147,16 @@ class TensorRtEngine(Engine):
 def engine_entry(tensorrt: TensorRt, gpu: Gpu, model: ModelFile, precision: Precision) -> CacheEntry:
     key = (model.sha256, gpu.name, gpu.capability, tensorrt.name, precision)
     return CacheEntry(f"{model.path.stem}-tensorrt-{precision}", key)
+
+
+def _cure() -> str:
+    """The command that gives this Python a TensorRT for this driver."""
+    if not cuda.is_jetson():
+        return cuda.pip_install(f"tensorrt-cu{cuda.driver_major()}" if cuda.has_driver() else "tensorrt")
+    # PyPI has no build for a Jetson. JetPack's is in the system's packages, which an environment may hide.
+    if sys.prefix != sys.base_prefix and not any(p.startswith("/usr/lib/python3/") for p in sys.path):
+        return shlex.join(["/usr/bin/python3", "-m", "venv", "--system-site-packages", sys.prefix])
+    return "sudo apt install nvidia-jetpack"
 
 
 def _gist(message: str) -> str:

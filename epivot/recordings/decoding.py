@@ -2,17 +2,19 @@
 
 import re
 import struct
-from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from epivot.calibration import Calibration
 from epivot.camera import Camera
 from epivot.errors import InputError
+from epivot.recordings import zstd
 from epivot.recordings.pixels import MAX_IMAGE_BYTES, check_size, decompress, to_metres, to_rgb
-from epivot.recordings.rvl import decode_rvl
+
+Distortion: TypeAlias = Literal["auto", "present", "removed"]
 
 # OpenCV names a mosaic by its second row and column, ROS by its first.
 _BAYER = {
@@ -53,16 +55,29 @@ def frame_id(message: Any) -> str:
 
 def encoding(message: Any) -> str:
     """Of a raw image, or of the image that a compressed one was made from (else its codec's name)."""
+    if _is_zstd(message):
+        return zstd.peek(message).encoding
     return str(message.format.partition(";")[0].strip() if hasattr(message, "format") else message.encoding)
 
 
-def is_rectified(topic: str) -> bool:
-    """Whether the topic's name says that the lens distortion is already removed, as in `image_rect_color`."""
-    return bool({"rect", "rectified"} & set(re.split("[/_]", topic)))
+def says_rectified(topic: str) -> bool:
+    return bool({"rect", "rectified"} & _last_words(topic))
+
+
+def is_rectified(topic: str, calibration: Calibration, distortion: Distortion = "auto") -> bool:
+    """Whether the lens distortion is already removed from a topic's images.
+
+    Raw and rectified images share one camera info, so only the name tells them apart. But RealSense says
+    `image_rect_raw` of images that still have their distortion, and its P is then just K.
+    """
+    if distortion != "auto":
+        return distortion == "removed"
+    return says_rectified(topic) and ("raw" not in _last_words(topic) or calibration.has_own_projection)
 
 
 def decode_colour(message: Any) -> NDArray[np.uint8]:
     """(H, W, 3) RGB, in memory of its own."""
+    message = zstd.unpack(message) if _is_zstd(message) else message
     name = encoding(message)
     compressed = hasattr(message, "format")
     if name not in COLOUR_ENCODINGS and (not compressed or name in DEPTH_ENCODINGS):
@@ -81,6 +96,7 @@ def decode_colour(message: Any) -> NDArray[np.uint8]:
 
 def decode_depth(message: Any, units_per_m: float = 0.0) -> NDArray[np.float32]:
     """(H, W) metres, 0 where there is no reading. Without `units_per_m`, units follow REP 118."""
+    message = zstd.unpack(message) if _is_zstd(message) else message
     name = encoding(message)
     if "compressedDepth" in getattr(message, "format", ""):
         return to_metres(_compressed_depth(message), units_per_m)
@@ -92,22 +108,17 @@ def decode_depth(message: Any, units_per_m: float = 0.0) -> NDArray[np.float32]:
 
 
 def decode_camera(message: Any, rectified: bool = False) -> Camera:
-    """The camera of the images as they are published: rectified or raw, cropped and binned."""
-    k, d, p = (getattr(message, name if hasattr(message, name) else name.upper()) for name in "kdp")
-    if not (message.width and message.height and (k[0] or p[0])):
-        raise InputError("the camera info is empty: calibrate the camera")
-    if (rectified and p[0]) or not k[0]:
-        k = np.reshape(p, (3, 4))[:, :3]
-    model, lens = ("plumb_bob", ()) if rectified else (message.distortion_model, d)
-    camera = Camera.from_calibration(message.width, message.height, k, model, lens)
-    roi = message.roi
-    if roi.width and roi.height:
-        cx, cy = camera.cx - roi.x_offset, camera.cy - roi.y_offset
-        camera = replace(camera, width=int(roi.width), height=int(roi.height), cx=cx, cy=cy)
-    if message.binning_x > 1 or message.binning_y > 1:
-        across, down = max(message.binning_x, 1), max(message.binning_y, 1)
-        camera = camera.resized(camera.width // across, camera.height // down)
-    return camera
+    return Calibration.from_message(message).camera(rectified)
+
+
+def _last_words(topic: str) -> set[str]:
+    """Of the image's own name, as in `image_rect_color` or `rect/image`. The rest names the camera."""
+    *_, place, last = ["", *re.sub("/(compressed|compressedDepth|zstd)$", "", topic).split("/")]
+    return set(last.split("_")) | ({place} if "raw" not in last else set())
+
+
+def _is_zstd(message: Any) -> bool:
+    return getattr(message, "format", "") == "zstd"
 
 
 def _data(message: Any) -> memoryview:
@@ -140,6 +151,8 @@ def _convert(image: NDArray, code: int, name: str) -> NDArray:
 
 
 def _compressed_depth(message: Any) -> NDArray:
+    from epivot.recordings.rvl import decode_rvl  # compiled, which a folder need not wait for
+
     data = _data(message)
     if len(data) <= _DEPTH_HEADER.size:
         raise InputError("the compressedDepth image is empty")

@@ -13,7 +13,10 @@ from epivot.frame import Frame
 from epivot.trajectory import Trajectory, compare
 
 TUM_UNITS_PER_M, MILLIMETRES = 5000.0, 1000.0
-_KEYS = ("depth_scale", "depth_scale_factor", "depth_factor", "depth_units", "DepthMapFactor")
+_KEYS = (
+    *("depth_scale", "depth_scale_factor", "depth_factor", "depth_units"),
+    *("DepthMapFactor", "RGBD.DepthMapFactor"),  # ORB-SLAM 2 and 3
+)
 _NUMBER = r"(\d+(?:\.\d+)?(?:e-?\d+)?)"
 _STATEMENT = re.compile(
     rf"{_NUMBER}\s*(?:\w+\s+)?(?:per|a|/|=\s*1)\s*m(?:et(?:re|er))?\b"

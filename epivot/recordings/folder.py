@@ -1,15 +1,20 @@
-"""Folders in the layout of the TUM RGB-D benchmark."""
+"""Folders of image files as recordings."""
 
+import heapq
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from epivot.calibration import Calibration
 from epivot.camera import Camera
+from epivot.documents import read_calibration_fields
 from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.recordings.depth_scale import (
@@ -19,14 +24,14 @@ from epivot.recordings.depth_scale import (
     stated_scale,
     units_per_metre,
 )
+from epivot.recordings.hints import Hints
+from epivot.recordings.layouts import Layout
 from epivot.recordings.pairing import Stream
 from epivot.recordings.pixels import MAX_IMAGE_BYTES, decompress, fit_camera, to_metres, to_rgb
-from epivot.recordings.recording import Recording, Shot, join
-from epivot.settings import read_yaml
-from epivot.tables import Row, read_table
+from epivot.recordings.recording import Imu, Recording, Shot, join
+from epivot.tables import Row
 from epivot.trajectory import Trajectory
 
-LISTS = {Stream.COLOUR: "rgb.txt", Stream.DEPTH: "depth.txt"}
 _TRIAL_FRAMES = 24
 
 # The benchmark's downloads hold no calibration; these are the values that its authors publish.
@@ -38,30 +43,36 @@ _TUM_CAMERAS = {
 
 
 class Folder(Recording):
-    def __init__(self, path: Path, calibration: Path | None = None, depth_scale: float | None = None) -> None:
-        super().__init__(path)
-        tables = {stream: read_table(path / name) for stream, name in LISTS.items() if (path / name).exists()}
-        self._rows = {stream: table.rows for stream, table in tables.items() if table.rows}
-        if not self._rows:
-            raise InputError(f"{path} lists no images: rgb.txt and depth.txt need `timestamp filename` lines")
+    def __init__(self, path: Path, layout: Layout, hints: Hints) -> None:
+        super().__init__(path, hints)
+        hints.refuse(
+            f"{path} is a folder, which has no topics or TF", "colour_topic", "depth_topic", "base_frame"
+        )
+        self._layout, self._rows = layout, layout.rows
         self.image_counts = {stream: len(rows) for stream, rows in self._rows.items()}
-        for stream in LISTS.keys() - self._rows.keys():
-            self.facts[stream.value.capitalize()] = f"none, as there is no {LISTS[stream]} that lists any"
-        if calibration is None and (path / "camera.yaml").exists():
-            calibration = path / "camera.yaml"
-        remarks = " ".join(table.remarks for table in tables.values())
-        self.camera = Camera.from_yaml(calibration) if calibration else self._published_camera(remarks)
+        self.facts, self.unused = layout.facts, layout.unused
+        if isinstance(layout.calibration, Path) and not (hints.calibration or hints.fov_deg):
+            hints = replace(hints, calibration=layout.calibration)
+        calibration = self._calibration(hints)
+        self.camera = calibration.camera(hints.distortion == "removed")
+        self._question(calibration.doubt)
         self._given_scale = None
-        if depth_scale is not None:
-            self._given_scale = DepthScale(units_per_metre(depth_scale), "as given")
+        if hints.depth_scale is not None:
+            self._given_scale = DepthScale(units_per_metre(hints.depth_scale), "as given")
         elif Stream.DEPTH in self._rows:
-            fields = read_yaml(calibration) if calibration else {}
-            self._given_scale = stated_scale(fields, tables[Stream.DEPTH].remarks)
+            files = [file for file in (layout.calibration, hints.calibration) if isinstance(file, str | Path)]
+            fields = {k: v for file in files for k, v in _fields_if_readable(Path(file)).items()}
+            self._given_scale = stated_scale(
+                fields, f"{layout.remarks.get(Stream.DEPTH, '')}\n{self._tum_name}"
+            )
 
     @cached_property
     def ground_truth(self) -> Trajectory | None:
-        path = self.path / "groundtruth.txt"
-        return (Trajectory.read(path) or None) if path.exists() else None
+        return (self._layout.truth() or None) if self._layout.truth else None
+
+    @cached_property
+    def imu(self) -> Imu | None:
+        return self._layout.imu() if self._layout.imu else None
 
     @cached_property
     def depth_scale(self) -> DepthScale:
@@ -79,12 +90,9 @@ class Folder(Recording):
         return self._shots_at(self.depth_scale.units_per_m if Stream.DEPTH in streams else 0.0, streams)
 
     def _shots_at(self, units_per_m: float, streams: Collection[Stream]) -> Iterator[Shot]:
-        shots = [
-            Shot(stream, row.stamp_ns, partial(self._frame, stream, row, units_per_m))
-            for stream in streams
-            for row in self._rows[stream]
-        ]
-        return iter(sorted(shots, key=lambda shot: shot.stamp_ns))
+        listed = ([(stream, row) for row in self._rows[stream]] for stream in streams)
+        for stream, row in heapq.merge(*listed, key=lambda entry: (entry[1].lap, entry[1].stamp_ns)):
+            yield Shot(stream, row.stamp_ns, partial(self._frame, stream, row, units_per_m))
 
     def _frame(self, stream: Stream, row: Row, units_per_m: float) -> Frame:
         try:
@@ -92,7 +100,7 @@ class Folder(Recording):
             if stream is Stream.DEPTH:
                 fit_camera(self.camera, image, "depth")
                 return Frame(row.stamp_ns, self.camera, depth_m=to_metres(image, units_per_m))
-            return Frame(row.stamp_ns, self.camera, rgb=to_rgb(image))
+            return Frame(row.stamp_ns, fit_camera(self.camera, image, "colour"), rgb=to_rgb(image))
         except InputError as error:
             raise InputError(f"{row.place}: {row.rest}: {error}") from error
 
@@ -136,12 +144,40 @@ class Folder(Recording):
 
         return fitted_scale(frames_at, truth)
 
-    def _published_camera(self, remarks: str) -> Camera:
-        match = re.search(r"rgbd_dataset_freiburg([123])", f"{remarks} {self.path.resolve().name}")
-        if not match:
+    @property
+    def _tum_name(self) -> str:
+        text = " ".join([*self._layout.remarks.values(), self.path.resolve().name])
+        match = re.search(r"rgbd_dataset_freiburg[123]", text)
+        return match[0] if match else ""
+
+    def _calibration(self, hints: Hints) -> Calibration:
+        width, height = self._image_size()
+        if given := hints.given_calibration(width, height):
+            return given
+        if isinstance(self._layout.calibration, Calibration):
+            return replace(self._layout.calibration, width=width, height=height)
+        if not self._tum_name:
             raise InputError(
-                f"{self.path} has no camera.yaml: put the camera's ROS calibration file there (image_width, "
-                "image_height, camera_matrix), or pass --camera FILE"
+                f"{self.path} has no camera.yaml: put a calibration file there, pass --camera FILE, "
+                "or pass --fov with the degrees that the images see from left to right"
             )
-        self.facts["Calibration"] = f"TUM's published values for freiburg{match[1]}"
-        return _TUM_CAMERAS[match[1]]
+        self.facts["Calibration"] = f"TUM's published values for freiburg{self._tum_name[-1]}"
+        return Calibration.from_camera(_TUM_CAMERAS[self._tum_name[-1]])
+
+    def _image_size(self) -> tuple[int, int]:
+        stream, rows = next(iter(self._rows.items()))
+        failures = []
+        for row in rows:
+            try:
+                height, width = self._read(row).shape[:2]
+                return width, height
+            except InputError as error:
+                failures.append(f"{row.place}: {row.rest}: {error}")
+        raise InputError(f"no {stream.value} image could be read: {failures[0]}")
+
+
+def _fields_if_readable(path: Path) -> dict[str, Any]:
+    """A camera.yaml that is broken may be the very reason why another calibration was given."""
+    with suppress(InputError):
+        return read_calibration_fields(path)
+    return {}

@@ -12,6 +12,7 @@ from epivot.camera import MAX_SIDE_PX, Camera
 from epivot.errors import InputError
 
 MAX_IMAGE_BYTES = 1 << 29
+_DIMMEST_WHITE = 64  # a darker image is mostly noise
 
 
 def check_size(width: int, height: int) -> None:
@@ -56,7 +57,7 @@ def decompress(data: bytes | memoryview) -> NDArray:
 def to_rgb(image: NDArray, order: str = "bgr") -> NDArray[np.uint8]:
     """From grey, or three or four channels in that order, of 8 or 16 bits."""
     if image.dtype == np.uint16:
-        image = cv2.convertScaleAbs(image, alpha=255 / 65535)
+        image = cv2.convertScaleAbs(image, alpha=255 / _white(image))
     channels = 1 if image.ndim == 2 else image.shape[2]
     if image.dtype != np.uint8 or channels not in (1, 3, 4):
         raise InputError(f"{channels} channels of {image.dtype} are not a colour image")
@@ -64,6 +65,13 @@ def to_rgb(image: NDArray, order: str = "bgr") -> NDArray[np.uint8]:
         return np.array(image)
     code = f"COLOR_{'GRAY' if channels == 1 else order.upper() + 'A' * (channels == 4)}2RGB"
     return np.asarray(cv2.cvtColor(image, getattr(cv2, code)), np.uint8)
+
+
+def _white(image: NDArray[np.uint16]) -> float:
+    """Infrared and machine-vision cameras fill only the low bits, so the image is exposed by its content."""
+    stride = max(min(image.shape[:2]) // 64, 1)
+    bright = np.percentile(image[::stride, ::stride], 98)  # reflectors and lamps may saturate
+    return float(np.clip(1.5 * bright, _DIMMEST_WHITE, 65535))
 
 
 def to_metres(image: NDArray, units_per_m: float = 0.0) -> NDArray[np.float32]:

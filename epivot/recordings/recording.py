@@ -5,13 +5,19 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
+from epivot.geometry import Array, Pose
+from epivot.range_limits import RangeLimits
 from epivot.recordings.depth_scale import implausible
+from epivot.recordings.hints import Hints
 from epivot.recordings.pairing import Pair, Pairer, Stream
 from epivot.trajectory import Trajectory
 
@@ -31,23 +37,49 @@ class Shot(NamedTuple):
     load: Callable[[], Frame]
 
 
+class Imu(NamedTuple):
+    stamps_ns: NDArray[np.int64]  # (N,), ascending
+    gyro: Array  # (N, 3), rad/s
+    accel: Array  # (N, 3), m/s², with gravity
+    camera_T_imu: Pose
+
+
 class Recording(ABC):
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, hints: Hints) -> None:
+        self.path, self._hints = path, hints
+        self.unused: dict[str, str] = {}  # streams that `frames` leaves out, with the reason
         self.image_counts: dict[Stream, int] = {}  # of the streams that it has
         self.facts: dict[str, str] = {}  # what was found or assumed on opening it, for people to read
         self.skipped: Counter[str] = Counter()  # why the latest pass left images out
         self._first_errors: dict[str, InputError] = {}
         self._readable: set[Stream] = set()
+        self._range, self._has_readings = RangeLimits(), False
 
     @property
     def ground_truth(self) -> Trajectory | None:
         """Poses of the colour camera's optical frame."""
         return None
 
+    @property
+    def wheels(self) -> Trajectory | None:
+        """Wheel odometry's poses of the base."""
+        return None
+
+    @property
+    def imu(self) -> Imu | None:
+        return None
+
+    @property
+    def mount_moves(self) -> bool:
+        return False
+
     def poses(self, source: str) -> Trajectory:
-        """The same from a source that the user names: a TUM file."""
-        return Trajectory.read(Path(source))
+        """True poses from a source that the user names: a TUM file."""
+        return Trajectory.read(Path(source), self._hints.time_unit or "s")
+
+    def base_T_camera(self, stamp_ns: int) -> Pose | None:
+        """The camera's place on the robot at that time, if it is known."""
+        return self._hints.mount
 
     def frames(
         self, sensors: Sensors = Sensors.RGBD, stride: int = 1, mapper: Mapper = map
@@ -77,9 +109,15 @@ class Recording(ABC):
 
     def _pairs(self, shots: Iterable[Shot]) -> Iterator[Pair[Shot]]:
         pairer: Pairer[Shot] = Pairer()
-        for shot in shots:
-            yield from pairer.add(shot.stream, shot.stamp_ns, shot)
-        yield from pairer.flush()
+        kinds: set[tuple[bool, bool]] = set()
+        for shot in chain(shots, [None]):
+            for pair in pairer.add(shot.stream, shot.stamp_ns, shot) if shot else pairer.flush():
+                kinds.add((pair.colour is not None, pair.depth is not None))
+                yield pair
+        if kinds == {(True, False), (False, True)}:
+            log.warning(
+                "No depth image of %s is within 50 ms of a colour image: check their stamps", self.path
+            )
         for (stream, reason), count in pairer.dropped.items():
             self.skipped[f"{stream.value} image with a {reason} stamp"] += count
         if pairer.restarts:
@@ -95,7 +133,14 @@ class Recording(ABC):
             self._readable.add(stream)
             if doubt := implausible(image.depth_m):
                 log.warning("In the first image %s: check --depth-scale", doubt)
-        return image
+        if image is None or image.depth_m is None:
+            return image
+        self._has_readings = self._has_readings or bool(image.depth_m.any())
+        return replace(image, depth_m=self._range.cleared(image.depth_m))
+
+    def _question(self, doubt: str | None) -> None:
+        if doubt:
+            log.warning("%s: %s", self.path, doubt)
 
     def _unreadable(self, what: str, error: InputError) -> None:
         self._first_errors.setdefault(what, error)
@@ -108,6 +153,7 @@ class Recording(ABC):
 
     def _start_pass(self, sensors: Sensors) -> list[Stream]:
         self.skipped, self._first_errors, self._readable = Counter(), {}, set()
+        self._range, self._has_readings = RangeLimits(), False
         streams = [stream for stream in _STREAMS[sensors] if stream in self.image_counts]
         if not streams:
             raise InputError(f"{self.path} has no {_STREAMS[sensors][0].value} images")
@@ -116,6 +162,12 @@ class Recording(ABC):
     def _end_pass(self) -> None:
         for stream in Stream:
             self._require_some(stream)
+        if Stream.DEPTH in self._readable and not self._has_readings:
+            self._question("no depth image has a single reading")
+        if limits := " and ".join(f"{limit_m:g} m" for limit_m in self._range.found_m):
+            self.facts["Depth range"] = (
+                f"readings of exactly {limits} are the sensor's limit, and are left out"
+            )
         for what, count in self.skipped.items():
             first = f" (first: {self._first_errors[what]})" if what in self._first_errors else ""
             log.warning("Skipped %d × %s%s", count, what, first)

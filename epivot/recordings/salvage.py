@@ -13,7 +13,6 @@ from rosbags.rosbag2.storage_mcap import DECOMPRESSORS
 from rosbags.typesys.msg import normalize_msgtype
 
 _MAX_RECORD_BYTES = 1 << 30
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MCAP_SCHEMA, _MCAP_CHANNEL, _MCAP_MESSAGE, _MCAP_CHUNK = 3, 4, 5, 6
 
 
@@ -91,8 +90,7 @@ def _sqlite(path: Path) -> Iterator[Record]:
         while row := database.execute(query, (last,)).fetchone():
             last, topic, received_ns, data = row
             name, kind = topics[topic]
-            packed = data.startswith(_ZSTD_MAGIC)  # recorded with each message compressed
-            yield Record(name, kind, received_ns, DECOMPRESSORS["zstd"](data, 0) if packed else data)
+            yield Record(name, kind, received_ns, data)
 
 
 def _unpack(file: BinaryIO, layout: str) -> tuple[int, ...]:

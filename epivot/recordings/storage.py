@@ -2,10 +2,12 @@
 
 import logging
 import re
+import shutil
+import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Collection, Iterator
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ from rosbags.typesys.store import Typestore
 
 from epivot.errors import InputError, one_line
 from epivot.recordings.salvage import Record, salvage
+from epivot.recordings.zstd import MAGIC, unpack_file, zstd
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +33,14 @@ class Topic(NamedTuple):
 def bag_files(path: Path) -> list[Path]:
     """The files that hold the messages, in the order of recording; none if `path` is not a bag."""
     if not path.is_dir():
-        return [path] if path.suffix in _ROS1_SUFFIXES + _ROS2_SUFFIXES else []
-    files = [
-        file for file in path.iterdir() if Path(file.name.removesuffix(".zstd")).suffix in _ROS2_SUFFIXES
-    ]
+        return [path] if path.suffix in _ROS1_SUFFIXES or _is_ros2_file(path) else []
+    files = list(filter(_is_ros2_file, path.iterdir()))
+    files = [file for file in files if not (file.suffix == ".zstd" and file.with_suffix("") in files)]
     return sorted(files, key=lambda file: [int(number) for number in re.findall(r"\d+", file.name)])
+
+
+def _is_ros2_file(path: Path) -> bool:
+    return Path(path.name.removesuffix(".zstd")).suffix in _ROS2_SUFFIXES and not path.name.startswith(".")
 
 
 class Storage:
@@ -56,7 +62,7 @@ class Storage:
             found = {name: Topic(kind, count) for (name, kind), count in counts.items()}
             if not found:
                 raise InputError(f"{path} is not a readable bag: {self.damage}") from error
-            log.warning("%s is cut off or damaged; %d messages can be read", path, sum(counts.values()))
+            log.warning("%s is incomplete or damaged; %d messages can be read", path, sum(counts.values()))
         self.topics = {name: topic for name, topic in found.items() if topic.messages}
 
     def named(self, *types: str) -> list[str]:
@@ -83,21 +89,41 @@ class Storage:
     def decode(self, record: Record) -> Any:
         types = _types(self._ros1)
         try:
-            return (types.deserialize_ros1 if self._ros1 else types.deserialize_cdr)(record.data, record.type)
+            # Only metadata.yaml says that each message was compressed, and it may be gone.
+            data = (
+                zstd.decompress(record.data) if not self._ros1 and record.data[:4] == MAGIC else record.data
+            )
+            return (types.deserialize_ros1 if self._ros1 else types.deserialize_cdr)(data, record.type)
         except Exception as error:
             raise InputError(f"a message on {record.topic} is damaged") from error
 
     def messages(self, topics: Collection[str]) -> Iterator[Any]:
         """Those that can be decoded."""
+        return (message for _, message in self.timed_messages(topics))
+
+    def timed_messages(self, topics: Collection[str]) -> Iterator[tuple[int, Any]]:
+        """Each with its time of recording."""
         for record in self.records(topics):
             try:
-                yield self.decode(record)
+                yield record.received_ns, self.decode(record)
             except InputError:
                 continue
 
     def _salvage(self) -> Iterator[Record]:
-        for file in bag_files(self.path):
+        for file in self._files:
             yield from salvage(file)
+
+    @cached_property
+    def _files(self) -> list[Path]:
+        """Those that were compressed as a whole are unpacked once, as far as they go."""
+        files = bag_files(self.path)
+        if any(file.suffix == ".zstd" for file in files):
+            folder = Path(tempfile.mkdtemp(prefix="epivot-"))
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            files = [
+                unpack_file(file, folder / file.stem) if file.suffix == ".zstd" else file for file in files
+            ]
+        return files
 
     def _note_damage(self, error: Exception) -> None:
         self.damage = one_line(error)[:200].rstrip(".") or type(error).__name__

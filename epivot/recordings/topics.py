@@ -1,30 +1,36 @@
-"""Finds a bag's colour, depth and camera info by the type and content of their messages."""
+"""Finds a bag's colour, depth, camera info, wheels and IMU by the type and content of their messages."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from epivot.errors import InputError
-from epivot.recordings.decoding import encoding, frame_id, is_rectified, stamp_ns
+from epivot.recordings.decoding import DEPTH_ENCODINGS, encoding, frame_id, says_rectified, stamp_ns
 from epivot.recordings.pairing import Stream
 from epivot.recordings.storage import Storage
+from epivot.tables import odd_period_s
 
+ODOMETRY, IMU = "nav_msgs/msg/Odometry", "sensor_msgs/msg/Imu"
 _INFO = "sensor_msgs/msg/CameraInfo"
+_IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 _TRANSPORTS = ("compressedDepth", "compressed", "zstd")
+_NOT_WHEELS = re.compile(
+    "ground_?truth|visual|filtered|mocap|vicon|gps|camera|zed|slam|vio|laser|lidar", re.I
+)
 
 
 class ImageTopic(NamedTuple):
     name: str
     encoding: str
     frame: str
-    stamped: bool  # False for a driver that leaves every stamp at zero
+    stamp_fault: str  # why its stamps cannot be used, if so
+    delay_ns: int  # from its first stamp to the time of recording
 
     @property
     def base(self) -> str:
-        """The name without its transport."""
-        base, _, last = self.name.rpartition("/")
-        return base if last in _TRANSPORTS else self.name
+        return _base(self.name)
 
     @property
     def namespace(self) -> str:
@@ -32,18 +38,25 @@ class ImageTopic(NamedTuple):
 
     @property
     def stream(self) -> Stream:
-        words = set(re.split("[/_]", self.name))
-        if self.encoding in ("16UC1", "32FC1", "64FC1") or "compressedDepth" in words:
+        words = set(re.split("[/_]", self.name.lower()))
+        if self.encoding in ("16UC1", "32FC1", "64FC1") or "compresseddepth" in words:
             return Stream.DEPTH
         # By name too, so that depth in a useless encoding is refused, and not taken for colour.
-        namespace = self.base.split("/")[-2:]
-        by_name = "depth" in namespace or ("depth" in words and self.encoding in ("mono16", "png"))
-        return Stream.DEPTH if by_name else Stream.COLOUR
+        *_, place, last = ["", *self.base.lower().split("/")]
+        infrared = {"ir", "infra", "infrared", "amplitude", "intensity"} & set(last.split("_"))
+        by_name = "depth" in (place, last) or ("depth" in words and self.encoding in ("mono16", "png"))
+        return Stream.DEPTH if by_name and not infrared else Stream.COLOUR
 
 
-def find_images(storage: Storage, wanted: dict[Stream, str | None]) -> dict[Stream, ImageTopic]:
-    names = storage.named("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
-    images = {topic.name: topic for name in names if (topic := _inspect(storage, name))}
+class AmbiguousTopics(InputError):
+    def __init__(self, stream: Stream, candidates: list[ImageTopic]) -> None:
+        listing = ", ".join(f"{topic.name} ({topic.encoding})" for topic in candidates)
+        super().__init__(f"choose a {stream.value} topic with --{stream.value}-topic: {listing}")
+        self.stream, self.candidates = stream, candidates
+
+
+def find_images(storage: Storage, wanted: Mapping[Stream, str | None]) -> dict[Stream, ImageTopic]:
+    images = {topic.name: topic for name in storage.named(*_IMAGES) if (topic := _inspect(storage, name))}
     if not images:
         raise InputError(f"{storage.path} has no images; its topics: {', '.join(storage.topics) or 'none'}")
     found: dict[Stream, ImageTopic] = {}
@@ -53,14 +66,26 @@ def find_images(storage: Storage, wanted: dict[Stream, str | None]) -> dict[Stre
                 raise InputError(f"{storage.path} has no images on {name}; it has: {', '.join(images)}")
             found[stream] = topic
             continue
-        candidates = [t for t in images.values() if t.stream is stream and t.name not in wanted.values()]
+        taken = {_base(name).lstrip("/") for name in wanted.values() if name}
+        candidates = [t for t in images.values() if t.stream is stream and t.base.lstrip("/") not in taken]
         candidates = _likeliest(storage, candidates, found.get(Stream.COLOUR))
         if len(candidates) > 1:
-            listing = ", ".join(f"{topic.name} ({topic.encoding})" for topic in candidates)
-            raise InputError(f"choose a {stream.value} topic with --{stream.value}-topic: {listing}")
+            raise AmbiguousTopics(stream, candidates)
         if candidates:
             found[stream] = candidates[0]
     return found
+
+
+def other_images(storage: Storage, chosen: Mapping[Stream, ImageTopic]) -> dict[str, str]:
+    """Each image topic that is not used, with the reason."""
+    bases = {topic.base: topic.name for topic in chosen.values()}
+    return {
+        name: f"a copy of {bases[_base(name)]}"
+        if _base(name) in bases
+        else "one colour and one depth topic are read (--colour-topic, --depth-topic)"
+        for name in storage.named(*_IMAGES)
+        if name not in bases.values()
+    }
 
 
 def find_info(storage: Storage, image: ImageTopic) -> str | None:
@@ -73,6 +98,32 @@ def find_info(storage: Storage, image: ImageTopic) -> str | None:
     return None
 
 
+def find_wheels(storage: Storage) -> str | None:
+    """The one odometry topic that can be the wheels'."""
+    names = [name for name in storage.named(ODOMETRY) if not _NOT_WHEELS.search(name)]
+    names = [name for name in names if re.search("wheel|diff_?drive|controller", name)] or names
+    return names[0] if len(names) == 1 else None
+
+
+def find_imu(storage: Storage) -> str | None:
+    """The first that has a gyroscope. A covariance of -1 marks a quantity that is not measured."""
+    for name in storage.named(IMU):
+        first = next(storage.messages([name]), None)
+        if (
+            first
+            and first.angular_velocity_covariance[0] >= 0
+            and not re.search(r"/accel(_\d+)?/", name, re.I)
+        ):
+            return name
+    return None
+
+
+def _base(name: str) -> str:
+    """Without its transport."""
+    base, _, last = name.rpartition("/")
+    return base if last in _TRANSPORTS else name
+
+
 def _info_beside(storage: Storage, image: ImageTopic) -> str | None:
     names = {name.lstrip("/"): name for name in storage.named(_INFO)}
     siblings = (f"{place}/camera_info".lstrip("/") for place in (image.namespace, image.base))
@@ -80,28 +131,53 @@ def _info_beside(storage: Storage, image: ImageTopic) -> str | None:
 
 
 def _inspect(storage: Storage, name: str) -> ImageTopic | None:
-    first = list(islice(storage.messages([name]), 3))
+    first = list(islice(storage.timed_messages([name]), 5))
     if not first:
         return None
-    stamped = len(first) == 1 or any(map(stamp_ns, first))
-    return ImageTopic(name, encoding(first[0]), frame_id(first[0]), stamped)
+    stamps_ns, fault = [stamp_ns(message) for _, message in first], ""
+    if len(first) > 1 and len(set(stamps_ns)) == 1:
+        fault = "one stamp for all" if any(stamps_ns) else "no stamps"
+    elif (period_s := odd_period_s(stamps_ns)) and not odd_period_s([at_ns for at_ns, _ in first]):
+        fault = f"stamps {period_s:g} s apart"
+    received_ns, message = first[0]
+    return ImageTopic(
+        name, encoding(message), frame_id(message), fault, 0 if fault else received_ns - stamps_ns[0]
+    )
 
 
 def _likeliest(storage: Storage, candidates: list[ImageTopic], colour: ImageTopic | None) -> list[ImageTopic]:
     """Settles only what has one sensible answer; two cameras stay two candidates."""
     names = {topic.name for topic in candidates}
-    preferences: Sequence[Callable[[ImageTopic], bool]] = (
-        lambda topic: topic.name == topic.base or topic.base not in names,  # raw before its compressed copy
-        lambda topic: topic.name != f"{topic.base}/compressed" or f"{topic.name}Depth" not in names,
+
+    def kinship(topic: ImageTopic) -> int:
+        return (
+            len(set(PurePosixPath(topic.base).parents) & set(PurePosixPath(colour.base).parents))
+            if colour
+            else 0
+        )
+
+    def is_best_copy(topic: ImageTopic) -> bool:
+        order = (
+            ("compressedDepth", "zstd", "compressed")
+            if topic.stream is Stream.DEPTH
+            else ("zstd", "compressed")
+        )
+        copies = (name for name in (topic.base, *(f"{topic.base}/{last}" for last in order)) if name in names)
+        return topic.name == next(copies, topic.name)
+
+    preferences: Sequence[Callable[[ImageTopic], int]] = (
+        is_best_copy,  # raw first, then lossless
         lambda topic: topic.encoding not in ("mono8", "mono16", "8UC1") or topic.stream is Stream.DEPTH,
-        lambda topic: topic.stream is Stream.COLOUR or topic.encoding[:2] in ("16", "32", "64"),
-        lambda topic: topic.stream is Stream.COLOUR or "depth" in topic.name,  # not infrared or confidence
+        lambda topic: topic.stream is Stream.COLOUR or topic.encoding in DEPTH_ENCODINGS,
+        lambda topic: topic.stream is Stream.COLOUR or "depth" in topic.name.lower(),  # not infrared
         lambda topic: colour is not None and topic.frame == colour.frame,  # already registered
         lambda topic: _info_beside(storage, topic) is not None,  # a camera's, not some node's drawing
         lambda topic: not topic.namespace.endswith("_to_depth"),  # colour that was warped, with holes
+        kinship,  # of the same camera as the colour
     )
-    for preferred in preferences:
-        candidates = list(filter(preferred, candidates)) or candidates
+    for score in preferences:
+        best = max(map(score, candidates), default=0)
+        candidates = [topic for topic in candidates if score(topic) == best]
     if len({topic.namespace for topic in candidates}) == 1:  # one camera, before and after image_proc
-        return [topic for topic in candidates if is_rectified(topic.name)] or candidates
+        return [topic for topic in candidates if says_rectified(topic.base)] or candidates
     return candidates

@@ -1,5 +1,7 @@
 """Real message classes and real bag files, from rosbags."""
 
+import struct
+
 import numpy as np
 import pytest
 from rosbags import rosbag1, rosbag2
@@ -35,6 +37,19 @@ class Messages:
         data = np.frombuffer(bytes(data), np.uint8)
         return self.make("sensor_msgs/CompressedImage", self.header(stamp_ns, frame), format, data)
 
+    def packed(self, image, pack):
+        """As image_transport's `zstd` sends it."""
+        layout = (image.height, image.width, image.is_bigendian, image.step, len(image.encoding))
+        data = struct.pack("<IIBII", *layout) + image.encoding.encode() + pack(image.data.tobytes())
+        return self.make("sensor_msgs/CompressedImage", image.header, "zstd", np.frombuffer(data, np.uint8))
+
+    def imu(self, gyro, accel, stamp_ns, frame="imu"):
+        level, none = self.make("geometry_msgs/Quaternion", 0, 0, 0, 1), np.zeros(9)
+        gyro, accel = (self.make("geometry_msgs/Vector3", *vector) for vector in (gyro, accel))
+        return self.make(
+            "sensor_msgs/Imu", self.header(stamp_ns, frame), level, none, gyro, none, accel, none
+        )
+
     def info(self, camera, frame="colour", rectified=None):
         projection = np.c_[(rectified or camera).matrix, np.zeros(3)].ravel()
         lens = ("equidistant" if camera.fisheye else "plumb_bob", np.array(camera.distortion, float))
@@ -68,8 +83,8 @@ class BagWriter(Messages):
     def file(self):
         return self.path if self.ros1 else next(self.path.glob(f"*.{self.storage}"))
 
-    def write(self, entries):
-        """(topic, message) in the order of arrival, 1 ms apart."""
+    def write(self, entries, compression=None, tail=b""):
+        """(topic, message) in the order of arrival, 1 ms apart. `tail` is appended to each raw image."""
         if self.ros1:
             writer, serialize = rosbag1.Writer(self.path), self.store.serialize_ros1
             writer.chunk_threshold = 50_000
@@ -79,6 +94,8 @@ class BagWriter(Messages):
                 rosbag2.Writer(self.path, version=9, storage_plugin=plugin),
                 self.store.serialize_cdr,
             )
+            if compression:
+                writer.set_compression(rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD)
         connections = {}
         with writer:
             for index, (topic, message) in enumerate(entries):
@@ -86,9 +103,8 @@ class BagWriter(Messages):
                     connections[topic] = writer.add_connection(
                         topic, message.__msgtype__, typestore=self.store
                     )
-                writer.write(
-                    connections[topic], 10**12 + index * 10**6, serialize(message, message.__msgtype__)
-                )
+                data = bytes(serialize(message, message.__msgtype__)) + tail * hasattr(message, "step")
+                writer.write(connections[topic], 10**12 + index * 10**6, data)
         return self.path
 
 

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import cv2
@@ -9,6 +10,7 @@ from epivot.errors import InputError
 from epivot.frame import Sensors
 from epivot.geometry import camera_mount, exp, planar_pose
 from epivot.recordings import open_recording
+from epivot.recordings.zstd import zstd
 
 CAMERA = Camera.from_fov(160, 120, 70)
 STAMPS = [10**9 + index * 33_000_000 for index in range(30)]
@@ -173,3 +175,131 @@ def test_true_poses_come_from_odometry_or_tf_in_the_optical_frame(any_bag):
         np.testing.assert_allclose(truth.poses, places @ mount, atol=1e-12)
     with pytest.raises(InputError, match="/ground_truth"):
         recording.poses("mocap")
+
+
+@pytest.mark.parametrize("kind", ["PoseStamped", "PoseWithCovarianceStamped", "TransformStamped"])
+def test_motion_capture_serves_as_truth(bag, kind):
+    places, marker_T_camera = [planar_pose(0.1 * i, 0, 0.2 * i) for i in range(3)], camera_mount(0.1)
+    entries = [
+        *camera_topics(bag, stamps=STAMPS[:3]),
+        ("/tf_static", bag.tf("marker", "colour", marker_T_camera)),
+    ]
+    for stamp, place in zip(STAMPS, places, strict=False):
+        odometry, (edge,) = bag.odometry("", place, stamp), bag.tf("world", "marker", place, stamp).transforms
+        pose = odometry.pose if "Covariance" in kind else odometry.pose.pose
+        message = edge if kind == "TransformStamped" else bag.make(f"geometry_msgs/{kind}", edge.header, pose)
+        entries.append(("/mocap/pose", message))
+    expected = places @ marker_T_camera if kind == "TransformStamped" else places
+    np.testing.assert_allclose(
+        open_recording(bag.write(entries)).poses("mocap/pose").poses, expected, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize("mode", ["FILE", "MESSAGE"])
+@pytest.mark.parametrize("any_bag", ["db3", "mcap"], indirect=True)
+def test_a_compressed_bag_without_its_metadata_is_read(any_bag, mode):
+    path = any_bag.write(camera_topics(any_bag), compression=mode)
+    (path / "metadata.yaml").unlink()
+    (file,) = path.iterdir()
+    for source in (path, file, path.parent):
+        assert [frame.stamp_ns for frame in open_recording(source).frames()] == STAMPS
+
+
+@pytest.mark.parametrize("transports", [[""], ["/zstd"], ["", "/zstd"], ["/zstd", "/compressed"]])
+def test_every_transport_of_one_camera_gives_the_same_frames(bag, transports):
+    entries = [("/color/camera_info", bag.info(CAMERA))]
+    for name, raw in (("color", bag.image(shade(3), "rgb8")), ("aligned", bag.image(WALL, "16UC1"))):
+        lossy = bag.compressed(cv2.imencode(".jpg", shade(9))[1], f"{raw.encoding}; jpeg compressed")
+        copies = {"": raw, "/zstd": bag.packed(raw, zstd.compress), "/compressed": lossy}
+        entries += [(f"/{name}/image_raw{transport}", copies[transport]) for transport in transports]
+    recording = open_recording(bag.write(entries))
+    (frame,) = recording.frames()
+    assert np.array_equal(frame.rgb, shade(3)) and frame.depth_m[0, 0] == pytest.approx(2)
+    assert len(recording.unused) == 2 * (len(transports) - 1)
+
+
+@pytest.mark.parametrize("newer_sdk", [False, True])
+@pytest.mark.parametrize("any_bag", ["bag"], indirect=True)
+def test_a_realsense_viewer_bag_has_its_own_calibration_extrinsics_and_depth_units(any_bag, newer_sdk):
+    bag, colour, depth = any_bag, "/device_0/sensor_1/Color_0", "/device_0/sensor_0/Depth_0"
+    entries = (
+        []
+        if newer_sdk
+        else [("/device_0/sensor_0/option/Depth Units/value", bag.make("std_msgs/Float32", 1e-4))]
+    )
+    for name, camera, ahead_m, image in (
+        (colour, CAMERA, 0.25, bag.image(shade(0), "rgb8", frame="0")),
+        (depth, Camera.from_fov(160, 120, 90), 0, bag.image(10 * WALL, "mono16", frame="0")),
+    ):
+        info = replace(bag.info(camera, ""), distortion_model="Brown Conrady", P=np.zeros(12))
+        (edge,) = bag.tf("", "", exp([0, 0, ahead_m, 0, 0, 0])).transforms
+        entries += [
+            (f"{name}/info/camera_info", info),
+            (f"{name}/tf/0", edge.transform),
+            (f"{name}/image/data", image),
+        ]
+    (frame,) = open_recording(bag.write(entries, tail=np.float32(1e-4).tobytes() * newer_sdk)).frames()
+    assert frame.camera == CAMERA and np.median(frame.depth_m) == pytest.approx(2.25)
+
+
+def test_a_real_realsense_viewer_bag(data):
+    frames = list(open_recording(data / "bags/realsense_sdk.bag").frames())
+    assert [frame.sensors for frame in frames] == [Sensors.RGB, Sensors.DEPTH, Sensors.DEPTH]
+    assert frames[0].camera.fx == pytest.approx(613.2, abs=0.01)
+    assert np.mean(frames[1].depth_m > 0) > 0.5
+
+
+@pytest.mark.parametrize("topic", ["/color/image_raw", "/color/image_rect_color"])
+def test_a_calibration_file_gives_the_camera_that_its_camera_info_gives(bag, tmp_path, topic):
+    raw, rectified = replace(CAMERA, distortion=(0.1, 0, 0, 0, 0)), replace(CAMERA, fx=100.0, fy=101.0)
+    info, image = bag.info(raw, rectified=rectified), bag.image(shade(0)[::2, ::2], "rgb8")
+    path = bag.write([("/color/camera_info", info), (topic, image)])
+    fields = {"image_width": 160, "image_height": 120, "camera_matrix": {"data": info.k.tolist()}}
+    fields |= {
+        "distortion_coefficients": {"data": info.d.tolist()},
+        "projection_matrix": {"data": info.p.tolist()},
+    }
+    (tmp_path / "c.yaml").write_text(json.dumps(fields))
+    cameras = [
+        next(open_recording(path, calibration=file).frames()).camera for file in (None, tmp_path / "c.yaml")
+    ]
+    assert cameras == 2 * [(rectified if "rect" in topic else raw).resized(80, 60)]
+
+
+def test_a_moving_head_the_wheels_and_the_imu_come_with_the_images(bag):
+    head_T_camera, base_T_imu = camera_mount(0.9, 0.3), exp([0.1, 0, 0, 0, 0, 1])
+    entries = [
+        (name, replace(one, header=bag.header(1, "")) if "info" in name else one)
+        for name, one in camera_topics(bag, stamps=STAMPS[:3])
+    ]
+    entries += [
+        ("/tf_static", bag.tf("head", "colour", head_T_camera)),
+        ("/tf_static", bag.tf("base_link", "imu", base_T_imu)),
+    ]
+    for index, stamp in enumerate([STAMPS[0], STAMPS[2]]):
+        entries.append(("/tf", bag.tf("base_link", "head", planar_pose(0, 0, 0.4 * index), stamp)))
+        entries.append(("/odom", bag.odometry("base_link", planar_pose(index, 0, 0), stamp)))
+        entries.append(("/imu", bag.imu((0, 0, index), (0, 0, 9.8), stamp)))
+    recording = open_recording(bag.write(entries))
+    mount = planar_pose(0, 0, 0.2) @ head_T_camera
+    np.testing.assert_allclose(recording.base_T_camera(STAMPS[1]), mount, atol=1e-9)
+    assert recording.mount_moves
+    assert recording.wheels.positions[:, 0].tolist() == recording.imu.gyro[:, 2].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("period_ns", [33, 33 * 10**9])
+def test_stamps_in_another_unit_give_way_to_the_times_of_recording(bag, period_ns):
+    recording = open_recording(bag.write(camera_topics(bag, stamps=[period_ns * i for i in range(1, 9)])))
+    assert "times of recording" in recording.facts["Colour"]
+    assert np.median(np.diff([frame.stamp_ns for frame in recording.frames()])) == 2 * 10**6
+
+
+def test_depth_by_another_clock_is_still_paired(bag, caplog):
+    entries = [("/camera_info", bag.info(CAMERA))]
+    for stamp in STAMPS:
+        entries += [
+            ("/image", bag.image(shade(0), "rgb8", stamp + 10**15)),
+            ("/depth", bag.image(WALL, "16UC1", stamp)),
+        ]
+    assert [frame.sensors for frame in open_recording(bag.write(entries)).frames()] == 30 * [Sensors.RGBD]
+    assert "another clock" in caplog.text

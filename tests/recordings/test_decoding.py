@@ -1,4 +1,5 @@
 import array
+import gzip
 import itertools
 import json
 import struct
@@ -14,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+from epivot.calibration import Calibration
 from epivot.camera import Camera
 from epivot.errors import InputError
 from epivot.recordings.decoding import (
@@ -25,6 +27,7 @@ from epivot.recordings.decoding import (
     is_rectified,
 )
 from epivot.recordings.storage import Storage
+from epivot.recordings.zstd import zstd
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 ORANGE = np.full((16, 16, 3), (240, 120, 20), np.uint8)
@@ -188,10 +191,44 @@ def test_camera_info_raw_rectified_cropped_and_empty(messages):
         decode_camera(replace(info, k=np.zeros(9), p=np.zeros(12)))
 
 
-def test_rectified_topics_are_known_by_name():
-    assert is_rectified("/zed/rgb/image_rect_color/compressed")
-    assert is_rectified("/zed/rgb/color/rect/image")
-    assert not is_rectified("/direct/colour_corrected/image_raw")
+@pytest.mark.parametrize(
+    ("topic", "own_projection", "rectified"),
+    [
+        ("/zed/rgb/image_rect_color/compressed", True, True),
+        ("/zed/rgb/color/rect/image", True, True),
+        ("/rgb/image_rect_color", False, True),  # image_proc, after a driver whose P is its K
+        ("/camera/color/image_rect_raw", False, False),  # a D405
+        ("/camera/color/image_rect_raw", True, True),
+        ("/direct/colour_corrected/image_raw", True, False),
+        ("/rect_robot/camera/image", True, False),
+        ("/rect/image_raw", True, False),
+    ],
+)
+def test_which_images_still_have_their_distortion(messages, topic, own_projection, rectified):
+    raw = Camera(64, 48, 50, 51, 31, 23, (0.1, 0, 0, 0, 0))
+    info = messages.info(raw, rectified=Camera(64, 48, 45, 46, 30, 22) if own_projection else None)
+    calibration = Calibration.from_message(info)
+    assert is_rectified(topic, calibration) == rectified
+    assert [is_rectified(topic, calibration, said) for said in ("present", "removed")] == [False, True]
+
+
+@pytest.mark.parametrize("pack", [zstd.compress, gzip.compress])
+def test_the_zstd_transport_is_lossless_with_either_of_its_codecs(messages, pack):
+    assert np.array_equal(decode_colour(messages.packed(messages.image(RGB, "rgb8", padding=3), pack)), RGB)
+    depth = messages.packed(messages.image(MILLIMETRES, "16UC1", big_endian=True), pack)
+    np.testing.assert_allclose(decode_depth(depth), MILLIMETRES / 1000, rtol=1e-6)
+    for kept in (5, 21, 30):
+        with pytest.raises(InputError):
+            decode_depth(replace(depth, data=depth.data[:kept]))
+
+
+@pytest.mark.parametrize("top", [100, 1000, 4095, 16383])
+def test_sixteen_bit_images_that_fill_only_the_low_bits_keep_their_contrast(messages, top):
+    ramp = np.tile(np.linspace(0, 1, 128), (96, 1))
+    pixels = np.uint16(ramp * top)
+    pixels[:4, :4] = 65535  # a reflector
+    grey = decode_colour(messages.image(pixels, "mono16"))[4:, :, 0]
+    np.testing.assert_allclose(grey, 173 * ramp[4:], atol=4)
 
 
 def test_a_real_robots_compressed_images_match_its_raw_ones(data):

@@ -178,7 +178,7 @@ def test_missing_and_corrupt_images_are_skipped_and_counted(tmp_path, caplog):
     [
         ("depth.png", np.ones((24, 32), np.uint8), "not 1 of uint8"),
         ("depth.png", np.ones((18, 32), np.uint16), "depth is 32×18, but its calibration is 32×24"),
-        ("a view.png", np.ones((48, 64, 3), np.uint8), "calibration"),
+        ("a view.png", np.ones((36, 64, 3), np.uint8), "colour is 64×36, but its calibration is 32×24"),
     ],
 )
 def test_a_stream_with_no_usable_image_is_an_error(tmp_path, name, image, cause):

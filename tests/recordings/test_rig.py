@@ -1,11 +1,12 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from epivot.camera import Camera
 from epivot.errors import InputError
-from epivot.geometry import exp, invert
+from epivot.geometry import BODY_T_OPTICAL, exp, invert, planar_pose, yaw_rad
 from epivot.recordings.pairing import Stream
 from epivot.recordings.rig import Rig
 from epivot.recordings.transforms import TransformTree
@@ -99,3 +100,90 @@ def test_transforms_are_found_across_branches_and_survive_a_loop(messages):
     )
     tree.add(messages.tf("colour", "link", np.eye(4)))
     assert tree.lookup("colour", "elsewhere") is None
+
+
+def test_aligned_depth_whose_camera_info_states_no_distortion_is_left_as_it_is(rig, messages):
+    rig.set_info(Stream.COLOUR, messages.info(replace(COLOUR, distortion=(-0.2, 0.05, 0, 0, 0))))
+    rig.set_info(Stream.DEPTH, messages.info(COLOUR))
+    depth_m = render(COLOUR, np.eye(4))
+    assert np.array_equal(rig.frame(None, messages.image(depth_m, "32FC1")).depth_m, depth_m)
+
+
+def test_depth_that_misses_the_colour_view_is_refused(rig, messages):
+    rig.set_info(Stream.DEPTH, messages.info(DEPTH, "depth"))
+    rig.transforms.add(messages.tf("colour", "depth", exp([15, 0, 0, 0, 0, 0])))  # millimetres, as metres
+    with pytest.raises(InputError, match="no depth lands in the colour image: check the TF"):
+        rig.frame(None, messages.image(render(DEPTH, np.eye(4)), "32FC1", frame="depth"))
+
+
+def test_clipped_depth_is_left_out_before_it_is_registered(rig, messages):
+    rig.set_info(Stream.DEPTH, messages.info(DEPTH, "depth"))
+    rig.transforms.add(messages.tf("colour", "depth", COLOUR_T_DEPTH))
+    true_m = render(DEPTH, COLOUR_T_DEPTH)
+    clipped, open_ended = (
+        rig.frame(
+            None, messages.image(np.where(true_m < 2, true_m, np.float32(beyond)), "32FC1", frame="depth")
+        )
+        for beyond in (2, np.inf)
+    )
+    assert np.mean(clipped.depth_m != open_ended.depth_m) < 0.001
+
+
+def test_a_joint_is_read_at_the_stamp_and_a_clock_may_jump_back(messages):
+    tree, second = TransformTree(), 10**9
+    for tenth in (100, 102, 101):
+        tree.add(messages.tf("base", "head", planar_pose(0, 0, tenth - 100), tenth * second // 10))
+    angles = [yaw_rad(tree.lookup("base", "head", round(at * second))) for at in (9, 10.05, 10.175, 11)]
+    assert angles == pytest.approx([0, 0.5, 1.75, 2])
+    assert [tree.lag_ns("head", "base", at * second) for at in (10, 11)] == [0, 0.8 * second]
+    tree.add(messages.tf("base", "head", planar_pose(0, 0, 0.3), second))
+    assert yaw_rad(tree.lookup("base", "head", 10 * second)) == pytest.approx(0.3)
+
+
+def tilted(pitch_deg, roll_deg=0):
+    return exp([0, 0, 0, 0, np.radians(pitch_deg), 0]) @ exp([0, 0, 0, np.radians(roll_deg), 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("frame", "body_axes", "body", "in_urdf"),
+    [
+        ("camera_link", True, tilted(0), False),
+        ("camera_link", True, tilted(15), False),
+        ("camera", True, tilted(-30), False),
+        ("camera", True, tilted(60), False),
+        ("camera_link", True, tilted(90), True),
+        ("rgb_camera_link", False, tilted(15), False),
+        ("rgb_camera_link", False, tilted(-45), False),
+        ("rgb_camera_link", False, tilted(20, 90), False),
+        ("rgb_camera_link", False, tilted(0, 180), False),
+        ("ceiling_optical_frame", False, tilted(-90), False),
+        ("ceiling", False, tilted(-90), True),
+    ],
+)
+def test_the_mount_is_of_an_optical_frame_whatever_the_images_name(messages, frame, body_axes, body, in_urdf):
+    rig = Rig()
+    rig.set_info(Stream.COLOUR, messages.info(COLOUR, frame))
+    link, optical = (frame, "unused") if body_axes else ("link", frame)
+    if in_urdf:
+        rig.transforms.add(messages.tf("base", link, body))
+        rig.transforms.add(messages.tf(link, optical, BODY_T_OPTICAL))
+    else:
+        rig.transforms.add(messages.tf("base", frame, body if body_axes else body @ BODY_T_OPTICAL))
+    np.testing.assert_allclose(rig.mount("base"), body @ BODY_T_OPTICAL, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("chain", "base"),
+    [
+        ("map odom base_footprint base_link lens", "base_footprint"),
+        ("world odom_combined torso head lens", "torso"),
+        ("r1/odometry r1/rover lens", "r1/rover"),
+        ("start chassis lens", "chassis"),
+        ("odom lens", None),
+    ],
+)
+def test_the_robots_base_is_found_among_other_names(messages, chain, base):
+    tree = TransformTree()
+    for parent, child in pairwise(chain.split()):
+        tree.add(messages.tf(parent, child, np.eye(4)))
+    assert tree.robot_base("lens") == base

@@ -14,7 +14,7 @@ from std_srvs.srv import Empty
 from tf2_msgs.msg import TFMessage
 
 from epivot.camera import Camera
-from epivot.geometry import distance_m, exp, invert
+from epivot.geometry import BODY_T_OPTICAL, distance_m, exp, invert, planar_pose
 from epivot.recordings.decoding import decode_depth, stamp_ns
 from epivot.recordings.pairing import Stream
 from epivot.recordings.rig import Rig
@@ -113,7 +113,55 @@ def test_no_pose_is_published_until_the_mount_is_known(vot, driver):
 
 def test_an_optical_frame_taken_for_the_base_is_named(vot, driver):
     graph = vot(frame_id="lens")
-    graph.problem("odometry", "looks straight up", driver(graph).send)
+    graph.problem("camera", "looks straight up", driver(graph).send)
+
+
+def test_images_in_a_tilted_body_frame_give_the_true_motion(vot, driver):
+    graph = vot()
+    camera = driver(graph, mounted=False)
+    edge = messages.transform(0, "base_link", "lens", camera.base_T_camera @ invert(BODY_T_OPTICAL))
+    graph.node.create_publisher(TFMessage, "tf_static", qos.latched()).publish(TFMessage(transforms=[edge]))
+    assert_tracks(camera)
+    graph.problem("camera", "read as a body frame", camera.send)
+
+
+def test_a_mount_that_makes_the_robot_climb_is_questioned(vot, driver):
+    graph = vot()
+    camera = driver(graph)
+    camera.base_T_camera = exp([0, 0, 0, 0, np.radians(15), 0]) @ camera.base_T_camera
+    camera.pose = lambda frames: planar_pose(0.2 * np.sin(frames / 8), 0, 0)
+    camera.track(graph.listen(Odometry, "odom"), 50)
+    assert "15° further down" in graph.problem("odometry", "climbs", camera.send).message
+
+
+def test_the_images_frame_stands_in_for_that_of_the_camera_info(vot, driver):
+    camera = driver(vot(), info=False)
+
+    def send():
+        camera.info.publish(messages.camera_info(messages.header(camera.stamp_ns, ""), camera.camera))
+        camera.send()
+
+    assert_tracks(camera, send)
+
+
+def test_a_calibration_for_another_resolution_is_named(vot, driver):
+    graph = vot()
+    camera = driver(graph, info=False)
+    info = messages.camera_info(messages.header(0, "lens"), camera.camera.resized(120, 68))
+    info.width, info.height = 240, 136
+    graph.problem("camera", "far from the middle", lambda: (camera.info.publish(info), camera.send()))
+
+
+def test_stamps_in_another_unit_and_depth_without_readings_are_named(vot, driver):
+    graph = vot()
+    camera = driver(graph)
+    camera.period_ns *= 1000
+
+    def empty(name, image):
+        return messages.image(image.header, 0 * decode_depth(image)) if name == "depth" else image
+
+    status = graph.problem("camera", "hold no readings", lambda: camera.send(change=empty))
+    assert "their unit is wrong" in status.message
 
 
 def test_odd_stamps_are_dropped_and_a_looping_bag_is_followed(vot, driver):
@@ -219,20 +267,23 @@ def test_depth_from_a_lens_of_its_own_at_half_the_rate_is_registered(vot, driver
     assert_tracks(camera, send)
 
 
-def test_compressed_transports(vot, driver):
-    graph = vot(image_transport="compressed", depth_transport="compressedDepth")
+@pytest.mark.parametrize(("transport", "header_bytes"), [("compressedDepth", 12), ("compressed", 0)])
+def test_compressed_transports(vot, driver, transport, header_bytes):
+    graph = vot(image_transport="compressed", depth_transport=transport)
     camera = driver(graph)
     colour = graph.publisher(CompressedImage, "rgb/image/compressed")
-    depth = graph.publisher(CompressedImage, "depth/image/compressedDepth")
+    depth = graph.publisher(CompressedImage, f"depth/image/{transport}")
 
     def send():
         view = camera.advance()
         header = messages.header(camera.stamp_ns, "lens")
         jpeg = array.array("B", cv2.imencode(".jpg", view.rgb[..., ::-1])[1].tobytes())
-        png = array.array("B", bytes(12) + cv2.imencode(".png", np.uint16(view.depth_m * 1000))[1].tobytes())
+        png = array.array(
+            "B", bytes(header_bytes) + cv2.imencode(".png", np.uint16(view.depth_m * 1000))[1].tobytes()
+        )
         camera.info.publish(messages.camera_info(header, camera.camera))
         colour.publish(CompressedImage(header=header, format="rgb8; jpeg compressed bgr8", data=jpeg))
-        depth.publish(CompressedImage(header=header, format="16UC1; compressedDepth png", data=png))
+        depth.publish(CompressedImage(header=header, format=f"16UC1; {transport} png", data=png))
 
     assert_tracks(camera, send)
 

@@ -1,5 +1,8 @@
 """What vot_node publishes, and its services."""
 
+import math
+import time
+
 import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
@@ -202,3 +205,41 @@ def test_a_keyframes_cloud_stands_on_the_floor(graph, driver, cloud_library):
     assert cloud.header.frame_id == "odom"
     assert x.min() > 0.3 and z.min() > -0.03
     assert np.mean(np.abs(z) < 0.03) > 0.2
+
+
+@pytest.mark.parametrize("tf_ahead", [2, -1])  # frames by which a joint's angle precedes its image
+def test_a_panning_head_leaves_the_base_where_it_is(vot, driver, tf_ahead):
+    graph = vot(wait_for_transform=2.0)
+    camera, poses = driver(graph, mounted=False), graph.listen(Odometry, "odom")
+    joints, fixed = graph.node.create_publisher(TFMessage, "tf", 100), camera.base_T_camera
+    camera.pose, began_ns = lambda frames: np.eye(4), math.inf
+
+    def mount(at_ns):
+        return planar_pose(0, 0, 0.25 * (1 - math.cos(math.pi * max(at_ns - began_ns, 0) / 1e9))) @ fixed
+
+    def tell(at_ns):
+        joints.publish(TFMessage(transforms=[messages.transform(at_ns, "base_link", "lens", mount(at_ns))]))
+
+    def send():
+        due_ns = camera.stamp_ns + camera.period_ns
+        camera.base_T_camera = mount(due_ns)
+        tell(due_ns + tf_ahead * camera.period_ns)
+        camera.send()
+        time.sleep(0.05 * (tf_ahead < 0))
+        tell(due_ns)
+
+    camera.track(poses, 3, send)
+    began_ns, first = camera.stamp_ns + 3 * camera.period_ns, len(poses)
+    camera.track(poses, 22, send)
+    assert angle_rad(invert(fixed) @ camera.base_T_camera) > 0.45
+    assert max(angle_rad(pose_of(pose)) for pose in poses[first:]) < 0.015
+    assert max(distance_m(pose_of(pose)) for pose in poses[first:]) < 0.02
+    assert np.percentile([abs(pose.twist.twist.angular.z) for pose in poses[first:]], 85) < 0.1
+
+
+def test_a_prefix_of_the_base_goes_on_the_odometrys_frame(vot, driver):
+    graph = vot(frame_id="r1/base_link")
+    camera, poses = driver(graph, mounted=False), graph.listen(Odometry, "odom")
+    camera.mount("r1/base_link")
+    camera.track(poses, 1)
+    assert (poses[-1].header.frame_id, poses[-1].child_frame_id) == ("r1/odom", "r1/base_link")

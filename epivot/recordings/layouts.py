@@ -1,0 +1,249 @@
+"""Where the images, calibration and true poses lie in the folders that people have."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from epivot import geometry
+from epivot.calibration import Calibration
+from epivot.documents import read_calibration_fields
+from epivot.errors import InputError
+from epivot.geometry import Array, Pose
+from epivot.recordings.hints import Hints
+from epivot.recordings.pairing import Stream
+from epivot.recordings.recording import Imu
+from epivot.tables import TIME_UNITS, Row, in_order, odd_period_s, parse_stamp, read_table, read_text
+from epivot.trajectory import Trajectory
+
+LISTS = {Stream.COLOUR: "rgb.txt", Stream.DEPTH: "depth.txt"}
+USUAL_RATE_HZ = 30.0
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp")
+_IMAGE_FOLDERS = {Stream.COLOUR: ("rgb", "color", "colour", "images"), Stream.DEPTH: ("depth", "depths")}
+
+
+@dataclass
+class Layout:
+    rows: dict[Stream, list[Row]]  # each names a file, relative to the folder
+    remarks: dict[Stream, str] = field(default_factory=dict)
+    calibration: Path | Calibration | None = None
+    truth: Callable[[], Trajectory] | None = None
+    imu: Callable[[], Imu] | None = None
+    facts: dict[str, str] = field(default_factory=dict)
+    unused: dict[str, str] = field(default_factory=dict)
+
+
+def find_layout(path: Path) -> Callable[[Hints], Layout] | None:
+    """The reader of the first layout that the folder fits."""
+    if any((path / name).exists() for name in LISTS.values()):
+        return partial(_tum, path)
+    if associations := sorted(path.glob("*[aA]ssoc*.txt")):
+        return partial(_associations, associations[0])
+    if (path / "cam0/data.csv").exists():
+        return partial(_euroc, path)
+    if (path / "times.txt").exists() and any(path.glob("image_[02]")):
+        return partial(_kitti, path)
+    return partial(_plain_images, path) if _image_folders(path) else None
+
+
+def _tum(path: Path, hints: Hints) -> Layout:
+    unit = hints.time_unit or "s"
+    tables = {s: read_table(path / name, unit=unit) for s, name in LISTS.items() if (path / name).exists()}
+    layout = Layout(
+        {stream: table.rows for stream, table in tables.items() if table.rows},
+        {stream: table.remarks for stream, table in tables.items()},
+    )
+    if not layout.rows:
+        raise InputError(f"{path} lists no images: rgb.txt and depth.txt need `timestamp filename` lines")
+    for stream in LISTS.keys() - layout.rows.keys():
+        layout.facts[stream.value.capitalize()] = f"none, as there is no {LISTS[stream]} that lists any"
+    return _completed(layout, path, hints, next(iter(tables.values())).unit)
+
+
+def _associations(file: Path, hints: Hints) -> Layout:
+    """`stamp file stamp file` a line, with colour and depth in either order."""
+    table = read_table(file, unit=hints.time_unit or "s")
+    first: list[Row] = []
+    second: list[Row] = []
+    for row in table.rows:
+        if len(row.fields) != 3:
+            raise InputError(f"{row.place}: expected `timestamp filename timestamp filename`")
+        name, stamp, other = row.fields
+        first.append(row._replace(rest=name))
+        second.append(Row(row.place, parse_stamp(stamp, table.unit, row.place), other, row.lap))
+    if not first:
+        raise InputError(f"{file} lists no images")
+    colour, depth = (second, first) if "depth" in first[0].rest.lower() else (first, second)
+    layout = Layout({Stream.COLOUR: colour, Stream.DEPTH: depth}, {Stream.DEPTH: table.remarks})
+    return _completed(layout, file.parent, hints, table.unit)
+
+
+def _completed(layout: Layout, path: Path, hints: Hints, unit: str) -> Layout:
+    """With the files that may lie beside the images, and stamps that a camera can have made."""
+    rows, scale = next(iter(layout.rows.values())), 1.0
+    numbered = len(rows) > 2 and all(
+        row.stamp_ns == rows[0].stamp_ns + i * 10**9 for i, row in enumerate(rows)
+    )
+    if numbered and not hints.time_unit:
+        scale = 1 / (hints.rate_hz or 1)
+        layout.facts["Stamps"] = f"frame numbers, taken at {1 / scale:g} a second (--rate)"
+        layout.rows = {
+            stream: [row._replace(stamp_ns=round(row.stamp_ns * scale)) for row in listed]
+            for stream, listed in layout.rows.items()
+        }
+    elif "Stamps" not in layout.facts:
+        hints.refuse(f"{path} has time stamps", "rate_hz")
+        if not hints.time_unit and (period_s := odd_period_s([row.stamp_ns for row in rows])):
+            raise InputError(
+                f"{rows[0].place}: the images are {period_s:g} s apart, so their stamps seem not to be in "
+                f"seconds: pass --time-unit with one of {', '.join(TIME_UNITS)}"
+            )
+
+    def truth() -> Trajectory:
+        poses = Trajectory.read(path / "groundtruth.txt", unit)
+        return (
+            Trajectory(np.rint(poses.stamps_ns * scale).astype(np.int64), poses.poses) if numbered else poses
+        )
+
+    layout.truth = truth if (path / "groundtruth.txt").exists() else None
+    layout.calibration = path / "camera.yaml" if (path / "camera.yaml").exists() else None
+    return layout
+
+
+def _plain_images(path: Path, hints: Hints) -> Layout:
+    """Stamped by their names where those are times, and otherwise counted."""
+    folders = _image_folders(path)
+    files = {stream: sorted(_images_in(folder), key=_natural) for stream, folder in folders.items()}
+    unit, layout = hints.time_unit or "s", Layout({})
+    stems = [file.stem for listed in files.values() for file in listed]
+    if not hints.time_unit and all(re.fullmatch(r"1\d{18}", stem) for stem in stems):
+        unit = "ns"
+    timed = bool(hints.time_unit) or unit == "ns" or all(re.fullmatch(r"\d+\.\d+", stem) for stem in stems)
+    if not timed and len(set(map(len, files.values()))) > 1:
+        counts = " and ".join(f"{len(listed)} {stream.value}" for stream, listed in files.items())
+        raise InputError(f"{path} has {counts} images without stamps: list them in rgb.txt and depth.txt")
+    rate_hz = hints.rate_hz or USUAL_RATE_HZ
+    for stream, listed in files.items():
+        stamps_ns = [
+            parse_stamp(file.stem, unit, str(file)) if timed else round(index * 1e9 / rate_hz)
+            for index, file in enumerate(listed)
+        ]
+        layout.rows[stream] = sorted(
+            (
+                Row(str(path), at, str(file.relative_to(path)))
+                for at, file in zip(stamps_ns, listed, strict=True)
+            ),
+            key=lambda row: row.stamp_ns,
+        )
+    if not timed:
+        layout.facts["Stamps"] = f"none, so the images are taken by name at {rate_hz:g} a second (--rate)"
+    return _completed(layout, path, hints, unit)
+
+
+def _euroc(path: Path, hints: Hints) -> Layout:
+    hints.refuse(f"{path} is stamped in nanoseconds", "time_unit", "rate_hz")
+    rows = [
+        row._replace(rest=f"cam0/data/{row.rest}")
+        for row in read_table(path / "cam0/data.csv", unit="ns").rows
+    ]
+    if not rows:
+        raise InputError(f"{path / 'cam0/data.csv'} lists no images")
+    sensor, states, imu = path / "cam0/sensor.yaml", path / "state_groundtruth_estimate0", path / "imu0"
+    layout = Layout({Stream.COLOUR: rows}, calibration=sensor if sensor.exists() else None)
+    layout.unused = {
+        other.name: "only the first camera is tracked" for other in sorted(path.glob("cam[1-9]"))
+    }
+
+    def truth() -> Trajectory:
+        stamps_ns, values = _numeric_table(states / "data.csv", 7)
+        poses = [geometry.from_quaternion(row[:3], np.roll(row[3:], -1)) for row in values]
+        return Trajectory(stamps_ns, np.reshape(poses, (-1, 4, 4)) @ _body_T_sensor(sensor))
+
+    def samples() -> Imu:
+        stamps_ns, values = _numeric_table(imu / "data.csv", 6)
+        camera_T_imu = geometry.invert(_body_T_sensor(sensor)) @ _body_T_sensor(imu / "sensor.yaml")
+        return Imu(stamps_ns, values[:, :3], values[:, 3:], camera_T_imu)
+
+    layout.truth = truth if (states / "data.csv").exists() else None
+    if (imu / "data.csv").exists():
+        layout.imu, layout.unused["imu0"] = samples, "the IMU is not read by this command"
+    return layout
+
+
+def _kitti(path: Path, hints: Hints) -> Layout:
+    """The grey left camera, whose poses the benchmark gives, or else the colour one beside it."""
+    hints.refuse(f"{path} is stamped in seconds", "time_unit", "rate_hz")
+    number = 0 if (path / "image_0").is_dir() else 2
+    times, files = path / "times.txt", sorted(_images_in(path / f"image_{number}"))
+    stamps_ns = [parse_stamp(text, "s", str(times)) for text in read_text(times).split()]
+    if not files or not all(file.stem.isdecimal() and int(file.stem) < len(stamps_ns) for file in files):
+        raise InputError(f"{times} must have a line for each numbered image in image_{number}")
+    rows = [Row(str(times), stamps_ns[int(file.stem)], str(file.relative_to(path))) for file in files]
+    layout, first_T_camera = Layout({Stream.COLOUR: in_order(rows)}), np.eye(4)
+    others = (other for other in sorted(path.glob("image_[0-3]")) if other.name != f"image_{number}")
+    layout.unused = {other.name: "only the first camera is tracked" for other in others}
+    if (calibration := path / "calib.txt").exists():
+        line = re.search(rf"^P{number}:(.*)", read_text(calibration), re.MULTILINE)
+        (projection,) = _matrices(line[1] if line else "", f"P{number} in {calibration}")
+        layout.calibration = Calibration(0, 0, tuple(projection[:, :3].ravel().tolist()))
+        first_T_camera[:3, 3] = -np.linalg.lstsq(projection[:, :3], projection[:, 3], rcond=None)[0]
+    places = (path / "poses.txt", path.resolve().parent.parent / "poses" / f"{path.resolve().name}.txt")
+
+    def truth(file: Path) -> Trajectory:
+        poses = [
+            np.vstack([pose, [0, 0, 0, 1]]) @ first_T_camera for pose in _matrices(read_text(file), str(file))
+        ]
+        if len(poses) != len(stamps_ns):
+            raise InputError(f"{file} has {len(poses)} poses for the {len(stamps_ns)} lines of times.txt")
+        return Trajectory.from_poses(zip(stamps_ns, poses, strict=True))
+
+    layout.truth = next((partial(truth, file) for file in places if file.exists()), None)
+    return layout
+
+
+def _matrices(text: str, place: str) -> Array:
+    try:
+        matrices = np.array(text.split() or ["nan"], float).reshape(-1, 3, 4)
+    except ValueError as error:
+        raise InputError(f"{place}: expected 3×4 matrices, of 12 numbers a line") from error
+    return matrices
+
+
+def _numeric_table(path: Path, columns: int) -> tuple[np.ndarray, Array]:
+    rows = read_table(path, unit="ns").rows
+    try:
+        values = np.array([row.fields[:columns] for row in rows], float).reshape(len(rows), columns)
+    except ValueError as error:
+        raise InputError(f"{path}: expected a stamp and {columns} numbers a line") from error
+    return np.array([row.stamp_ns for row in rows], np.int64), values
+
+
+def _body_T_sensor(path: Path) -> Pose:
+    try:
+        return np.array(read_calibration_fields(path)["T_BS"]["data"], float).reshape(4, 4)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} has no T_BS of 16 numbers") from error
+
+
+def _image_folders(path: Path) -> dict[Stream, Path]:
+    inside = {child.name.lower(): child for child in path.iterdir() if child.is_dir()}
+    named = {
+        stream: folder
+        for stream, names in _IMAGE_FOLDERS.items()
+        if (folder := next((inside[n] for n in names if n in inside and any(_images_in(inside[n]))), None))
+    }
+    if Stream.COLOUR not in named and len(list(_images_in(path))) > 1:
+        return {Stream.COLOUR: path, **named}
+    return named
+
+
+def _images_in(folder: Path) -> Iterator[Path]:
+    return (f for f in folder.iterdir() if f.suffix.lower() in _IMAGE_SUFFIXES and not f.name.startswith("."))
+
+
+def _natural(file: Path) -> list[str | int]:
+    """So that frame2 comes before frame10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", file.name))]
