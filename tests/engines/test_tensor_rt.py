@@ -75,10 +75,22 @@ def test_a_card_that_the_rtx_edition_refuses_costs_no_real_build_and_gets_one_sh
     engine = load_engine(model, EngineSettings(backend="tensorrt"))
     assert engine.backend == "onnxruntime" and len(graphs) == 1
     assert engine.notes == (
-        f"TensorRT is not used: {rtx.name} does not support the H100: pip install tensorrt",
+        f"TensorRT is not used: {rtx.name} does not support the H100: {cuda.pip_install('tensorrt')}",
     )
     with pytest.raises(SetupError, match=r"engine: API Usage Error \(The engine .* 9.0.\)$"):
         refuse(b"")
+
+
+@pytest.mark.parametrize("kind", ["Builder", "Runtime"])
+def test_a_cuda_that_cannot_start_gives_the_cause_that_tensorrt_logged(rtx, monkeypatch, kind):
+    def fail(logger):
+        logger.log(rtx.module.ILogger.Severity.ERROR, "CUDA driver version is insufficient")
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    monkeypatch.setattr(rtx.module, kind, fail)
+    monkeypatch.setattr(rtx, "_runtime", None)
+    with pytest.raises(SetupError, match="cannot start: CUDA driver version is insufficient"):
+        rtx.build(b"", None) if kind == "Builder" else rtx.load(b"")
 
 
 def test_tensorrt_8_is_refused():
