@@ -1,10 +1,8 @@
 # Copy this file, change it, and pass it as params_file:=FILE. docs/nodes.md lists every parameter.
+# What it names wins over the launch file's arguments.
 /**/vot_node:
   ros__parameters:
-    odometry:
-      planar: false # true for a base that stays level on a flat floor
-    subscribe_wheels: false
-    subscribe_imu: false
+    publish_cloud: false
 
 /**/retrieval_node:
   ros__parameters:

@@ -108,7 +108,7 @@ def declared(file, values):
     found = {arg.get("name"): arg.get("default") for arg in tree.iter("arg")}
     values = found | values
     assert None not in values.values(), "an argument without a default is missing"
-    for include in tree.iter("include"):
+    for include in (one for one in tree.iter("include") if one.get("file").endswith(".xml")):
         name = include.get("file").replace("$(find-pkg-share epivot)", str(ROOT))
         found |= declared(re.sub(r"\$\(var (\w+)\)", lambda var: values[var[1]], name), values)
     return found

@@ -5,4 +5,5 @@
   <arg name="camera_info_topic" default="/rgb/camera_info"/>
   <arg name="depth_topic" default="/depth_to_rgb/image_raw"/>
   <arg name="depth_info_topic" default="/depth_to_rgb/camera_info"/>
+  <arg name="imu_topic" default="/imu"/>
 </launch>

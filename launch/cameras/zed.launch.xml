@@ -4,4 +4,5 @@
   <arg name="camera_info_topic" default="/zed/zed_node/rgb/color/rect/camera_info"/>
   <arg name="depth_topic" default="/zed/zed_node/depth/depth_registered"/>
   <arg name="depth_info_topic" default="/zed/zed_node/depth/depth_registered/camera_info"/>
+  <arg name="imu_topic" default="/zed/zed_node/imu/data"/>
 </launch>

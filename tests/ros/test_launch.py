@@ -1,9 +1,13 @@
 """Each launch file, through a real launcher, and the workspaces that hold them."""
 
 import json
+import os
+import runpy
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,14 +16,18 @@ import pytest
 import yaml
 from nav_msgs.msg import Odometry
 from rclpy.qos import qos_profile_sensor_data
-from sensor_msgs.msg import CameraInfo, Image
+from sensor_msgs.msg import CameraInfo, Image, Imu
+from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 
-from epivot.geometry import invert
+from epivot.camera import Camera
+from epivot.geometry import camera_mount, exp, invert, planar_pose
 from epivot.odometry import Odometry as Tracker
 from epivot.odometry import OdometrySettings
 from epivot.recordings import open_recording
 from epivot.recordings.decoding import stamp_ns
+from epivot.recordings.transforms import decode_pose
+from epivot.settings import describe
 from epivot.sim import SensorFaults, SimulatorSettings, open_simulator
 from epivot.sim.pointnav.episodes import sample_episodes
 from epivot.sim.pointnav.experiment import with_odometry
@@ -28,7 +36,9 @@ from epivot.sim.pointnav.policy import Follower
 from epivot.sim.pointnav.rollout import run_episode
 from epivot.trajectory import Trajectory
 from epivot_ros import messages, qos
+from epivot_ros.parameters import limits
 from tests.manual.installs import copy_checkout, lend_compiled_loops, track_and_identify
+from vot_node.settings import VotSettings
 
 ROOT = Path(__file__).parents[2]
 
@@ -107,15 +117,107 @@ def test_without_a_namespace_the_nodes_are_at_the_root(launcher, graph):
     graph.until(lambda: graph.node.count_subscribers("/depth_to_rgb/image_raw"))
 
 
+def arguments_of(file):
+    return {one.get("name"): one for one in ElementTree.parse(ROOT / "launch" / file).iter("arg")}
+
+
 @pytest.mark.parametrize("camera", ["realsense", "zed", "oak", "orbbec", "kinect"])
 def test_a_preset_sets_every_topic(camera):
-    arguments = ElementTree.parse(ROOT / f"launch/cameras/{camera}.launch.xml").getroot()
-    general = {one.get("name") for one in ElementTree.parse(ROOT / "launch/nodes.launch.xml").iter("arg")}
-    assert (
-        len({one.get("name") for one in arguments} & general)
-        == len({one.get("default") for one in arguments})
-        == 4
+    preset = arguments_of(f"cameras/{camera}.launch.xml")
+    assert preset.keys() <= arguments_of("arguments.launch.xml").keys()
+    assert len({one.get("default") for one in preset.values()}) == 5
+
+
+def test_the_choices_are_those_of_the_nodes_and_the_presets():
+    def choices(file, name):
+        return sorted(choice.get("value") for choice in arguments_of(file)[name])
+
+    settings = {one.name.removeprefix("odometry."): limits(one) for one in describe(VotSettings())}
+    for name in ("sensors", "image_transport", "depth_transport", "method"):
+        assert choices("arguments.launch.xml", name) == sorted(settings[name].split(", "))
+    presets = sorted(path.name.partition(".")[0] for path in (ROOT / "launch/cameras").iterdir())
+    assert choices("robot.launch.xml", "camera") == presets
+
+
+def test_a_wrong_choice_lists_the_right_ones_and_a_missing_rviz_starts_nothing(launch, graph):
+    process = launch("robot.launch.xml", camera="d435")
+    assert process.wait() != 0 and "realsense" in process.output and "orbbec" in process.output
+    nodes = [node.get("exec") for node in ElementTree.parse(ROOT / "launch/nodes.launch.xml").iter("node")]
+    assert nodes[0] == "rviz2"  # `ros2 launch` starts them in order, and stops at the first that is missing
+
+
+def test_two_includes_keep_their_own_arguments_and_a_killed_node_returns(launcher, graph):
+    include = """<include file="$(find-pkg-share epivot)/launch/robot.launch.xml">
+        <arg name="namespace" value="{0}/{1}"/><arg name="camera" value="{1}"/>
+        <arg name="retrieval" value="false"/><arg name="method" value="geometry"/></include>"""
+    robots = "".join(include.format(graph.namespace, camera) for camera in ("zed", "orbbec"))
+    (file := graph.folder / "fleet.launch.xml").write_text(f"<launch>{robots}</launch>")
+    graph.spawn([*launcher, file], cwd=graph.folder)
+    for topic in ("/zed/zed_node/rgb/color/rect/image", "/camera/color/image_raw"):
+        graph.until(lambda topic=topic: graph.node.count_subscribers(topic) == 1)
+
+    def processes():
+        wanted = f"__ns:={graph.namespace}/zed".encode()
+        for command in Path("/proc").glob("[0-9]*/cmdline"):
+            with suppress(OSError):
+                if wanted in command.read_bytes().split(b"\0"):
+                    yield int(command.parent.name)
+
+    (first,) = processes()
+    os.kill(first, signal.SIGKILL)
+    graph.until(lambda: set(processes()) - {first})
+
+
+def test_two_simulated_robots_share_one_tf(launch, graph):
+    edges = graph.listen(TFMessage, "/tf")
+    robots = [f"{graph.namespace}/{name}".lstrip("/") for name in ("r1", "r2")]
+    for robot in robots:
+        launch("sim.launch.xml", namespace=f"/{robot}", method="geometry", retrieval="false")
+    expected = {(f"{robot}/odom", f"{robot}/base_link") for robot in robots}
+    graph.until(
+        lambda: expected <= {(e.header.frame_id, e.child_frame_id) for m in edges for e in m.transforms}
     )
+
+
+def test_a_replay_plays_the_bags_head_wheels_and_imu(launch, graph):
+    """The camera is covered, so only they can tell the motion."""
+    writer = runpy.run_path(str(ROOT / "tests/recordings/conftest.py"))["BagWriter"]("mcap", graph.folder)
+    camera, truth = Camera.from_fov(80, 60, 70), []
+    entries = [
+        ("/camera_info", writer.info(camera)),
+        ("/tf_static", writer.tf("base_link", "imu", np.eye(4))),
+    ]
+    for index in range(30):
+        at_ns, base = 10**9 + index * 50_000_000, exp(np.array([0.02, 0, 0, 0, 0, 0.01]) * index)
+        mount = planar_pose(0, 0, -0.02 * min(index, 8)) @ camera_mount(0.5, 0.2)
+        truth.append(base @ mount)
+        entries += [
+            ("/tf", writer.tf("base_link", "colour", mount, at_ns)),
+            ("/odom", writer.odometry("base_link", base, at_ns)),
+            ("/imu", writer.imu((0, 0, 0.2), (0, 0.08, 9.81), at_ns)),
+            ("/image", writer.image(np.zeros((60, 80, 3), np.uint8), "rgb8", at_ns)),
+        ]
+    switches = dict.fromkeys(("subscribe_wheels", "subscribe_imu", "planar"), "true")
+    output, samples = graph.folder / "poses.txt", graph.listen(Imu, "imu")
+    edges = graph.listen(TFMessage, "tf")
+    process = launch(
+        "replay.launch.xml",
+        recording=writer.write(entries),
+        output=output,
+        retrieval="false",
+        method="geometry",
+        tf_topic="tf",
+        **switches,
+    )
+    graph.until(lambda: process.popen.poll() is not None)
+    poses = Trajectory.read(output).poses
+    np.testing.assert_allclose(invert(poses[12]) @ poses[-1], invert(truth[12]) @ truth[-1], atol=0.02)
+    turned = [
+        edge for one in edges for edge in one.transforms if edge.child_frame_id.endswith("optical_frame")
+    ]
+    head = turned[-1].transform
+    np.testing.assert_allclose(decode_pose(head.translation, head.rotation), mount, atol=1e-9)
+    assert samples[-1].angular_velocity.z == 0.2
 
 
 def test_colcon_builds_it_in_a_users_own_workspace(tmp_path, monkeypatch, workspace, launcher, graph):

@@ -1,50 +1,75 @@
+"""The lines that `epivot doctor` prints for a running camera."""
+
+import array
 import os
+import shlex
 import sys
 
-from sensor_msgs.msg import Image
+import cv2
+import numpy as np
+import pytest
+from nav_msgs.msg import Odometry
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from tf2_msgs.msg import TFMessage
 
+from epivot.geometry import distance_m, invert
+from epivot.recordings.decoding import decode_depth, stamp_ns
 from epivot_ros import messages, qos
 
 
-def advice(graph, camera, edges, send):
-    tree = TFMessage(transforms=[messages.transform(0, *edge, camera.base_T_camera) for edge in edges])
-    graph.node.create_publisher(TFMessage, "/tf_static", qos.latched()).publish(tree)
-    process = graph.spawn(
-        [sys.executable, "-m", "epivot", "doctor"], env={"ROS_DISTRO": "jazzy", **os.environ}
-    )
+def advice(graph, send, **environment):
+    process = graph.spawn([sys.executable, "-m", "epivot", "doctor"], env=os.environ | environment)
+    graph.running.remove(process)  # its status depends on the machine
     graph.until(lambda: process.popen.poll() is not None, send)
-    (line,) = (line for line in process.output.splitlines() if line.startswith("ok   camera"))
-    return line.split()[2:]
+    return [shlex.split(line)[2:] for line in process.output.splitlines() if line.startswith("ok   camera")]
 
 
-def test_doctor_prints_the_launch_line_that_fits_the_running_camera(graph, driver):
-    camera, prefix = driver(graph, reliable=False, mounted=False), graph.namespace
+def publish_tf(graph, topic, *edges):
+    tree = TFMessage(transforms=[messages.transform(0, *edge) for edge in edges])
+    graph.node.create_publisher(TFMessage, topic, qos.latched()).publish(tree)
+
+
+@pytest.mark.parametrize("tf", ["/tf_static", "tf_static"])
+def test_the_line_works_as_printed_on_a_robot_with_names_of_its_own(graph, driver, launcher, tf):
+    """Its wheels own the base's TF, its depth comes as PNG, and another node draws on its images."""
+    camera = driver(graph, reliable=False, mounted=False)
+    publish_tf(graph, tf, ("start", "rover", np.eye(4)), ("rover", "lens", camera.base_T_camera))
+    wheels = graph.node.create_publisher(Odometry, "wheels", 1)
     drawings = graph.node.create_publisher(Image, "annotated_image", 1)
+    graph.node.destroy_publisher(camera.images["depth"])
+    camera.images["depth"] = graph.node.create_publisher(CompressedImage, "depth/image/compressed", 5)
 
-    def draw(name, image):
+    def change(name, image):
         if name == "rgb":
             drawings.publish(image)
+            wheels.publish(Odometry(header=messages.header(0, "start"), child_frame_id="rover"))
+            return image
+        png = array.array("B", cv2.imencode(".png", np.uint16(1000 * decode_depth(image)))[1].tobytes())
+        return CompressedImage(header=image.header, format="16UC1; png compressed", data=png)
+
+    (line,) = advice(graph, lambda: camera.send(change=change))
+    assert line[:2] == ["ros2", "launch"] and {"frame_id:=rover", "publish_tf:=false"} <= set(line)
+    graph.spawn([*launcher, *line[2:], "retrieval:=false"], cwd=graph.folder)
+    poses = graph.listen(Odometry, "/visual_odom")
+    camera.track(poses, 12, change=change)
+    first, last = (messages.read_pose(poses[index].pose.pose) for index in (-10, -1))
+    truth = camera.motion(stamp_ns(poses[-10]), stamp_ns(poses[-1]))
+    assert distance_m(invert(truth) @ invert(first) @ last) < 0.01
+
+
+def test_each_of_two_depth_cameras_gets_a_line_without_retrieval(graph, driver):
+    camera = driver(graph, mounted=False)
+    publish_tf(graph, "/tf_static", ("base_link", "lens", camera.base_T_camera))
+    rear = graph.node.create_publisher(Image, "rear/depth/image", 1)
+    infos = [graph.node.create_publisher(CameraInfo, f"{name}depth/camera_info", 1) for name in ("", "rear/")]
+
+    def copy(name, image):
+        rear.publish(image)
+        for info in infos:
+            info.publish(messages.camera_info(image.header, camera.camera))
         return image
 
-    edges = [("odom", "chassis"), ("chassis", "lens")]
-    assert advice(graph, camera, edges, lambda: camera.send(change=draw)) == [
-        *["ros2", "launch", "epivot", "robot.launch.xml"],
-        f"rgb_topic:={prefix}/rgb/image",
-        f"camera_info_topic:={prefix}/rgb/camera_info",
-        f"depth_topic:={prefix}/depth/image",
-        f"depth_info_topic:={prefix}/rgb/camera_info",
-        "frame_id:=chassis",
-        "publish_tf:=false",
-        "odom_topic:=visual_odom",
-    ]
-
-
-def test_a_camera_without_colour_is_launched_without_retrieval(graph, driver):
-    camera = driver(graph, mounted=False)
-    arguments = advice(graph, camera, [("base_link", "lens")], lambda: camera.send(["depth"]))[4:]
-    assert arguments[:3] == [
-        "sensors:=depth",
-        "retrieval:=false",
-        f"depth_topic:={graph.namespace}/depth/image",
+    assert [line[4:7] for line in advice(graph, lambda: camera.send(["depth"], copy))] == [
+        ["sensors:=depth", "retrieval:=false", f"depth_topic:={graph.namespace}/{name}depth/image"]
+        for name in ("", "rear/")
     ]

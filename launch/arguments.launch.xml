@@ -1,0 +1,56 @@
+<launch>
+  <!-- The arguments that robot, sim and replay.launch.xml share. Include it only inside a <group>. -->
+  <arg name="namespace" default=""/>
+  <arg name="rgb_topic" default="rgb/image"/>
+  <arg name="camera_info_topic" default="rgb/camera_info"/>
+  <arg name="depth_topic" default="depth/image"/>
+  <arg name="depth_info_topic" default="depth/camera_info"/>
+  <arg name="sensors" default="rgbd" description="The image streams to use">
+    <choice value="rgbd"/>
+    <choice value="rgb"/>
+    <choice value="depth"/>
+  </arg>
+  <arg name="image_transport" default="raw">
+    <choice value="raw"/>
+    <choice value="compressed"/>
+    <choice value="zstd"/>
+  </arg>
+  <arg name="depth_transport" default="raw">
+    <choice value="raw"/>
+    <choice value="compressedDepth"/>
+    <choice value="compressed"/>
+    <choice value="zstd"/>
+  </arg>
+
+  <arg name="frame_id" default="base_link" description="The robot's base. Its prefix, if any, goes on odom too"/>
+  <arg name="odom_frame_id" default="odom"/>
+  <arg name="odom_topic" default="odom" description="Where vot_node publishes"/>
+  <arg name="tf_topic" default="/tf" description="tf, for a robot whose TF is inside its namespace"/>
+  <arg name="publish_tf" default="true" description="Publish odom to base on TF"/>
+  <arg name="method" default="both" description="What estimates the motion">
+    <choice value="both"/>
+    <choice value="network"/>
+    <choice value="geometry"/>
+  </arg>
+  <arg name="planar" default="false" description="The base stays level, with its origin on a flat floor"/>
+  <arg name="subscribe_wheels" default="false"/>
+  <arg name="wheel_odom_topic" default="wheel_odom"/>
+  <arg name="subscribe_imu" default="false"/>
+  <arg name="imu_topic" default="imu"/>
+
+  <arg name="retrieval" default="true" description="Start retrieval_node"/>
+  <arg name="gallery" default="~/.ros/epivot/gallery.db" description="The file of enrolled objects"/>
+  <arg name="subscribe_boxes" default="false"/>
+  <arg name="boxes_topic" default="boxes" description="A detector's boxes, with subscribe_boxes"/>
+
+  <arg name="params_file" default="$(find-pkg-share epivot)/launch/parameters.yaml"
+       description="Any parameter of any node; it wins over the arguments"/>
+  <arg name="use_sim_time" default="false"/>
+  <arg name="lockstep" default="false"/>
+  <arg name="retrieval_lockstep" default="$(var lockstep)"/>
+  <arg name="rviz" default="false"/>
+
+  <!-- Fast DDS reads its profile from the first name up to Jazzy, and from the second after it. -->
+  <let name="dds_profile" value="$(env FASTRTPS_DEFAULT_PROFILES_FILE '$(find-pkg-share epivot)/launch/fastdds.xml')"/>
+  <let name="dds_profile" value="$(env FASTDDS_DEFAULT_PROFILES_FILE '$(var dds_profile)')"/>
+</launch>
