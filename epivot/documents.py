@@ -22,7 +22,7 @@ def read_calibration_fields(path: Path) -> dict[str, Any]:
     content = _read(path)
     text = content.removeprefix(b"\xef\xbb\xbf").lstrip()
     if text.startswith((b"%YAML:", b"<?xml")) or b"!!opencv-matrix" in text:
-        return _parse_opencv(path, text.decode(errors="replace"))
+        return _parse_opencv(path, b"\n".join(text.splitlines()).decode(errors="replace"))
     return _parse_yaml(path, content, first_only=True)
 
 

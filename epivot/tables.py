@@ -19,6 +19,8 @@ _SEPARATOR = re.compile(r"[\s,;]+")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
 _DECIMAL_COMMA = re.compile(r"(?<![^\t;])([+-]?\d+),(\d+(?:[eE][+-]?\d+)?)(?![^\t;])")
 _NO_TITLE = re.compile(r"^\d|\.(png|jpe?g|tiff?|p[gp]m|bmp|webp)$|([\s,;]+[+-]?[\d.]+){6}$", re.IGNORECASE)
+# A spreadsheet's error would pass for a comment, and the first group of its thousands for a whole stamp.
+_SPOILT_STAMP = re.compile(r'"?(#(N/A|[A-Z/0]+[!?])|\d{1,3}([,\s]\d{3}){3}[.,]\d+"?[,;\t])')
 _STATED_UNIT = re.compile(r"\b(time(?:stamp)?)(?: ?[\[(]|_)([mun]?s)\b[\])]?")
 
 
@@ -55,6 +57,8 @@ def read_table(path: Path, columns: Sequence[str] = ("filename",), unit: str = "
         content = _DECIMAL_COMMA.sub(r"\1.\2", content).strip(" \t,;")
         stamp, *rest = _SEPARATOR.split(_rearranged(content, heading, wanted), maxsplit=1)
         place = f"{path}, line {number}"
+        if _SPOILT_STAMP.match(line):
+            raise InputError(f"{place}: expected a time as a plain number, found {line[:60]!r}")
         if _NUMBER.fullmatch(stamp) and rest:
             rows.append(Row(place, parse_stamp(stamp, unit, place), rest[0]))
         elif stamp and (rows or _NO_TITLE.search(content)):

@@ -8,7 +8,8 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=["epivot_training", "epivot_training.*"]),
     package_data={"epivot_training": ["weights/*.safetensors"]},
-    install_requires=["epivot", "onnxscript>=0.5", "tensorboard", "timm>=1.0", "torch>=2.9"],
-    extras_require={"loftr": ["transformers>=5"]},
+    install_requires=["epivot", "onnxscript>=0.5", "tensorboard", "torch>=2.9"],
+    # timm brings torchvision, for which pip would replace a CPU build of PyTorch with the CUDA one.
+    extras_require={"timm": ["timm>=1.0"], "loftr": ["transformers>=5"]},
     entry_points={"console_scripts": ["epivot-train = epivot_training.cli:main"]},
 )

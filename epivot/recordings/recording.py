@@ -75,7 +75,9 @@ class Recording(ABC):
 
     def poses(self, source: str) -> Trajectory:
         """True poses from a source that the user names: a TUM file."""
-        return Trajectory.read(Path(source), self._hints.time_unit or "s")
+        if poses := Trajectory.read(Path(source), self._hints.time_unit or "s"):
+            return poses
+        raise InputError(f"{source} holds no poses")
 
     def base_T_camera(self, stamp_ns: int) -> Pose | None:
         """The camera's place on the robot at that time, if it is known."""

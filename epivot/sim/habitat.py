@@ -18,7 +18,7 @@ from epivot.sim.homes.generate import generate_home
 from epivot.sim.homes.objects import scatter_objects
 from epivot.sim.renderer import Renderer, View
 from epivot.sim.scene import Scene
-from epivot.sim.scene_files import navmesh_beside, save_glb, up_axis
+from epivot.sim.scene_files import load_scene, navmesh_beside, save_glb, up_axis
 from epivot.sim.settings import SimulatorSettings
 from epivot.sim.simulator import Simulator, TopDown
 
@@ -117,7 +117,11 @@ class HabitatSimulator(Simulator):
         self._files = tempfile.TemporaryDirectory(prefix="epivot-")
         if settings.scene:
             path, placed = Path(settings.scene), Scene([])
-            self._sim = self._open(path, up_axis(path, settings.up), settings)
+            stage, up = path, up_axis(path, settings.up)
+            if path.suffix.lower() == ".ply" and up == "z":  # as Replica's; 0.2.2 turns no .ply upright
+                stage = Path(self._files.name, "scene.glb")
+                save_glb(load_scene(path, "z").meshes, stage)
+            self._sim = self._open(stage, up, settings)
         else:
             home, path = generate_home(settings.home), Path(self._files.name, "home.glb")
             placed = Scene([mesh for mesh in home.meshes if mesh.instance], home.objects)
@@ -154,7 +158,8 @@ class HabitatSimulator(Simulator):
     def _open(self, path: Path, up: str, settings: SimulatorSettings) -> Any:
         habitat, camera = self._habitat, settings.intrinsics
         world = habitat.SimulatorConfiguration()
-        world.scene_id = str(self._describe(path, "stage", up="y") if up == "y" else path)
+        # Left to itself, habitat-sim takes z for up only in a .glb.
+        world.scene_id = str(self._describe(path, "stage", up))
         world.enable_physics = settings.place_objects
         world.override_scene_light_defaults, world.scene_light_setup = True, habitat.gfx.NO_LIGHT_KEY
         if not Path("/dev/nvidiactl").exists():

@@ -67,7 +67,13 @@ def test_lists_as_people_save_them(tmp_path, save):
 
 @pytest.mark.parametrize(
     ("name", "row"),
-    [("rgb.txt", "N/A,a view.png"), ("rgb.txt", ",a view.png"), ("groundtruth.txt", "NaN 0 0 0 0 0 0 1")],
+    [
+        ("rgb.txt", "#N/A,a view.png"),
+        ("rgb.txt", '"1,305,031,102.17",a view.png'),
+        ("rgb.txt", "N/A,a view.png"),
+        ("rgb.txt", ",a view.png"),
+        ("groundtruth.txt", "NaN 0 0 0 0 0 0 1"),
+    ],
 )
 def test_a_first_row_without_its_time_is_not_taken_for_a_title(tmp_path, name, row):
     (make_folder(tmp_path) / name).write_text(f"{row}\n2 0 0 0 0 0 0 1\n")

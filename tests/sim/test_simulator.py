@@ -5,10 +5,11 @@ import sys
 
 import numpy as np
 import pytest
+import trimesh
 
 from epivot.errors import InputError, SetupError
 from epivot.frame import Action, Sensors
-from epivot.geometry import invert, make_pose, planar_pose, transform, yaw_rad
+from epivot.geometry import camera_mount, invert, make_pose, planar_pose, transform, yaw_rad
 from epivot.settings import updated
 from epivot.sim import SimulatorSettings, open_simulator
 from epivot.sim.pointnav.episodes import length_m
@@ -224,3 +225,13 @@ def test_missing_habitat_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "habitat_sim", None)
     with pytest.raises(SetupError, match="conda install habitat-sim"):
         open_simulator(SimulatorSettings("habitat"))
+
+
+def test_a_ply_with_z_up_stands_upright(simulate, room_file, tmp_path):
+    """As Replica's are. Left to itself, habitat-sim would lay it on its side."""
+    mesh = trimesh.util.concatenate(trimesh.load(room_file).dump())
+    trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).export(tmp_path / "room.ply")
+    world_T_camera = planar_pose(2, 4.5, 0) @ camera_mount(1.0)
+    expected_m = simulate().render(world_T_camera).depth_m
+    depth_m = simulate(scene=str(tmp_path / "room.ply"), up="z").render(world_T_camera).depth_m
+    assert np.mean(np.abs(depth_m - expected_m) < 0.01) > 0.99

@@ -67,6 +67,49 @@ def test_co3d_gives_five_spread_views_of_separate_videos_with_opencv_cameras(co3
         np.testing.assert_allclose(project(photo.projection, POINTS)[:, :2], pixels / half - 1, atol=1e-9)
 
 
+def test_co3ds_hidden_frames_are_left_out(co3d):
+    file = co3d[0] / "apple/frame_annotations.jgz"
+    frames = json.loads(gzip.decompress(file.read_bytes()))
+    for frame in frames:
+        frame["meta"] = {"frame_type": "test_known" if frame["frame_number"] % 2 else "test_unseen"}
+    file.write_bytes(gzip.compress(json.dumps(frames).encode()))
+    assert [photo.path.stem[-1] for photo in read_dataset(co3d[0], "train")] == list("2468024680")
+
+
+INDEX = "path,instance,split\na/1.jpg,mug,train\na/2.jpg,mug,train\nb/1.jpg,cup,train\nc/1.jpg,pot,test\n"
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: "\ufeff" + text.replace(",", ";").replace("\n", ";;\r\n") + ";;;;\r\n",
+        lambda text: text.replace(",", "\t").replace("path\tinstance\tsplit", "Path\tINSTANCE\t Split"),
+        lambda text: "My objects\n\n" + text.replace(",train", ", Train ").replace("/", "\\"),
+        lambda text: text.replace("2.jpg,mug", '2.jpg,"Mug "') + text,
+    ],
+)
+def test_an_index_as_a_spreadsheet_saves_it(tmp_path, save):
+    (tmp_path / "index.csv").write_bytes(save(INDEX).encode())
+    photos = [(photo.path, photo.instance) for photo in read_dataset(tmp_path / "index.csv", "train")]
+    assert photos == [
+        (tmp_path / "a/1.jpg", "mug"),
+        (tmp_path / "a/2.jpg", "mug"),
+        (tmp_path / "b/1.jpg", "cup"),
+    ]
+
+
+def test_rows_of_an_index_that_cannot_be_used_are_named(tmp_path, caplog):
+    (tmp_path / "index.csv").write_text(INDEX + "d/1.jpg,pan,trian\n")
+    assert len(read_dataset(tmp_path / "index.csv", "train")) == 3 and "'trian'" in caplog.text
+    for row, cause in [
+        ("d/1.jpg,pan", "`split` is empty"),
+        ("a/1.jpg,cup,train", "a/1.jpg is listed before"),
+    ]:
+        (tmp_path / "index.csv").write_text(INDEX + row)
+        with pytest.raises(InputError, match=f"line 6: {cause}"):
+            read_dataset(tmp_path / "index.csv", "train")
+
+
 def test_a_cut_off_annotation_file_gets_one_line(co3d):
     file = co3d[0] / "apple/frame_annotations.jgz"
     file.write_bytes(file.read_bytes()[:-30])

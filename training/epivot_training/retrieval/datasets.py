@@ -4,17 +4,23 @@ import csv
 import gzip
 import itertools
 import json
+import logging
+import unicodedata
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from epivot.errors import InputError
 from epivot.geometry import Array
 from epivot.retrieval.photos import find_photos
+from epivot_training.retrieval.index_file import read_index
+
+log = logging.getLogger(__name__)
 
 Split: TypeAlias = Literal["train", "test"]
 _CO3D_VIEWS = 5  # CO3D-Retrieve takes five frames of each video, far apart
@@ -31,7 +37,7 @@ class Photo:
 def read_dataset(path: Path, split: Split) -> list[Photo]:
     """A folder of objects has no splits of its own, and serves as either."""
     try:
-        if path.suffix.lower() == ".csv":
+        if path.suffix.lower() in (".csv", ".tsv", ".txt"):
             photos = list(_index(path, split))
         elif (path / f"Ebay_{split}.txt").exists():
             photos = list(_online_products(path, split))
@@ -49,13 +55,36 @@ def read_dataset(path: Path, split: Split) -> list[Photo]:
 
 
 def _index(path: Path, split: Split) -> Iterator[Photo]:
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        for row in csv.DictReader(file):
-            if row["split"] == split:
-                mask = path.parent / row["mask"] if row.get("mask") else None
-                numbers = row.get("projection", "").split()
-                projection = np.array(numbers, float).reshape(3, 4) if numbers else None
-                yield Photo(path.parent / row["path"], row["instance"], mask, projection)
+    others: Counter[str] = Counter()
+    seen: dict[str, tuple[str, str]] = {}
+    spellings: dict[str, str] = {}
+    for place, row in read_index(path):
+        name, its_split = (
+            row["path"].replace("\\", "/"),
+            unicodedata.normalize("NFKC", row["split"]).lower().rstrip("."),
+        )
+        instance = spellings.setdefault(row["instance"].casefold(), row["instance"])
+        if name in seen:
+            if seen[name] != (instance, its_split):
+                raise InputError(f"{place}: {name} is listed before, with another instance or split")
+            continue
+        seen[name] = instance, its_split
+        if its_split == split:
+            mask = path.parent / row["mask"].replace("\\", "/") if row.get("mask") else None
+            yield Photo(path.parent / name, instance, mask, _projection(row.get("projection", ""), place))
+        elif its_split not in get_args(Split):
+            others[its_split] += 1
+    for name, count in others.items():
+        log.warning(
+            "%s: %d rows are not used, as their split %r is neither train nor test", path, count, name
+        )
+
+
+def _projection(text: str, place: str) -> Array | None:
+    try:
+        return np.array(text.split(), float).reshape(3, 4) if text else None
+    except ValueError as error:
+        raise InputError(f"{place}: `projection` must be 12 numbers with spaces between them") from error
 
 
 def _online_products(folder: Path, split: Split) -> Iterator[Photo]:
@@ -72,8 +101,10 @@ def _co3d(annotations: Path, split: Split) -> Iterator[Photo]:
     # The annotations also list videos that a partial download lacks.
     videos = [video for video in videos if (root / video[0]["image"]["path"]).exists()]
     for video in videos[split == "test" :: 2]:
-        for number in np.unique(np.arange(_CO3D_VIEWS) * len(video) // _CO3D_VIEWS):
-            frame = video[number]
+        # CO3Dv2 blacks out the frames of its challenge's hidden test set.
+        shown = [frame for frame in video if (frame.get("meta") or {}).get("frame_type") != "test_unseen"]
+        for number in np.unique(np.arange(_CO3D_VIEWS) * len(shown) // _CO3D_VIEWS) if shown else ():
+            frame = shown[number]
             mask = root / frame["mask"]["path"] if frame.get("mask") else None
             projection = _co3d_projection(frame["viewpoint"], *frame["image"]["size"])
             instance = f"{annotations.parent.name}/{frame['sequence_name']}"
