@@ -35,6 +35,7 @@ class _Limit:
     def __init__(self, sign: int) -> None:
         self._sign = sign  # 1 for the far end, -1 for the near one
         self._extreme: float | None = None  # of all readings so far, times the sign
+        self._was_plateau = False  # when it was last reached
         self.clipped_m: float | None = None
 
     def update(self, readings_m: NDArray[np.float32], pixels: int) -> float | None:
@@ -43,12 +44,15 @@ class _Limit:
         top = float(signed.max())
         margin, before = _ROUNDING * abs(top), top if self._extreme is None else self._extreme
         self._extreme = max(top, before)
-        # A real wall that faces the camera squarely is told apart as soon as its distance changes.
-        if abs(top - before) > margin:
-            self.clipped_m = self.clipped_m if top < before else None
+        if top < before - margin:
             return None
-        if self.clipped_m is None and self._is_plateau(signed, top - margin, pixels):
+        is_plateau = self._is_plateau(signed, top - margin, pixels)
+        if top > before + margin:
+            # A real wall that faces the camera squarely is told apart as soon as its distance changes.
+            self.clipped_m = abs(top) if is_plateau and not self._was_plateau else None
+        elif is_plateau:
             self.clipped_m = abs(top)
+        self._was_plateau = is_plateau
         return self.clipped_m
 
     def _is_plateau(self, signed: NDArray[np.float32], edge: float, pixels: int) -> bool:

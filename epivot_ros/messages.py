@@ -2,6 +2,7 @@
 
 import array
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import Point, Quaternion, Transform, TransformStamped, Twist, Vector3
 from geometry_msgs.msg import Pose as PoseMessage
 from numpy.typing import ArrayLike, NDArray
-from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+from sensor_msgs.msg import CameraInfo, Image, PointCloud2, RegionOfInterest
 from std_msgs.msg import Header
 
 from epivot import geometry
@@ -77,6 +78,13 @@ def image(head: Header, pixels: NDArray) -> Image:
 
 
 def camera_info(head: Header, camera: Camera) -> CameraInfo:
+    # A principal point far from the middle is believed only of a crop, so the crop is stated.
+    size, roi = np.array([camera.width, camera.height]), RegionOfInterest()
+    margins = np.rint(size - 1 - 2 * np.array([camera.cx, camera.cy])).astype(int)
+    if (np.abs(margins) > 0.2 * size).any():
+        (x, y), (width, height) = np.maximum(margins, 0).tolist(), (size + np.abs(margins)).tolist()
+        roi = RegionOfInterest(x_offset=x, y_offset=y, width=camera.width, height=camera.height)
+        camera = replace(camera, width=width, height=height, cx=camera.cx + x, cy=camera.cy + y)
     radial = "plumb_bob" if len(camera.distortion) <= 5 else "rational_polynomial"
     lens = (
         camera.distortion if camera.fisheye else (*camera.distortion, *[0.0] * (5 - len(camera.distortion)))
@@ -90,6 +98,7 @@ def camera_info(head: Header, camera: Camera) -> CameraInfo:
         k=camera.matrix.ravel(),
         r=np.eye(3).ravel(),
         p=np.hstack([camera.matrix, np.zeros((3, 1))]).ravel(),
+        roi=roi,
     )
 
 

@@ -16,7 +16,16 @@ from epivot.calibration import Calibration
 from epivot.errors import InputError
 from epivot.recordings.decoding import frame_id
 from epivot.recordings.pairing import Stream
-from epivot.recordings.topics import ODOMETRY, AmbiguousTopics, ImageTopic, find_images, find_info
+from epivot.recordings.topics import (
+    IMU,
+    ODOMETRY,
+    AmbiguousTopics,
+    ImageTopic,
+    find_images,
+    find_imu,
+    find_info,
+    find_wheels,
+)
 from epivot.recordings.transforms import TransformTree
 from epivot_ros import qos
 from epivot_ros.graph import published_topics
@@ -42,7 +51,7 @@ class Graph:
         self._node = node
         until_s = time.monotonic() + _LISTEN_S
         while time.monotonic() < until_s:
-            for kind in (*_CAMERA_TYPES, _TF, ODOMETRY):
+            for kind in (*_CAMERA_TYPES, _TF, ODOMETRY, IMU):
                 for topic in set(published_topics(node, kind)) - set(self.topics):
                     self.topics[topic], until_s = kind, time.monotonic() + _LISTEN_S
                     with suppress(ImportError):  # `doctor` names the package that is missing
@@ -147,8 +156,16 @@ def _is_ours(graph: Any, base: str) -> bool:
     return bool(tracking) and not any(map(graph.is_foreign, tracking))
 
 
+def other_sensors(graph: Any) -> Iterator[str]:
+    """The arguments that would add each."""
+    if (wheels := find_wheels(graph)) and graph.is_foreign(wheels):
+        yield f"wheel odometry is not used unless you add: subscribe_wheels:=true wheel_odom_topic:={wheels}"
+    if imu := find_imu(graph):
+        yield f"the IMU is not used unless you add: subscribe_imu:=true imu_topic:={imu}"
+
+
 def main() -> int:
-    """A line for each camera: `ok` or `fix`, and then the text."""
+    """A line for each finding: `ok`, `note` or `fix`, and then the text."""
     rclpy.init()
     try:
         graph = Graph(Node("epivot_survey"))
@@ -160,6 +177,8 @@ def main() -> int:
                 print("ok", launch_line(graph, images))
             except InputError as error:
                 print("fix", error)
+        for remark in other_sensors(graph):
+            print("note", remark)
     except InputError as error:
         print("fix", error)
     finally:

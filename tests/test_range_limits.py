@@ -20,6 +20,12 @@ def test_readings_at_the_far_limit_are_left_out_from_the_first_image(limit_m, st
     assert limits.found_m == pytest.approx([limit_m])
 
 
+def test_a_limit_that_comes_into_view_later_is_left_out_at_once():
+    limits = RangeLimits()
+    limits.cleared(np.tile(np.linspace(1, 2, 320, dtype=np.float32), (240, 1)))
+    assert limits.cleared(corridor(3.5)).max() < 3.5
+
+
 def test_readings_at_the_near_limit_are_left_out():
     true_m = np.tile(np.linspace(0.1, 2, 320, dtype=np.float32), (240, 1))
     assert np.array_equal(RangeLimits().cleared(np.maximum(true_m, np.float32(0.3))) > 0, true_m > 0.3)

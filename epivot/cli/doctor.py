@@ -109,7 +109,7 @@ def _ros() -> Iterator[Finding]:
         )
     if "rclpy" not in missing:  # in a process of its own, since this package does not import ROS
         survey = subprocess.run([sys.executable, "-m", "epivot_ros.survey"], capture_output=True, text=True)
-        for status, detail in re.findall("^(ok|fix) (.*)", survey.stdout, re.MULTILINE):
+        for status, detail in re.findall("^(ok|note|fix) (.*)", survey.stdout, re.MULTILINE):
             yield Finding("camera", status, detail)
         if survey.returncode:
             yield Finding("camera", "fix", survey.stderr.strip().rpartition("\n")[2])

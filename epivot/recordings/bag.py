@@ -154,9 +154,9 @@ class Bag(Recording):
         given = self._hints.calibration or self._hints.fov_deg
         if given and (calibration := self._hints.given_calibration(*self._image_size(main))):
             self._rig.set_calibration(main, calibration, "", topic.name)
-            # Depth that is aligned with colour shares its camera info, and so its replacement.
-            shared = [stream for stream, image in self._images.items() if image.frame == topic.frame]
-            self._infos = {stream: name for stream, name in self._infos.items() if stream not in shared}
+            # Depth that is aligned with colour repeats its camera info, and so shares the replacement.
+            matrices = {stream: self._first_matrix(name) for stream, name in self._infos.items()}
+            self._infos = {s: name for s, name in self._infos.items() if matrices[s] != matrices.get(main)}
         refusals = {stream: self._take_first_info(stream, name) for stream, name in self._infos.items()}
         if not given and (refusal := refusals.get(main, "no camera info")):
             raise InputError(f"{self.path} has {refusal} for {topic.name}: pass --camera FILE, or --fov")
@@ -164,6 +164,10 @@ class Bag(Recording):
             self.unused[self._infos[Stream.DEPTH]] = f"it has {refusal}"
         for doubt in self._rig.doubts:
             self._question(doubt)
+
+    def _first_matrix(self, name: str) -> list[float]:
+        info = next(self._storage.messages([name]), None)
+        return list(getattr(info, "k", getattr(info, "K", ())))
 
     def _take_first_info(self, stream: Stream, name: str) -> str | None:
         """What is wrong, if none can be used."""

@@ -38,10 +38,11 @@ class Layout:
 
 def find_layout(path: Path) -> Callable[[Hints], Layout] | None:
     """The reader of the first layout that the folder fits."""
-    if any((path / name).exists() for name in LISTS.values()):
-        return partial(_tum, path)
-    if associations := sorted(path.glob("*[aA]ssoc*.txt")):
+    lists = [(path / name).exists() for name in LISTS.values()]
+    if not all(lists) and (associations := sorted(path.glob("*[aA]ssoc*.txt"))):
         return partial(_associations, associations[0])
+    if any(lists):
+        return partial(_tum, path)
     if (path / "cam0/data.csv").exists():
         return partial(_euroc, path)
     if (path / "times.txt").exists() and any(path.glob("image_[02]")):
@@ -236,7 +237,10 @@ def _image_folders(path: Path) -> dict[Stream, Path]:
         if (folder := next((inside[n] for n in names if n in inside and any(_images_in(inside[n]))), None))
     }
     if Stream.COLOUR not in named and len(list(_images_in(path))) > 1:
-        return {Stream.COLOUR: path, **named}
+        return {
+            Stream.DEPTH if path.name.lower() in _IMAGE_FOLDERS[Stream.DEPTH] else Stream.COLOUR: path,
+            **named,
+        }
     return named
 
 

@@ -74,6 +74,8 @@ class Rig:
     def mount(self, base: str, at_ns: int | None = None) -> Pose | None:
         """`base_T_camera` at that stamp, or else the newest. None while TF does not connect the two."""
         frame = self.optical_frame
+        if frame is not None and len(self.transforms.ancestors(frame)) == 1 and frame != base:
+            frame = self._image_frames.get(Stream.COLOUR) or frame  # a camera info may keep a default name
         if frame is None or (base_T_frame := self.transforms.lookup(base, frame, at_ns)) is None:
             return None
         if self.body_axes is None:  # decided once, since an arm may later point the camera anywhere

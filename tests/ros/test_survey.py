@@ -49,6 +49,9 @@ def test_the_line_works_as_printed_on_a_robot_with_names_of_its_own(graph, drive
 
     (line,) = advice(graph, lambda: camera.send(change=change))
     assert line[:2] == ["ros2", "launch"] and {"frame_id:=rover", "publish_tf:=false"} <= set(line)
+    assert any(
+        f"wheel_odom_topic:={graph.namespace}/wheels" in log.read_text() for log in graph.folder.glob("*.log")
+    )
     graph.spawn([*launcher, *line[2:], "retrieval:=false"], cwd=graph.folder)
     poses = graph.listen(Odometry, "/visual_odom")
     camera.track(poses, 12, change=change)
