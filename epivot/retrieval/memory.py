@@ -1,7 +1,7 @@
 """Where objects are: in one frame, from depth, and over time, from odometry."""
 
-import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,7 +67,7 @@ class ObjectMemory:
 
     def __init__(self) -> None:
         self._objects: dict[int, Remembered] = {}
-        self._ids = itertools.count()
+        self._next_id = 0
 
     @property
     def objects(self) -> list[Remembered]:
@@ -76,6 +76,11 @@ class ObjectMemory:
     def clear(self) -> None:
         """For when the odometry starts again from a new origin."""
         self._objects.clear()
+
+    def restore(self, objects: Iterable[Remembered], next_id: int = 0) -> None:
+        """Replaces the content, as from a map. New objects' ids begin no lower than `next_id`."""
+        self._objects = {one.id: one for one in objects}
+        self._next_id = max(self._next_id, next_id, *(id_ + 1 for id_ in self._objects))
 
     def observe(
         self, name: str, position_m: Array, stamp_ns: int, score: float = 1.0, size_m: float = 0.1
@@ -92,7 +97,8 @@ class ObjectMemory:
         namesakes = filter(could_be, self.objects)
         old = min(namesakes, key=distance_m, default=None)
         if old is None or distance_m(old) > max(_SAME_PLACE_M, size_m):
-            new = Remembered(next(self._ids), name, np.array(position_m, float), size_m, stamp_ns, score)
+            new = Remembered(self._next_id, name, np.array(position_m, float), size_m, stamp_ns, score)
+            self._next_id += 1
         else:
             weight = max(1 / (old.sightings + 1), 0.3)  # recent sightings count most, because odometry drifts
             position_m = old.position_m + weight * (position_m - old.position_m)

@@ -1,0 +1,153 @@
+"""Maps a whole recording, or locates it in a map, and measures the run."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from epivot.errors import InputError
+from epivot.frame import Frame, Sensors
+from epivot.mapping.map import Map
+from epivot.mapping.mapper import Mapper
+from epivot.mapping.objects import ObjectPlaces
+from epivot.mapping.path import PathLog
+from epivot.mapping.relocaliser import locate_frame
+from epivot.mapping.settings import MappingSettings
+from epivot.odometry import Odometry, OdometrySettings
+from epivot.readahead import ReadAhead, cores
+from epivot.recordings import Recording
+from epivot.retrieval import RetrievalSettings
+from epivot.retrieval.spotter import Spotter
+from epivot.settings import Settings
+from epivot.trajectory import Trajectory, compare
+
+_MOST_DECODERS = 6
+_SAVE_EVERY_S = 1.0
+_SPOT_EVERY_NS = 180_000_000
+
+
+class RunSettings(Settings, frozen=True):
+    mapping: MappingSettings = MappingSettings()
+    odometry: OdometrySettings = OdometrySettings()
+    retrieval: RetrievalSettings = RetrievalSettings()
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    frames: int
+    path: Trajectory  # in the map's frame, of the frames whose place is known
+    odometry: Trajectory | None  # of every frame
+    truth: Trajectory | None
+    cpu_s: float  # of every thread but those that read and decode
+    keyframes: int  # in the map
+    loops: int
+
+    def figures(self) -> dict[str, float]:
+        figures = {
+            "frames": self.frames,
+            "located": len(self.path),
+            "keyframes": self.keyframes,
+            "loops": self.loops,
+            "length_m": round(self.path.length_m, 4),
+            "cpu_ms_per_frame": round(1e3 * self.cpu_s / self.frames, 3),
+        }
+        for name, path in (("ate_m", self.path), ("odometry_ate_m", self.odometry)):
+            if self.truth and path:
+                with suppress(InputError):  # the ground truth covers none of it
+                    figures[name] = round(compare(path, self.truth).ate_m, 6)
+        return figures
+
+    def headline(self) -> dict[str, str]:
+        figures = self.figures()
+        errors = {"ATE": "ate_m", "ATE of the odometry": "odometry_ate_m"}
+        return {
+            **{name: f"{100 * figures[key]:.2f} cm" for name, key in errors.items() if key in figures},
+            "Frames located": f"{figures['located']} of {self.frames}",
+            "Path": f"{figures['length_m']:.2f} m",
+            "Keyframes": f"{self.keyframes}",
+            "Loops": f"{self.loops}",
+            "CPU a frame": f"{figures['cpu_ms_per_frame']:.1f} ms",
+        }
+
+
+class _Frames:
+    """A recording's frames, decoded ahead and counted, with a progress bar."""
+
+    def __init__(self, recording: Recording, sensors: Sensors, stride: int) -> None:
+        self._recording, self._choice = recording, (sensors, stride)
+        self._decoders, self._started_s = ReadAhead(cores(_MOST_DECODERS)), time.process_time()
+        self.count = 0
+
+    def __iter__(self) -> Iterator[Frame]:
+        total = self._recording.frame_count(*self._choice)
+        with closing(self._recording.frames(*self._choice, self._decoders.map)) as frames:
+            for frame in tqdm(frames, total=total, unit="frame", leave=False, disable=None):
+                self.count += 1
+                yield frame
+        if not self.count:
+            raise InputError(f"{self._recording.path} gave no frames")
+
+    @property
+    def cpu_s(self) -> float:
+        return time.process_time() - self._started_s - self._decoders.cpu_s
+
+
+def map_recording(
+    recording: Recording,
+    odometry: Odometry,
+    map_: Map,
+    sensors: Sensors = Sensors.RGBD,
+    stride: int = 1,
+    spotter: Spotter | None = None,
+    truth: Trajectory | None = None,
+) -> Run:
+    """Adds to the map, whose file is written as it grows. With a spotter, it remembers objects too."""
+    frames, mapper, path = (
+        _Frames(recording, sensors, stride),
+        Mapper(map_, odometry.base_T_camera),
+        PathLog(),
+    )
+    places, spotted_ns, saved_s = ObjectPlaces(map_.file), 0, time.monotonic()
+    for frame in frames:
+        estimate = odometry.track(frame)
+        location = mapper.update(frame, estimate)
+        path.add(estimate, mapper)
+        if spotter and location and frame.stamp_ns - spotted_ns >= _SPOT_EVERY_NS:
+            map_.save()
+            places.recall(spotter.memory)
+            spotter.look(frame, location.map_T_camera)
+            places.remember(spotter.memory.objects, frame, location.map_T_camera)
+            spotted_ns = frame.stamp_ns
+        if time.monotonic() - saved_s > _SAVE_EVERY_S:
+            map_.save()
+            saved_s = time.monotonic()
+    mapper.finish()
+    places.save()
+    return Run(
+        frames.count, path.in_map(map_), path.odometry, truth, frames.cpu_s, len(map_), len(map_.loops)
+    )
+
+
+def locate_recording(
+    recording: Recording,
+    odometry: Odometry | None,
+    map_: Map,
+    sensors: Sensors = Sensors.RGBD,
+    stride: int = 1,
+    truth: Trajectory | None = None,
+) -> Run:
+    """The poses as a robot would have had them. Without an odometry, each frame is located by itself."""
+    frames, mapper, poses = _Frames(recording, sensors, stride), Mapper(map_), []
+    for frame in frames:
+        if odometry is None:
+            pose = locate_frame(map_, frame)
+        else:
+            location = mapper.update(frame, odometry.track(frame))
+            pose = location.map_T_camera if location else None
+        if pose is not None:
+            poses.append((frame.stamp_ns, pose))
+    return Run(
+        frames.count, Trajectory.from_poses(poses), None, truth, frames.cpu_s, len(map_), len(map_.loops)
+    )

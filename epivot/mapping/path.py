@@ -1,0 +1,52 @@
+"""Every frame's pose in the map: the odometry's path, corrected by the keyframes' final poses."""
+
+from bisect import bisect_left, bisect_right
+
+from epivot import geometry
+from epivot.geometry import Pose, invert
+from epivot.mapping.map import Map
+from epivot.mapping.mapper import Anchoring, Mapper
+from epivot.odometry import Estimate
+from epivot.trajectory import Trajectory
+
+
+class PathLog:
+    def __init__(self) -> None:
+        self._odometry: list[tuple[int, Pose]] = []
+        self._anchorings: list[Anchoring] = []
+        self._breaks_ns: list[int] = []  # the odometry does not hold across these times
+
+    def add(self, estimate: Estimate, mapper: Mapper) -> None:
+        """For each frame, after the mapper has had it."""
+        self._odometry.append((estimate.stamp_ns, estimate.odom_T_camera))
+        if mapper.anchoring and mapper.anchoring.estimate is estimate:
+            self._anchorings.append(mapper.anchoring)
+        if mapper.unbroken_since_ns not in self._breaks_ns[-1:]:
+            self._breaks_ns.append(mapper.unbroken_since_ns)
+
+    @property
+    def odometry(self) -> Trajectory:
+        return Trajectory.from_poses(self._odometry)
+
+    def in_map(self, map_: Map) -> Trajectory:
+        """Without the frames whose place was never found."""
+        joined, stamps_ns = map_.joined, [one.estimate.stamp_ns for one in self._anchorings]
+        corrections = [
+            one.track.pose(map_) @ invert(one.estimate.odom_T_camera) if joined[one.track.anchor] else None
+            for one in self._anchorings
+        ]
+        poses = []
+        for stamp_ns, odom_T_camera in self._odometry:
+            after, run = bisect_left(stamps_ns, stamp_ns), bisect_right(self._breaks_ns, stamp_ns)
+            around = [
+                number
+                for number in (after - 1, after)
+                if 0 <= number < len(stamps_ns) and bisect_right(self._breaks_ns, stamps_ns[number]) == run
+            ]
+            ends = [correction @ odom_T_camera for n in around if (correction := corrections[n]) is not None]
+            if len(ends) == 2:
+                fraction = (stamp_ns - stamps_ns[after - 1]) / (stamps_ns[after] - stamps_ns[after - 1])
+                poses.append((stamp_ns, geometry.interpolate(ends[0], ends[1], fraction)))
+            elif ends:
+                poses.append((stamp_ns, ends[0]))
+        return Trajectory.from_poses(poses)

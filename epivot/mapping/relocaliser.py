@@ -1,0 +1,180 @@
+"""Place recognition, for closing loops and for finding the robot's place: shortlist, rerank, verify.
+
+Each place that fits becomes a hypothesis, which odometry carries to the next views to be tested again. One
+view is enough where several keyframes agree and nothing else in the map looks like it. Among look-alikes it
+takes many.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epivot.frame import Frame
+from epivot.geometry import Array, Pose, angle_rad, distance_m, invert
+from epivot.mapping.features import Features
+from epivot.mapping.keyframe import Keyframe
+from epivot.mapping.map import Map
+from epivot.mapping.matching import Match, match
+from epivot.mapping.pose_graph import isotropic
+from epivot.mapping.track import Track
+
+_SHORTLIST, _MOST_PROPOSED, _MOST_HYPOTHESES = 16, 6, 6
+_WITNESSES = 3  # keyframes that a hypothesis is tested against
+_FIRST_GUESS = isotropic(0.7, 0.2)
+_SAME_PLACE_M, _SAME_PLACE_RAD = 0.3, 0.15
+_LOCATED_M = 0.08  # the largest standard deviation of a pose that is accepted
+_CONSTRAINED_M = 0.06, 0.15  # a view's own, from full weight to none: along a bare corridor every place fits
+_ENOUGH_EVIDENCE, _CHANCE = 0.2, 0.04  # shares of the image; that much fits in many places
+_RIVAL = 0.5  # a distant place that fits this well, relative to the best, makes a view ambiguous
+_DISTANT_M = 2.0
+_DISTINCTIVE = (
+    1.25,
+    1.55,
+)  # from no weight to full: a place's similarity over that of the most alike elsewhere
+_MISMATCH_PENALTY = 20  # raises those ratios, for each share of the image whose depth differs
+_LEAST_WEIGHT, _LONE_WEIGHT = (
+    0.15,
+    0.2,
+)  # of a view that is not distinctive, and of one that a single keyframe fits
+_FORGETTING = 0.9  # at each view
+_CONFIRMING_VIEWS, _CONFIRMING_M = 3, 1.5
+_UNSEEN_M = 4.0  # a hypothesis that nothing has supported for this far is dropped
+
+
+@dataclass(eq=False)
+class Hypothesis:
+    track: Track
+    matches: list[Match] = field(default_factory=list)  # with the latest view
+    covered: bool = False  # whether a keyframe shows nearly all of that view
+    evidence: float = 0.0  # over all views, each weighed by how much it tells this place from others
+    views: int = 0  # distinct ones that supported it
+    unseen_m: float = 0.0  # travelled since the last of them
+    accepted: bool = False
+
+    @property
+    def fit(self) -> float:
+        return max((found.evidence for found in self.matches), default=0.0)
+
+    @property
+    def confirmed(self) -> bool:
+        """Sure enough to change the map: several views agree, or no more will come and none disagreed."""
+        tested = self.views >= _CONFIRMING_VIEWS or (self.views > 0 and self.unseen_m > _CONFIRMING_M)
+        return self.accepted and tested and self.track.deviation_m < 2 * _LOCATED_M
+
+
+class Relocaliser:
+    """For each view: `test`, `search` if new places are wanted, and `decide`."""
+
+    def __init__(self, map_: Map) -> None:
+        self._map, self._allowed = map_, map_.joined
+        self.hypotheses: list[Hypothesis] = []
+
+    def move(self, step: Pose, covariance: Array) -> None:
+        for one in self.hypotheses:
+            one.track = one.track.moved(step, covariance)
+            one.unseen_m += distance_m(step)
+
+    def test(self, view: Features) -> None:
+        """Drops the hypotheses that the view contradicts."""
+        kept = []
+        for one in self.hypotheses:
+            seen = one.track.observe(self._map, view, _WITNESSES)
+            one.matches, one.covered = seen.matches, seen.covered
+            if not seen.contradicted and (one.accepted or one.unseen_m < _UNSEEN_M):
+                kept.append(one)
+        self.hypotheses = kept
+
+    def search(
+        self, view: Features, allowed: NDArray[np.bool_], plausible: Callable[[Track], bool] = lambda _: True
+    ) -> None:
+        """Adds a hypothesis for each place, among the allowed keyframes, that fits the view."""
+        self._allowed, similarities = allowed, self._map.index.similarities(view.descriptors)
+        best = np.argpartition(-similarities, min(_SHORTLIST, len(similarities) - 1))[:_SHORTLIST]
+        best = best[np.argsort(-similarities[best])]
+        tested = [found.key for one in self.hypotheses for found in one.matches]
+        for key in best[allowed[best] & (similarities[best] > 0) & ~np.isin(best, tested)][
+            :_MOST_PROPOSED
+        ].tolist():
+            if (found := match(self._map, key, view)) is None or not found.fits or found.evidence <= 0:
+                continue
+            first = Track(key, found.key_T_camera, _FIRST_GUESS)
+            if not plausible(first) or any(self._same_place(first, one.track) for one in self.hypotheses):
+                continue
+            # The keyframes around it see more of the place, and must agree too.
+            seen = first.updated(self._map, found).observe(self._map, view, _WITNESSES)
+            if not seen.contradicting or len(seen.matches) > len(seen.contradicting):
+                self.hypotheses.append(Hypothesis(first, seen.matches or [found], seen.covered))
+
+    def decide(self, view: Features, distinct: bool = True) -> Hypothesis | None:
+        """The accepted hypothesis, if any. A view is `distinct` if the camera has moved since the last."""
+        ranked: list[Hypothesis] = []
+        for one in sorted(
+            self.hypotheses, key=lambda one: (one.accepted, one.evidence + one.fit), reverse=True
+        ):
+            if distinct or not one.views:
+                for found in reversed(one.matches):
+                    one.track = one.track.updated(self._map, found)
+            if not any(self._same_place(one.track, other.track) for other in ranked):
+                ranked.append(one)
+        self.hypotheses = ranked = ranked[:_MOST_HYPOTHESES]
+        for one in ranked:
+            ambiguous = any(other.fit > _RIVAL * one.fit for other in self._rivals(one))
+            evidence = 0.0 if ambiguous or one.fit <= 0 else self._evidence(one, view)
+            kept = _FORGETTING if one.matches else 1.0
+            one.evidence = kept * one.evidence + evidence if distinct else max(one.evidence, evidence)
+            if one.fit > 0 and (distinct or not one.views):
+                one.views, one.unseen_m = one.views + 1, 0.0
+        for one in ranked:
+            rivals = self._rivals(one)
+            sure = one.evidence > _ENOUGH_EVIDENCE and one.track.deviation_m < _LOCATED_M
+            if sure and all(other.evidence < _RIVAL * one.evidence for other in rivals):
+                self.hypotheses, one.accepted = [other for other in ranked if other not in rivals], True
+                return one
+        return next((one for one in ranked if one.accepted), None)
+
+    def _evidence(self, one: Hypothesis, view: Features) -> float:
+        count = len(self._allowed)
+        similarities = self._map.index.similarities(view.descriptors)
+        pose = one.track.pose(self._map)
+        covisibility = self._map.covisibility(pose, view.keyframe)
+        distant = (covisibility < 0.03) & (
+            np.linalg.norm(self._map.poses[:, :3, 3] - pose[:3, 3], axis=1) > _DISTANT_M
+        )
+        here = similarities[covisibility > 0.1].max(initial=similarities[one.track.anchor])
+        elsewhere = similarities[:count][self._allowed & distant[:count]].max(initial=0.1)
+        mismatch = max(found.comparison.depth_mismatched for found in one.matches)
+        weight = np.interp(here / elsewhere - _MISMATCH_PENALTY * mismatch, _DISTINCTIVE, (_LEAST_WEIGHT, 1))
+        weight *= np.interp(_deviation_m(one.matches), _CONSTRAINED_M, (1, 0))
+        evidences = [found.evidence - _CHANCE for found in one.matches if found.evidence > _CHANCE]
+        return float(sum(evidences) * (weight if len(evidences) > 1 else min(weight, _LONE_WEIGHT)))
+
+    def _rivals(self, one: Hypothesis) -> list[Hypothesis]:
+        """A part that is not yet joined to the map may show the very same place, so it is no rival."""
+        components = self._map.components
+        return [
+            other
+            for other in self.hypotheses
+            if other is not one and components[other.track.anchor] == components[one.track.anchor]
+        ]
+
+    def _same_place(self, a: Track, b: Track) -> bool:
+        if self._map.components[a.anchor] != self._map.components[b.anchor]:
+            return False
+        offset = invert(a.pose(self._map)) @ b.pose(self._map)
+        return distance_m(offset) < _SAME_PLACE_M and angle_rad(offset) < _SAME_PLACE_RAD
+
+
+def _deviation_m(matches: list[Match]) -> float:
+    information = np.linalg.inv(_FIRST_GUESS) + sum(found.information for found in matches)
+    return float(np.sqrt(np.linalg.inv(information)[:3, :3].trace()))
+
+
+def locate_frame(map_: Map, frame: Frame) -> Pose | None:
+    """`map_T_camera` from one frame alone, with either sensor or both. None unless that is sure."""
+    relocaliser, view = Relocaliser(map_), Features(Keyframe.of(frame), map_.network)
+    if view.usable:
+        relocaliser.search(view, map_.joined)
+    found = relocaliser.decide(view)
+    return found.track.pose(map_) if found else None
