@@ -2,9 +2,20 @@
 
 from epivot.cli.runner import run_commands
 
-COMMANDS: tuple[str, ...] = ("track", "gallery", "identify", "navigate", "engine", "doctor")
+COMMANDS: tuple[str, ...] = (
+    "track",
+    "map",
+    "locate",
+    "where",
+    "export",
+    "gallery",
+    "identify",
+    "navigate",
+    "engine",
+    "doctor",
+)
 
 
 def main(arguments: list[str] | None = None) -> int:
-    description = "Visual odometry and object re-identification for a robot with one RGB-D camera."
+    description = "Visual odometry, maps and object re-identification for a robot with one RGB-D camera."
     return run_commands("epivot", description, [f"{__name__}.{name}" for name in COMMANDS], arguments)
