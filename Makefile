@@ -4,7 +4,7 @@ PYTHON ?= python3
 TRAINING := .venv/training
 HABITAT := .venv/habitat
 PIP := -m pip install --quiet --disable-pip-version-check --no-deps
-SOURCE := epivot epivot_ros vot_node retrieval_node habitat_bridge
+SOURCE := epivot epivot_ros vot_node map_node retrieval_node habitat_bridge
 # ROS 2 is the one that is sourced, or else wheels.
 ROS := .venv/.ros-$(or $(ROS_DISTRO),wheels)
 NO_WHEELS := "There are no ROS 2 wheels for this machine and Python: see docs/troubleshooting.md"

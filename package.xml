@@ -3,7 +3,7 @@
 <package format="3">
   <name>epivot</name>
   <version>0.1.0</version>
-  <description>Visual odometry and object re-identification for a robot with one RGB-D camera</description>
+  <description>Visual odometry, maps and object re-identification for a robot with one RGB-D camera</description>
   <maintainer email="epivot@example.org">epivot</maintainer>
   <license>Apache-2.0</license>
 

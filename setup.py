@@ -4,7 +4,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-PACKAGES = ["epivot", "epivot_ros", "vot_node", "retrieval_node", "habitat_bridge"]
+PACKAGES = ["epivot", "epivot_ros", "vot_node", "map_node", "retrieval_node", "habitat_bridge"]
 root = Path(__file__).resolve().parent  # colcon runs a link to this file
 requirements = root.joinpath("requirements", "runtime.in").read_text().splitlines()
 
@@ -16,7 +16,7 @@ def launch_files(folder: str) -> list[str]:
 setup(
     name="epivot",
     version="0.1.0",
-    description="Visual odometry and object re-identification for a robot with one RGB-D camera",
+    description="Visual odometry, maps and object re-identification for a robot with one RGB-D camera",
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[pattern for name in PACKAGES for pattern in (name, f"{name}.*")]),
@@ -34,6 +34,7 @@ setup(
         "console_scripts": [
             "epivot = epivot.cli:main",
             "vot_node = vot_node.node:main",
+            "map_node = map_node.node:main",
             "retrieval_node = retrieval_node.node:main",
             "habitat_bridge = habitat_bridge.node:main",
             "epivot_navigator = habitat_bridge.navigator:main",

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from epivot.errors import EpivotError
 
-_PACKAGES = ("epivot", "epivot_ros", "vot_node", "retrieval_node", "habitat_bridge")
+_PACKAGES = ("epivot", "epivot_ros", "vot_node", "map_node", "retrieval_node", "habitat_bridge")
 
 
 class Finished(Exception):

@@ -38,6 +38,12 @@
   <arg name="subscribe_imu" default="false"/>
   <arg name="imu_topic" default="imu"/>
 
+  <arg name="map" default="" description="A map file, made if it is missing. Starts map_node"/>
+  <arg name="mapping" default="true" description="Add to the map; false only locates the robot in it"/>
+  <!-- Humble cannot compare text. The second line sets the same variable only if `map` is empty. -->
+  <let name="with_map" value="true"/>
+  <let name="with_map$(var map)" value="false"/>
+
   <arg name="retrieval" default="true" description="Start retrieval_node"/>
   <arg name="gallery" default="~/.ros/epivot/gallery.db" description="The file of enrolled objects"/>
   <arg name="subscribe_boxes" default="false"/>

@@ -40,6 +40,27 @@
       <param from="$(var params_file)"/>
     </node>
 
+    <node pkg="epivot" exec="map_node" namespace="$(var namespace)" output="screen"
+          respawn="true" respawn_delay="2.0" if="$(var with_map)">
+      <env name="FASTRTPS_DEFAULT_PROFILES_FILE" value="$(var dds_profile)"/>
+      <env name="FASTDDS_DEFAULT_PROFILES_FILE" value="$(var dds_profile)"/>
+      <remap from="/tf" to="$(var tf_topic)"/>
+      <remap from="/tf_static" to="$(var tf_topic)_static"/>
+      <remap from="rgb/image" to="$(var rgb_topic)"/>
+      <remap from="rgb/camera_info" to="$(var camera_info_topic)"/>
+      <remap from="depth/image" to="$(var depth_topic)"/>
+      <remap from="depth/camera_info" to="$(var depth_info_topic)"/>
+      <remap from="odom" to="$(var odom_topic)"/>
+      <param name="sensors" value="$(var sensors)"/>
+      <param name="image_transport" value="$(var image_transport)"/>
+      <param name="depth_transport" value="$(var depth_transport)"/>
+      <param name="map" value="$(var map)" type="str"/>
+      <param name="mapping" value="$(var mapping)"/>
+      <param name="use_sim_time" value="$(var use_sim_time)"/>
+      <param name="lockstep" value="$(var lockstep)"/>
+      <param from="$(var params_file)"/>
+    </node>
+
     <node pkg="epivot" exec="retrieval_node" namespace="$(var namespace)" output="screen"
           respawn="true" respawn_delay="2.0" if="$(var retrieval)">
       <env name="FASTRTPS_DEFAULT_PROFILES_FILE" value="$(var dds_profile)"/>
@@ -56,6 +77,7 @@
       <param name="image_transport" value="$(var image_transport)"/>
       <param name="depth_transport" value="$(var depth_transport)"/>
       <param name="gallery" value="$(var gallery)"/>
+      <param name="map" value="$(var map)" type="str"/>
       <param name="subscribe_boxes" value="$(var subscribe_boxes)"/>
       <param name="use_sim_time" value="$(var use_sim_time)"/>
       <param name="lockstep" value="$(var retrieval_lockstep)"/>

@@ -21,6 +21,7 @@ from epivot_ros.diagnostics import Status, engine_status
 from epivot_ros.graph import why_silent
 from epivot_ros.lifecycle import ManagedNode
 from epivot_ros.process import run, serve
+from retrieval_node.map_places import MapPlaces
 from retrieval_node.odometry_feed import OdometryFeed
 from retrieval_node.outputs import Outputs
 from retrieval_node.settings import SpotterSettings
@@ -43,7 +44,8 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
             os.nice(max(_NICENESS - os.nice(0), 0))
         self._spotter = Spotter(Identifier(Gallery(self.settings.gallery), self.settings.retrieval))
         self._outputs = Outputs(self, self.settings)
-        self._odometry = OdometryFeed(self._forget)
+        self._places = MapPlaces(self.settings.map, self.settings.map_frame_id) if self.settings.map else None
+        self._odometry = OdometryFeed(self._on_new_origin)
         serve(self, "forget_objects", self._forget)
 
     def activate(self) -> None:
@@ -65,10 +67,21 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         if self.settings.subscribe_odom:
             self._odometry.subscribe(self, profile, self._on_input)
         self.create_subscription(Detection2D, "enrol", self._enrol, 10)
+        if self._places:
+            self._places.subscribe(self)
+            self._places.recall(self._spotter.memory)
+            self._publish_memory(0)
 
     def release(self) -> None:
         if spotter := vars(self).pop("_spotter", None):
             spotter.identifier.gallery.close()
+        if places := vars(self).pop("_places", None):
+            with places.file:
+                places.save()
+
+    def destroy_node(self) -> None:
+        self.release()
+        super().destroy_node()
 
     def statuses(self) -> list[Status]:
         return [self._camera.status(), self._object_status(), engine_status(self._spotter.identifier.engines)]
@@ -129,15 +142,28 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         odom_T_base, base_T_camera = self._odometry.at(frame.stamp_ns), self._mount()
         odom_T_camera = None if odom_T_base is None or base_T_camera is None else odom_T_base @ base_T_camera
         boxes = self._boxes and [read_box(detection) for detection in self._boxes.detections]
+        if self._places:
+            odom_T_camera = self._in_map(odom_T_camera, frame.stamp_ns)
+            self._places.recall(self._spotter.memory)
         spotted = self._spotter.look(frame, odom_T_camera, boxes)
         header = messages.header(frame.stamp_ns, self._camera.optical_frame or "")
         self._outputs.publish_view(header, frame, spotted)
         if odom_T_camera is not None:
             self._publish_memory(frame.stamp_ns)
+            if self._places:
+                self._places.remember(self._spotter.memory.objects, frame, odom_T_camera)
+
+    def _in_map(self, odom_T_camera: Pose | None, at_ns: int) -> Pose | None:
+        """With a map, its frame takes the place of the odometry's."""
+        if self._places is None or odom_T_camera is None:
+            return odom_T_camera
+        map_T_odom = self._places.map_T_odom(self._odometry, at_ns)
+        return None if map_T_odom is None else map_T_odom @ odom_T_camera
 
     def _publish_memory(self, at_ns: int) -> None:
         odom = self._odometry.newest.header.frame_id if self._odometry.newest else ""
-        self._outputs.publish_memory(messages.header(at_ns, odom), self._spotter.memory.objects)
+        frame = self._places.frame if self._places else odom
+        self._outputs.publish_memory(messages.header(at_ns, frame), self._spotter.memory.objects)
 
     def _mount(self) -> Pose | None:
         odometry, optical = self._odometry.newest, self._camera.optical_frame
@@ -145,9 +171,18 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
             return None
         return self._camera.mounts.lookup(odometry.child_frame_id, optical)
 
+    def _on_new_origin(self) -> None:
+        if not self._places:
+            self._forget()
+
     def _forget(self) -> None:
         self._spotter.memory.clear()
         self._publish_memory(0)
+        try:
+            if self._places:
+                self._places.clear()
+        except EpivotError as error:
+            self._failure = str(error)
 
     def _enrol(self, message: Detection2D) -> None:
         name = message.results[0].hypothesis.class_id if message.results else message.id
@@ -184,6 +219,10 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
                 else why_silent(self, self._odometry.subscription)
             )
             status.problems.append(f"places are not remembered without odometry: {cause}")
+        elif self._places and self._looks and not self._places.located:
+            status.problems.append(
+                f"places are not remembered while TF has no recent {self._places.frame!r} frame"
+            )
         return status
 
 

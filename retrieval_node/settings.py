@@ -14,6 +14,16 @@ class SpotterSettings(NodeSettings, frozen=True):
         bool, Meta(description="Identify a detector's `boxes`, instead of finding candidates.")
     ] = False
     subscribe_odom: Annotated[bool, Meta(description="Remember where objects are, by `odom`.")] = True
+    map: Annotated[
+        str,
+        Meta(
+            description="A map file that keeps the objects' places, in `map_frame_id`. It is made if missing."
+        ),
+    ] = ""
+    map_frame_id: Annotated[
+        str,
+        Meta(min_length=1, description="With `map`: the frame that map_node or another localiser publishes."),
+    ] = "map"
     max_update_rate: Annotated[float, Meta(gt=0, description="Frames a second to look at, at most.")] = 5.0
     cpu_budget: Annotated[
         float, Meta(gt=0, le=1, description="The share of its time that the node may spend looking.")

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 ROOT = Path(__file__).parents[1]
-NODES = {"vot_node", "retrieval_node", "habitat_bridge"}
+NODES = {"vot_node", "map_node", "retrieval_node", "habitat_bridge"}
 TRAINING = {"epivot_training", "torch", "torchvision", "timm", "accelerate"}
 ROS = re.compile(r"rclpy|rcl_interfaces|cv_bridge|tf2_ros|ament_\w+|\w+_(msgs|srvs)(_py)?")
 FORBIDDEN = {

@@ -41,15 +41,16 @@ def test_every_topic_and_service_is_documented_and_rviz_shows_only_those(graph, 
     graph.start("vot_node", {"publish_cloud": True, **parameters}, env=cloud_library)
     parameters = {"subscribe_boxes": True, "gallery": graph.folder / "gallery.db"}
     graph.start("retrieval_node", {"publish_cloud": True, **parameters}, env=cloud_library)
+    graph.start("map_node", {"map": graph.folder / "map.db"})
     graph.start("habitat_bridge")
-    for part in ("odometry", "objects", "simulator"):
+    for part in ("odometry", ": map", "objects", "simulator"):
         graph.status(part)
     names = graph.node.get_topic_names_and_types() + graph.node.get_service_names_and_types()
     own = {name.removeprefix(f"{graph.namespace}/") for name, _ in names if name.startswith(graph.namespace)}
     own = {
         name
         for name in own
-        if not name.startswith(("vot_node", "retrieval_node", "habitat_bridge", "tester"))
+        if not name.startswith(("vot_node", "map_node", "retrieval_node", "habitat_bridge", "tester"))
     }
     assert [name for name in own if f"`{name}`" not in PAGE and f"`/{name}`" not in PAGE] == []
     displays = configuration("epivot.rviz")["Visualization Manager"]["Displays"]

@@ -1,0 +1,3 @@
+from map_node.node import main
+
+raise SystemExit(main())
