@@ -1,4 +1,4 @@
-# `make demo` and `make test` set up whatever they need, in .venv/, from the locked requirements.
+# `make demo`, `make test` and `make test-all` set up whatever they need, in .venv/, from the locked requirements.
 
 PYTHON ?= python3
 TRAINING := .venv/training
@@ -13,23 +13,26 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The plug-ins of a sourced ROS 2 are written for an older pytest.
 PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTEST_PLUGINS=pytest_timeout
 
-.PHONY: demo test lint workspace clean
+.PHONY: demo test test-all lint workspace clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
 demo: workspace
 	@. ros_ws/install/setup.sh && python -m habitat_bridge.demo $(ARGS)
 
-test: lint workspace .venv/.launcher
-	. ros_ws/install/setup.sh && $(PYTEST) python -m pytest
+test: lint workspace
+	. ros_ws/install/setup.sh && $(PYTEST),xdist.plugin python -m pytest -m "not slow" -n 2 --dist loadfile
+
+test-all: test .venv/.training .venv/.launcher
+	$(TRAINING)/bin/mypy --cache-dir .mypy_cache/training training/epivot_training
+	. ros_ws/install/setup.sh && $(PYTEST) python -m pytest -m slow
 	$(PYTEST) $(TRAINING)/bin/python -m pytest training/tests
 	if [ -x $(HABITAT)/bin/python ]; then $(PYTEST) $(HABITAT)/bin/python -m pytest tests/sim; fi
 
-lint: .venv/.dev .venv/.training $(ROS)
+lint: .venv/.dev $(ROS)
 	ruff check .
 	ruff format --check .
 	mypy $(SOURCE)
-	$(TRAINING)/bin/mypy --cache-dir .mypy_cache/training training/epivot_training
 
 workspace: $(ROS)
 	@echo "Building ros_ws"

@@ -12,6 +12,17 @@ from epivot.trajectory import Trajectory
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
+# `make test` leaves out the public data, installs, launchers, TensorRT's builds, the manual and the demo.
+SLOW_FIXTURES = {"data", "clone", "workspace", "rtx", "habitat_sim"}
+SLOW_FILES = {"tests/test_docs.py", "tests/ros/test_demo.py", "tests/ros/test_restarts.py"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames) or item.nodeid.partition("::")[0] in SLOW_FILES:
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def data():

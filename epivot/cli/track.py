@@ -9,21 +9,16 @@ from typing import TYPE_CHECKING
 
 from epivot.cli.recording_options import add_recording_options, open_with_options
 from epivot.cli.report_option import add_report_option
+from epivot.cli.run_files import prepare_outputs, read_truth, recording_files
 from epivot.errors import InputError
 
 if TYPE_CHECKING:
     from epivot.odometry import OdometrySettings
     from epivot.recordings import Recording
-    from epivot.trajectory import Trajectory
 
 log = logging.getLogger(__name__)
 
 _USUAL_START_S = 4.0
-_INPUT_FILES = (
-    *("rgb.txt", "depth.txt", "groundtruth.txt", "*[aA]ssoc*.txt", "*.yaml"),
-    *("times.txt", "calib.txt", "../../poses/*.txt", "*/data.csv", "*/sensor.yaml"),
-    *("*.db3", "*.mcap", "*.zstd"),
-)
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -52,8 +47,8 @@ def run(options: argparse.Namespace) -> None:
     if options.stride < 1:
         raise InputError(f"--stride must be 1 or more, not {options.stride}")
     recording = open_with_options(options.recording, options)
-    truth = recording.poses(options.truth) if options.truth else _own_truth(recording)
-    _prepare_outputs(options, recording.path)
+    truth = read_truth(recording, options)
+    prepare_outputs([options.output, options.report], [*recording_files(recording, options), options.config])
 
     import cv2
 
@@ -100,27 +95,3 @@ def _idle_choices(
     if settings.method == "geometry" and settings.model:
         idle["model"] = "the method `geometry` runs no network"
     return idle
-
-
-def _own_truth(recording: "Recording") -> "Trajectory | None":
-    try:
-        return recording.ground_truth
-    except InputError as error:
-        log.warning("Going on without ground truth: %s", error)
-        return None
-
-
-def _prepare_outputs(options: argparse.Namespace, source: Path) -> None:
-    """Finds a bad path before the work and not after it, and never lets an output replace an input."""
-    inputs = [source, options.camera, options.config, options.truth and Path(options.truth)]
-    for pattern in _INPUT_FILES if source.is_dir() else ():
-        inputs += source.glob(pattern)
-    inputs += [source / "poses.txt"] * (source / "times.txt").exists()  # KITTI's ground truth
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, (options.output, options.report)):
-        if path.is_dir():
-            raise InputError(f"{path} is a folder: name a file to write")
-        if path.resolve() in taken:
-            raise InputError(f"{path} is another input or output of this run: name another file to write")
-        taken.add(path.resolve())
-        path.parent.mkdir(parents=True, exist_ok=True)

@@ -316,6 +316,7 @@ def test_a_node_that_was_busy_does_not_blame_the_camera(graph, driver):
     assert stamp_ns(stream.take()[-1]) == camera.stamp_ns
 
 
+@pytest.mark.slow
 def test_overload_skips_old_frames_for_the_newest(vot, driver):
     graph = vot(qos=1, **{"odometry.method": "network"})
     camera, poses = driver(graph, size=(80, 45)), graph.listen(Odometry, "odom")

@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import pytest
 import yaml
 
 from epivot.settings import updated
@@ -36,6 +37,7 @@ def test_the_filter_and_nav2_use_the_nodes_frames():
     assert {len(value) for name, value in ekf.items() if name.endswith("_config")} == {15}
 
 
+@pytest.mark.slow
 def test_every_topic_and_service_is_documented_and_rviz_shows_only_those(graph, cloud_library):
     parameters = {"subscribe_wheels": True, "subscribe_imu": True, "odometry.method": "geometry"}
     graph.start("vot_node", {"publish_cloud": True, **parameters}, env=cloud_library)

@@ -10,6 +10,7 @@ GEOMETRY = {"odometry.method": "geometry"}
 
 
 @pytest.mark.parametrize(("node", "output"), [("vot_node", "odom"), ("retrieval_node", "detections")])
+@pytest.mark.slow
 def test_every_transition_works_repeatedly_and_ctrl_c_is_quiet(graph, node, output):
     own = GEOMETRY if node == "vot_node" else {"gallery": graph.folder / "gallery.db"}
     process = graph.start(node, {"autostart": False, **own})

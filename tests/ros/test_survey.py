@@ -60,6 +60,7 @@ def test_the_line_works_as_printed_on_a_robot_with_names_of_its_own(graph, drive
     assert distance_m(invert(truth) @ invert(first) @ last) < 0.01
 
 
+@pytest.mark.slow
 def test_each_of_two_depth_cameras_gets_a_line_without_retrieval(graph, driver):
     camera = driver(graph, mounted=False)
     publish_tf(graph, "/tf_static", ("base_link", "lens", camera.base_T_camera))

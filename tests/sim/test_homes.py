@@ -43,6 +43,7 @@ def test_doorways_join_every_room_of_a_plan(rng):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_a_tour_shows_every_object_whole_and_touches_nothing(seed):
     camera, period_s = ("paper", 0.2) if seed % 2 else ("challenge", 0.05)
     simulator = BuiltinSimulator(SimulatorSettings(home=seed, camera=camera, width_px=160))

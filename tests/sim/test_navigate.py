@@ -48,6 +48,7 @@ def short_shifts(monkeypatch):
     monkeypatch.setattr("epivot.sim.pointnav.experiment.EPISODES_PER_ROBOT", 1)
 
 
+@pytest.mark.slow
 def test_the_result_does_not_depend_on_the_number_of_processes(navigate, kind, room_file, short_shifts):
     arguments = "--simulator", kind, "--scene", room_file, "--episodes", 3
     result = navigate(*arguments)
@@ -57,6 +58,7 @@ def test_the_result_does_not_depend_on_the_number_of_processes(navigate, kind, r
         assert result["intervals"][name][0] <= result[name] <= result["intervals"][name][1]
 
 
+@pytest.mark.slow
 def test_epivot_beats_actions_alone(navigate, kind):
     def error_deg(*arguments):
         errors = navigate("--simulator", kind, "--episodes", 2, *arguments)["pose_error"]
