@@ -40,9 +40,9 @@
 
   <arg name="map" default="" description="A map file, made if it is missing. Starts map_node"/>
   <arg name="mapping" default="true" description="Add to the map; false only locates the robot in it"/>
-  <!-- Humble cannot compare text. The second line sets the same variable only if `map` is empty. -->
-  <let name="with_map" value="true"/>
-  <let name="with_map$(var map)" value="false"/>
+  <!-- Humble cannot compare text. The variable that is looked up exists only if `map` is empty. -->
+  <let name="with_map_" value="false"/>
+  <let name="with_map" value="$(var with_map_$(var map) true)"/>
 
   <arg name="retrieval" default="true" description="Start retrieval_node"/>
   <arg name="gallery" default="~/.ros/epivot/gallery.db" description="The file of enrolled objects"/>

@@ -220,7 +220,9 @@ class Bag(Recording):
             if not given and (base is None or not tree.is_robot(base)):
                 return None
         if base is None or self._find_transform(base, optical) is None:
-            raise InputError(f"{self.path} has no TF from {base!r} to {optical!r}")
+            if given:
+                raise InputError(f"{self.path} has no TF from {given!r} to {optical!r}")
+            return None
         self._rig.mount(base, 0)
         remark = f"; {optical!r} has x forward, and is turned into an optical frame" * bool(
             self._rig.body_axes

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rclpy
-from geometry_msgs.msg import Twist
+from geometry_msgs.msg import Twist, TwistStamped
 from nav_msgs.msg import Odometry
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, Image
@@ -85,6 +85,19 @@ def test_lock_step_gives_exactly_the_simulators_frames_and_waits_for_its_followe
         done.publish(messages.header(step.stamp_ns, "follower"))
     assert len(got["depth/image"]) == 3
     assert any(boxes.detections for boxes in got["true_boxes"])
+
+
+def test_cmd_vel_may_be_stamped_and_the_other_type_is_named(graph, start):
+    graph.start("habitat_bridge", {"home": 2, "start": start_text(start), "stamped_cmd_vel": True})
+    truth, commands = graph.listen(Odometry, "ground_truth"), graph.publisher(TwistStamped, "cmd_vel")
+    turn = TwistStamped(twist=messages.twist([0, 0, 0, 0, 0, 0.4]))
+    graph.until(
+        lambda: truth and truth[-1].twist.twist.angular.z == pytest.approx(0.4),
+        lambda: commands.publish(turn),
+    )
+    graph.node.destroy_publisher(commands)
+    graph.node.create_publisher(Twist, "cmd_vel", 1)
+    graph.problem("simulator", "change stamped_cmd_vel")
 
 
 def test_real_time_obeys_cmd_vel_with_ros_axes_and_can_be_reset(graph, start):
