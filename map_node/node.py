@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import deque
+from itertools import takewhile
 
 import numpy as np
 from geometry_msgs.msg import PoseWithCovarianceStamped
@@ -127,28 +128,23 @@ class MapNode(ManagedNode[MapSettings]):
                 self._failure = str(error)
 
     def _publish(self, message: Odometry, base_T_camera: Pose, location: Location) -> None:
-        at_ns, odom = stamp_ns(message), frame_id(message)
+        at_ns, top = stamp_ns(message), self._top_frame(message)
         covariance = geometry.transform_covariance(base_T_camera, location.covariance)
         self._outputs.publish_pose(at_ns, location.map_T_camera @ invert(base_T_camera), covariance)
-        if not self._other_parent(odom):
-            self._outputs.publish_transform(at_ns, odom, location.map_T_odom @ self._odom_T_tf_odom(at_ns))
+        self._outputs.publish_transform(at_ns, top, location.map_T_odom @ self._odom_T_top(top, at_ns))
 
-    def _odom_T_tf_odom(self, now_ns: int) -> Pose:
-        """TF's odom frame is not the messages' when a filter or the wheels publish it."""
-        past = next(
-            (one for one in reversed(self._recent) if stamp_ns(one) <= now_ns - _TF_LAG_NS), self._recent[0]
-        )
+    def _top_frame(self, odometry: Odometry) -> str:
+        """Usually `odom`. A frame has one parent, so the map goes above the top of the robot's TF."""
+        above = self._camera.mounts.ancestors(odometry.child_frame_id)[1:]
+        return [frame_id(odometry), *takewhile(lambda name: name != self.settings.map_frame_id, above)][-1]
+
+    def _odom_T_top(self, top: str, now_ns: int) -> Pose:
+        """Even TF's `odom` is not the messages' frame when a filter or the wheels publish it."""
+        earlier = (one for one in reversed(self._recent) if stamp_ns(one) <= now_ns - _TF_LAG_NS)
+        past = next(earlier, self._recent[0])
         odom_T_base = messages.read_pose(past.pose.pose)
-        base_T_tf_odom = self._camera.mounts.lookup(past.child_frame_id, frame_id(past), stamp_ns(past))
-        return np.eye(4) if odom_T_base is None or base_T_tf_odom is None else odom_T_base @ base_T_tf_odom
-
-    def _other_parent(self, odom: str) -> str | None:
-        parents = self._camera.mounts.ancestors(odom)[1:2]
-        return (
-            parents[0]
-            if self.settings.publish_tf and parents not in ([], [self.settings.map_frame_id])
-            else None
-        )
+        base_T_top = self._camera.mounts.lookup(past.child_frame_id, top, stamp_ns(past))
+        return np.eye(4) if odom_T_base is None or base_T_top is None else odom_T_base @ base_T_top
 
     def _scan(self, arrival: Arrival) -> None:
         # A tenth of slack, or a camera at that very rate would lose every other frame to jitter.
@@ -219,10 +215,6 @@ class MapNode(ManagedNode[MapSettings]):
         elif not located:
             status.problems.append(
                 "not located: drive or turn the robot in a mapped place, or publish initialpose"
-            )
-        if odometry and (parent := self._other_parent(frame_id(odometry))):
-            status.problems.append(
-                f"TF has {parent!r} above {frame_id(odometry)!r}, so map → odom is not published"
             )
         if self._failure:
             status.problems.append(self._failure)

@@ -21,7 +21,7 @@ from epivot.mapping.features import Description, Features, descriptors_of, model
 from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.map_file import EdgeKind, MapFile, StoredKeyframe
 from epivot.mapping.place_index import PlaceIndex
-from epivot.mapping.pose_graph import Edge, inverted, isotropic, optimise
+from epivot.mapping.pose_graph import Edge, cost, inverted, isotropic, optimise
 from epivot.mapping.settings import MappingSettings
 from epivot.odometry.propose import Vot
 
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _DEFAULTS = MappingSettings()
 _CACHED_KEYFRAMES = 48
+_ITERATIONS = 4  # it starts near the optimum
+_LOOP_CHI_SQUARE = 60.0  # generous, since the odometry is sometimes surer than it should be
 _DRIFT_PER_M, _DRIFT_M_PER_RAD = 0.02, 0.02  # beyond what an edge's own covariance admits
 _UNCONSTRAINED = np.linalg.inv(isotropic(10.0, 3.0))
 _PROBES = np.mgrid[0.1:0.9:5j, 0.125:0.875:4j].reshape(2, -1).T  # as shares of the image
@@ -91,7 +93,8 @@ class Map:
         """Writes what has changed. After a failure, such as a full disk, the next call tries it again."""
         saved = len(self._saved_poses)
         moved = np.flatnonzero((self.poses[:saved] != self._saved_poses).any((1, 2))).tolist()
-        if poses := {number: self.poses[number] for number in (*moved, *self._unsaved)}:
+        poses = {number: self.poses[number] for number in (*moved, *self._unsaved)}
+        if poses or len(self.edges) > self._saved_edges:
             model = model_id(self.network)
             descriptions = [(number, model, content) for number, (_, content) in self._unsaved.items()]
             keyframes = [stored for stored, _ in self._unsaved.values()]
@@ -125,26 +128,54 @@ class Map:
         self._unsaved[number] = stored, msgspec.msgpack.encode(description)
         self.poses, self._newest = np.concatenate([self.poses, map_T_camera[None]]), features
         self._describe([description])
-        self._connect(edges)
+        self.add_edges(edges)
         self.features(number)
         self.revision += 1
         return number
+
+    def add_edges(self, edges: list[tuple[EdgeKind, Edge]]) -> None:
+        self.edges += edges
+        drifts: dict[
+            tuple[int, int], float
+        ] = {}  # of two edges between the same keyframes, the better counts
+        for _, edge in edges:
+            drifts[edge.a, edge.b] = min(_drift_m(edge), drifts.get((edge.a, edge.b), np.inf))
+        rows = np.reshape([(*ends, drift_m) for ends, drift_m in drifts.items()], (-1, 3))
+        self._drifts = np.vstack([self._drifts, rows])
+        ends = self._drifts[:, :2].astype(np.int32).T
+        one_way = sparse.csr_matrix((self._drifts[:, 2], (ends[0], ends[1])), (len(self),) * 2)
+        graph = one_way + one_way.T
+        self.components = csgraph.connected_components(graph, directed=False)[1]
+        self._shortest_paths = lru_cache(4)(lambda number: csgraph.dijkstra(graph, indices=number))
 
     def move(self, chosen: NDArray[np.bool_], new_T_old: Pose) -> None:
         self.poses[chosen] = new_T_old @ self.poses[chosen]
         self.revision += 1
 
-    def optimise(self, since: int = 0, trusted: Edge | None = None) -> None:
-        """Moves the keyframes from that number on. The `trusted` edge counts in full, however far off."""
+    def close_loop(self, loop: Edge) -> bool:
+        """False, and nothing changes, if the rest of the graph would have to bend too far for it."""
+        edges = [edge for _, edge in self.edges]
+        free = np.ones(len(self), bool)
+        free[np.unique(self.components, return_index=True)[1]] = False
+        # A robust edge would give way at once, so here it counts in full.
+        poses = optimise(self.poses, [*edges, loop._replace(robust=False)], free)
+        if cost(poses, [*edges, loop]) - cost(self.poses, edges) > _LOOP_CHI_SQUARE:
+            return False
+        self.poses = poses
+        self.add_edges([("loop", loop)])
+        self.revision += 1
+        return True
+
+    def optimise(self, since: int = 0) -> None:
+        """Moves the keyframes from that number on."""
         free = np.arange(len(self) + 1) >= since
         free[np.unique(self.components, return_index=True)[1]] = False
-        edges = [edge._replace(robust=False) if edge is trusted else edge for _, edge in self.edges]
-        building = self.building()
-        if trusted is None:
-            planes = self.planes.of(self.joined & (free[:-1] | (since == 0)))
-            edges += manhattan.building_edges(self.poses, planes, building, len(self))
-        free[-1] = since == 0
-        self.poses = optimise(np.concatenate([self.poses, building[None]]), edges, free)[:-1]
+        free[-1] = since == 0  # the building
+        building, planes = self.building(), self.planes.of(self.joined & (np.arange(len(self)) >= since))
+        edges = [edge for _, edge in self.edges] + manhattan.building_edges(
+            self.poses, planes, building, len(self)
+        )
+        self.poses = optimise(np.concatenate([self.poses, building[None]]), edges, free, _ITERATIONS)[:-1]
         self.revision += 1
 
     def drift_m(self, number: int) -> Array:
@@ -154,7 +185,7 @@ class Map:
         """
         if not self.growing:
             return np.where(self.components == self.components[number], 0.0, np.inf)
-        return csgraph.dijkstra(self._graph, directed=False, indices=number)
+        return self._shortest_paths(number)
 
     def covisibility(self, map_T_camera: Pose, keyframe: Keyframe) -> Array:
         """From 0 to 1 for each keyframe: how much a camera there shares with it, and from how near.
@@ -193,7 +224,7 @@ class Map:
         with self.file.explained():
             decoder = msgspec.msgpack.Decoder(Description)
             self._describe([decoder.decode(stored[number]) for number in range(len(self))])
-            self._connect(edges)
+            self.add_edges(edges)
         self._saved_poses, self._saved_edges = self.poses.copy(), len(self.edges)
 
     def _describe(self, descriptions: list[Description]) -> None:
@@ -209,19 +240,6 @@ class Map:
         self.has_colour = np.append(self.has_colour, colours)
         for one in descriptions:
             self.index.add(descriptors_of(one))
-
-    def _connect(self, edges: list[tuple[EdgeKind, Edge]]) -> None:
-        self.edges += edges
-        drifts: dict[
-            tuple[int, int], float
-        ] = {}  # of two edges between the same keyframes, the better counts
-        for _, edge in edges:
-            drifts[edge.a, edge.b] = min(_drift_m(edge), drifts.get((edge.a, edge.b), np.inf))
-        rows = np.reshape([(*ends, drift_m) for ends, drift_m in drifts.items()], (-1, 3))
-        self._drifts = np.vstack([self._drifts, rows])
-        ends = self._drifts[:, :2].astype(np.int32).T
-        self._graph = sparse.csr_matrix((self._drifts[:, 2], (ends[0], ends[1])), (len(self),) * 2)
-        self.components = csgraph.connected_components(self._graph, directed=False)[1]
 
 
 def _drift_m(edge: Edge) -> float:

@@ -28,7 +28,7 @@ _OPTIMISE_EVERY, _WINDOW, _OPTIMISE_ALL_EVERY = 8, 32, 128  # keyframes
 _SMALLEST_MAP = 4  # keyframes; a smaller map is too small to be found again, so the odometry is trusted
 _LOST_AFTER_LOOKS, _LOST_AFTER_M = 3, 2.0  # of contradiction: after a sudden change, and otherwise
 _OPEN = 0.02  # a step that is less open than this is taken as the odometry gives it
-_UNLOCATED_M = 1.0  # a standard deviation
+_SURE_M, _UNLOCATED_M = 0.05, 1.0  # standard deviations
 _LEAST_STEP_ERROR = isotropic(5e-4, 3e-4)
 _MAP_ERROR = isotropic(0.02, 0.007)  # of the keyframes themselves
 _RESTART_ERROR = isotropic(0.2, 0.2)
@@ -115,39 +115,45 @@ class Mapper:
         assert self._estimate is not None
         view = Features(Keyframe.of(frame, self._estimate.twist), self.map.network)
         travelled_m = self._catch_up(view)
-        self._just_failed = self._wants_depth = False
+        waited_for_depth, self._just_failed, self._wants_depth = self._wants_depth, False, False
         if view.usable is None:
             return
-        distinct = self._is_distinct(view)
+        growing, distinct = self.map.growing, self._is_distinct(view)
 
         # Align with the keyframes that should be in view, and notice if they are not.
-        wanted = _NEIGHBOURS if self.map.growing else 1
-        seen = (
-            self._track.observe(self.map, view, wanted, until_covered=True) if self._track else Observation()
-        )
-        self._judge(seen, travelled_m)
-        adds_view = (
-            self.map.growing and not (seen.covered or self._withheld) and (distinct or not self._track)
+        seen = Observation()
+        if self._track:
+            seen = self._track.observe(self.map, view, _NEIGHBOURS if growing else 1, until_covered=True)
+            self._judge(self._track, seen, travelled_m)
+        is_new = (
+            growing
+            and not (seen.covered or self._withheld)
+            and (distinct or waited_for_depth or not self._track)
         )
 
         # Recognise places: any while the robot's is unknown, else those that drift may have brought near.
         self._relocaliser.test(view)
-        if not (self._is_in_map(self._track) and self._doubt is None):
+        if not self._is_in_map(self._track) or self._doubt:
             if len(self.map) and not (self._accepted and self._accepted.fit > 0):
                 self._relocaliser.search(view, self.map.joined)
-        elif adds_view or not (self.map.growing or seen.matches):
+        elif is_new or not (growing or seen.matches):
             self._search_nearby(view, seen)
         self._accepted = found = self._relocaliser.decide(view, distinct)
-        if found and self._withheld:
-            self._lose_track()
+        if found and self._doubt:
+            self._lose_track(self._doubt.since_ns)
 
-        loop = found if found and (found.confirmed or not self.map.growing) else None
-        if loop and not (self.map.growing and self._track):
-            self._take_up(loop.track)
-        elif loop or (adds_view and not (found and found.covered and not self._track)):
-            self._add_keyframe(view, seen, loop)
-        elif self._track and seen.matches and (distinct or self._track.deviation_m > 0.05):
-            self._track = self._track.updated(self.map, seen.matches[0])
+        # Add a keyframe with its edges, or only correct the pose.
+        needs_keyframe = is_new and not (found and found.covered and not self._track)
+        if needs_keyframe and view.pyramid.has_depth:
+            self._add_keyframe(view, seen)
+        else:
+            self._wants_depth = needs_keyframe and not waited_for_depth
+            if self._track and seen.matches and (distinct or self._track.deviation_m > _SURE_M):
+                self._track = self._track.updated(self.map, seen.matches[0])
+
+        # A place that was recognised changes the map only once later views have borne it out.
+        if found and (not growing or found.confirmed(joins=not self._shares_component(found.track))):
+            self._close_loop(found.track)
         if track := self._believed or (None if self._withheld else self._track):
             self.anchoring = Anchoring(self._estimate, track)
 
@@ -168,7 +174,9 @@ class Mapper:
         self._take_up(None)
         self._estimate = self._looked = self._odom_T_distinct = None
         if track:
-            self._relocaliser.hypotheses.append(Hypothesis(track.moved(np.eye(4), _RESTART_ERROR)))
+            self._relocaliser.hypotheses.append(
+                Hypothesis(track.moved(np.eye(4), _RESTART_ERROR), expected=True)
+            )
 
     def forget_place(self) -> None:
         """The robot is looked for all over the map, as after a start."""
@@ -196,6 +204,8 @@ class Mapper:
 
     def finish(self) -> None:
         """Optimises the whole map, and saves it."""
+        if self._accepted and self._accepted.views:  # no more views will come, and none disagreed
+            self._close_loop(self._accepted.track)
         if self.map.growing and len(self.map):
             self._optimise(0)
         self.map.save()
@@ -212,6 +222,12 @@ class Mapper:
 
     def _is_in_map(self, track: Track | None) -> bool:
         return track is not None and self.map.components[track.anchor] == self.map.components[0]
+
+    def _shares_component(self, other: Track) -> bool:
+        return (
+            self._track is not None
+            and self.map.components[self._track.anchor] == self.map.components[other.anchor]
+        )
 
     def _step(self) -> tuple[Pose, Array]:
         """The motion since the last look, and its covariance."""
@@ -252,7 +268,8 @@ class Mapper:
         self._step_m = float(np.clip(_STEP_SHARE_OF_DEPTH * view.keyframe.typical_depth_m, *_STEP_M))
         return distinct
 
-    def _judge(self, seen: Observation, travelled_m: float) -> None:
+    def _judge(self, track: Track, seen: Observation, travelled_m: float) -> None:
+        """Gives up the track if the map has contradicted it for long enough, or if it says too little."""
         assert self._estimate is not None
         self._unmatched_m = 0.0 if seen.supported else self._unmatched_m + travelled_m
         if seen.consistent:
@@ -265,13 +282,13 @@ class Mapper:
         if (doubt := self._doubt) and (doubt.sudden or seen.contradicted):
             doubt.looks, doubt.travelled_m = doubt.looks + 1, doubt.travelled_m + travelled_m
             if doubt.looks > _LOST_AFTER_LOOKS and (doubt.sudden or doubt.travelled_m > _LOST_AFTER_M):
-                assert self._track is not None
-                self._relocaliser.hypotheses.append(Hypothesis(self._track))
-                self._lose_track()
+                self._relocaliser.hypotheses.append(Hypothesis(track, expected=doubt.sudden))
+                self._lose_track(doubt.since_ns)
+        elif track.deviation_m > _UNLOCATED_M and not seen.supported:
+            self._lose_track(self._estimate.stamp_ns)
 
-    def _lose_track(self) -> None:
-        assert self._doubt is not None
-        self.unbroken_since_ns = self._doubt.since_ns
+    def _lose_track(self, since_ns: int) -> None:
+        self.unbroken_since_ns = since_ns
         self._track = self._doubt = None
 
     def _take_up(self, track: Track | None) -> None:
@@ -297,16 +314,14 @@ class Mapper:
         if (allowed := allowed if map_.growing else allowed & map_.joined).any():
             self._relocaliser.search(view, allowed, plausible)
 
-    def _add_keyframe(self, view: Features, seen: Observation, loop: Hypothesis | None) -> None:
-        if not view.pyramid.has_depth:  # it could be aligned with nothing
-            self._wants_depth = view.keyframe.frame.depth_m is None
-            return
+    def _add_keyframe(self, view: Features, seen: Observation) -> None:
         map_, number, track = self.map, len(self.map), self._track
         edges: list[tuple[EdgeKind, Edge]] = []
+        own = Track(number, np.eye(4), np.zeros((6, 6)))
         if track is None:
             pose = BODY_T_OPTICAL if self.base_T_camera is None else self.base_T_camera
         else:
-            edges.append(("odometry", _edge(track, number)))
+            edges.append(("odometry", _edge(track, own)))
             for found in reversed(seen.matches):
                 information = _NEIGHBOUR_WEIGHT * found.information
                 edges.append(
@@ -314,27 +329,27 @@ class Mapper:
                 )
                 track = track.updated(map_, found)
             pose = track.pose(map_)
-        if loop and track:
-            edges.append(("loop", _edge(loop.track, number)._replace(robust=True)))
-            pose = self._join(track.anchor, pose, loop.track)
         map_.add_keyframe(view, pose, edges)
-        self._track, self._matched = Track(number, np.eye(4), np.zeros((6, 6))), [number]
-        if loop:
-            self._take_up(self._track)
-            map_.optimise(trusted=edges[-1][1])
-        if loop or (number + 1) % _OPTIMISE_EVERY == 0:
-            self._optimise(0 if loop or (number + 1) % _OPTIMISE_ALL_EVERY == 0 else max(number - _WINDOW, 0))
+        self._track, self._matched = own, [number]
+        if len(map_) % _OPTIMISE_EVERY == 0:
+            self._optimise(0 if len(map_) % _OPTIMISE_ALL_EVERY == 0 else max(number - _WINDOW, 0))
 
-    def _join(self, anchor: int, pose: Pose, loop: Track) -> Pose:
-        """If the loop joins two parts, moves the younger into the older's frame. Returns the new pose."""
-        components, looped = self.map.components, loop.pose(self.map)
-        own, other = (components == components[number] for number in (anchor, loop.anchor))
-        if own.argmax() > other.argmax():
-            self.map.move(own, looped @ invert(pose))
-            return looped
-        if own.argmax() < other.argmax():
-            self.map.move(other, pose @ invert(looped))
-        return pose
+    def _close_loop(self, found: Track) -> None:
+        """The robot is at both its own track and the one that was found."""
+        map_, own = self.map, self._track
+        if not map_.growing or own is None or own.anchor == found.anchor:
+            self._take_up(found)
+            return
+        # If the loop joins two parts, the younger moves into the older one's frame.
+        own_part, found_part = (map_.components == map_.components[one.anchor] for one in (own, found))
+        correction = found.pose(map_) @ invert(own.pose(map_))
+        if own_part.argmax() > found_part.argmax():
+            map_.move(own_part, correction)
+        elif own_part.argmax() < found_part.argmax():
+            map_.move(found_part, invert(correction))
+        if map_.close_loop(_edge(found, own)._replace(robust=True)):
+            self._optimise(0)
+        self._take_up(own)
 
     def _optimise(self, since: int) -> None:
         map_ = self.map
@@ -343,13 +358,13 @@ class Mapper:
         map_.optimise(since)
 
 
-def _edge(track: Track, number: int) -> Edge:
-    return Edge(
-        track.anchor,
-        number,
-        track.anchor_T_camera,
-        np.linalg.inv(track.covariance + _LEAST_STEP_ERROR).astype(float),
+def _edge(a: Track, b: Track) -> Edge:
+    """Between the anchors of two tracks of one camera."""
+    covariance = geometry.transform_covariance(
+        b.anchor_T_camera, a.covariance + b.covariance + _LEAST_STEP_ERROR
     )
+    information = np.linalg.inv(covariance).astype(float)
+    return Edge(a.anchor, b.anchor, a.anchor_T_camera @ invert(b.anchor_T_camera), information)
 
 
 def _starts_afresh(last: Estimate, new: Estimate) -> bool:

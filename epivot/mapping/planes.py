@@ -42,6 +42,12 @@ class BlockPlanes:
     def normals(self) -> Array:
         return -self._planes[:, :3] / (np.linalg.norm(self._planes[:, :3], axis=1, keepdims=True) + 1e-12)
 
+    @property
+    def relief(self) -> float:
+        """The share of the image that is curved, or faces another way than most of it: 0 for one plane."""
+        normals = self.normals[self.flat]
+        return float(np.linalg.eigvalsh(normals.T @ normals)[:2].sum() / len(self.flat) + self.curved.mean())
+
     def largest(self) -> list[Plane]:
         left = self.flat & (self._inverse_depths > 1 / _FARTHEST_M)
         planes: list[Plane] = []

@@ -53,6 +53,12 @@ def optimise(poses: Array, edges: Sequence[Edge], free: NDArray[np.bool_], itera
     return poses
 
 
+def cost(poses: Array, edges: Sequence[Edge]) -> float:
+    """The sum of the edges' chi-squares. A robust edge adds no more than an outlier's."""
+    limits = [INLIER_CHI_SQUARE if edge.robust else np.inf for edge in edges]
+    return float(np.minimum(chi_squares(poses, edges), limits).sum()) if edges else 0.0
+
+
 def chi_squares(poses: Array, edges: Sequence[Edge]) -> Array:
     a, b, measured, information, _ = map(np.array, zip(*edges, strict=True))
     errors = _log(inverted(poses[a] @ measured) @ poses[b])

@@ -27,6 +27,9 @@ _SAME_PLACE_M, _SAME_PLACE_RAD = 0.3, 0.15
 _LOCATED_M = 0.08  # the largest standard deviation of a pose that is accepted
 _CONSTRAINED_M = 0.06, 0.15  # a view's own, from full weight to none: along a bare corridor every place fits
 _ENOUGH_EVIDENCE, _CHANCE = 0.2, 0.04  # shares of the image; that much fits in many places
+_MOST_EVIDENCE = 0.7  # of one view
+# Windows, doors and panels repeat along a wall. A view has its full weight with this much relief or texture.
+_RELIEF, _RICH = (0.15, 0.3), (0.4, 0.6)
 _RIVAL = 0.5  # a distant place that fits this well, relative to the best, makes a view ambiguous
 _DISTANT_M = 2.0
 _DISTINCTIVE = (
@@ -40,6 +43,7 @@ _LEAST_WEIGHT, _LONE_WEIGHT = (
 )  # of a view that is not distinctive, and of one that a single keyframe fits
 _FORGETTING = 0.9  # at each view
 _CONFIRMING_VIEWS, _CONFIRMING_M = 3, 1.5
+_JOINING_EVIDENCE, _JOINING_M, _JOINING_UNSEEN_M = 1.0, 2.0, 10.0
 _UNSEEN_M = 4.0  # a hypothesis that nothing has supported for this far is dropped
 
 
@@ -50,18 +54,28 @@ class Hypothesis:
     covered: bool = False  # whether a keyframe shows nearly all of that view
     evidence: float = 0.0  # over all views, each weighed by how much it tells this place from others
     views: int = 0  # distinct ones that supported it
-    unseen_m: float = 0.0  # travelled since the last of them
+    travelled_m: float = 0.0  # since the first of them
+    unseen_m: float = 0.0  # and since the last
+    expected: bool = False  # the robot was here when it lost its place, and has hardly moved since
     accepted: bool = False
 
     @property
     def fit(self) -> float:
         return max((found.evidence for found in self.matches), default=0.0)
 
-    @property
-    def confirmed(self) -> bool:
-        """Sure enough to change the map: several views agree, or no more will come and none disagreed."""
-        tested = self.views >= _CONFIRMING_VIEWS or (self.views > 0 and self.unseen_m > _CONFIRMING_M)
-        return self.accepted and tested and self.track.deviation_m < 2 * _LOCATED_M
+    def confirmed(self, joins: bool) -> bool:
+        """Sure enough to change the map: many views agree, or none has disagreed for a long way.
+
+        A loop within one part is also within reach of the drift. Nothing limits one that `joins` two parts,
+        and a wrong one would misplace a whole run, so that takes far more.
+        """
+        if not (self.accepted and self.views):
+            return False
+        if joins:
+            borne_out = self.evidence > _JOINING_EVIDENCE and self.travelled_m > _JOINING_M
+            return (borne_out and self.track.deviation_m < _LOCATED_M) or self.unseen_m > _JOINING_UNSEEN_M
+        tested = self.views >= _CONFIRMING_VIEWS or self.unseen_m > _CONFIRMING_M
+        return tested and self.track.deviation_m < 2 * _LOCATED_M
 
 
 class Relocaliser:
@@ -74,7 +88,9 @@ class Relocaliser:
     def move(self, step: Pose, covariance: Array) -> None:
         for one in self.hypotheses:
             one.track = one.track.moved(step, covariance)
+            one.travelled_m += distance_m(step)
             one.unseen_m += distance_m(step)
+            one.expected &= one.unseen_m < _SAME_PLACE_M
 
     def test(self, view: Features) -> None:
         """Drops the hypotheses that the view contradicts."""
@@ -82,7 +98,7 @@ class Relocaliser:
         for one in self.hypotheses:
             seen = one.track.observe(self._map, view, _WITNESSES)
             one.matches, one.covered = seen.matches, seen.covered
-            if not seen.contradicted and (one.accepted or one.unseen_m < _UNSEEN_M):
+            if one.expected or (not seen.contradicted and (one.accepted or one.unseen_m < _UNSEEN_M)):
                 kept.append(one)
         self.hypotheses = kept
 
@@ -129,8 +145,11 @@ class Relocaliser:
         for one in ranked:
             rivals = self._rivals(one)
             sure = one.evidence > _ENOUGH_EVIDENCE and one.track.deviation_m < _LOCATED_M
-            if sure and all(other.evidence < _RIVAL * one.evidence for other in rivals):
-                self.hypotheses, one.accepted = [other for other in ranked if other not in rivals], True
+            if (sure or (one.expected and one.fit > 2 * _CHANCE)) and all(
+                other.evidence <= _RIVAL * one.evidence for other in rivals
+            ):
+                self.hypotheses = [other for other in ranked if other not in rivals]
+                one.accepted, one.expected = True, False
                 return one
         return next((one for one in ranked if one.accepted), None)
 
@@ -147,8 +166,17 @@ class Relocaliser:
         mismatch = max(found.comparison.depth_mismatched for found in one.matches)
         weight = np.interp(here / elsewhere - _MISMATCH_PENALTY * mismatch, _DISTINCTIVE, (_LEAST_WEIGHT, 1))
         weight *= np.interp(_deviation_m(one.matches), _CONSTRAINED_M, (1, 0))
+        shaped = view if view.pyramid.has_depth else self._map.features(one.matches[0].key)
+        texture = max(found.comparison.texture_matched for found in one.matches)
+        weight *= max(
+            np.interp(*by, (_LEAST_WEIGHT, 1))
+            for by in ((shaped.appearance.planes.relief, _RELIEF), (texture, _RICH))
+        )
         evidences = [found.evidence - _CHANCE for found in one.matches if found.evidence > _CHANCE]
-        return float(sum(evidences) * (weight if len(evidences) > 1 else min(weight, _LONE_WEIGHT)))
+        return float(
+            min(sum(evidences), _MOST_EVIDENCE)
+            * (weight if len(evidences) > 1 else min(weight, _LONE_WEIGHT))
+        )
 
     def _rivals(self, one: Hypothesis) -> list[Hypothesis]:
         """A part that is not yet joined to the map may show the very same place, so it is no rival."""

@@ -40,6 +40,7 @@ def refusal(capsys, *arguments):
     return capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_map_extend_locate_where_and_export(home, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     first, second = (write_recording(tmp_path / f"run{a}", home, range(a, b)) for a, b in ((0, 30), (20, 60)))

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from epivot.frame import Sensors
-from epivot.geometry import between, invert, planar_pose
+from epivot.geometry import between, exp, invert, planar_pose
 from epivot.mapping import Map, Mapper, locate_frame
-from epivot.mapping.pose_graph import isotropic
+from epivot.mapping.pose_graph import Edge, isotropic
 from epivot.trajectory import Trajectory, compare
 
 
@@ -121,6 +121,29 @@ def test_something_that_hides_half_the_view_does_not_cost_the_place(home, home_m
         assert index < 10 or home.error_m(location.map_T_camera, 10 + index) < 0.15
 
 
+def test_a_standing_robot_has_its_place_back_as_soon_as_the_view_is_clear(home, home_map):
+    mapper = Mapper(home_map)
+    for index, (frame, estimate) in enumerate(home.estimates([*range(10, 30), *[29] * 30])):
+        if 22 <= index < 40:
+            frame = replace(frame, rgb=frame.rgb[::-1].copy(), depth_m=np.full_like(frame.depth_m, 0.4))
+        location = mapper.update(frame, estimate)
+        assert index != 39 or location is None
+    assert home.error_m(location.map_T_camera, 29) < 0.1
+
+
+def test_after_a_long_blackout_nothing_is_added_to_the_map_at_a_guessed_place(home, tmp_path):
+    with Map(tmp_path / "map", growing=True) as map_:
+        mapper = Mapper(map_, home.simulator.base_T_camera)
+        for index, (frame, estimate) in enumerate(home.estimates([*range(40), *range(130, 135)])):
+            if index >= 40:
+                coasted = estimate.odom_T_camera @ exp([5, 0, 0, 0, 0, 0])
+                estimate = replace(
+                    estimate, odom_T_camera=coasted, covariance=estimate.covariance + isotropic(2, 1)
+                )
+            assert (mapper.update(frame, estimate) is None) == (index >= 40)
+        assert not map_.joined[-1]
+
+
 def test_a_reset_of_the_odometry_is_noticed(home, home_map):
     mapper = Mapper(home_map)
     for numbers, start_ns in ((range(10, 40), 0), (range(40, 55), 10**10)):
@@ -169,3 +192,12 @@ def test_a_later_run_that_starts_outside_the_map_joins_it_with_all_its_frames(ho
     with Map(tmp_path / "map") as map_:
         assert map_.joined.all() and len(map_) > len(before) + 5
         assert np.abs(map_.poses[: len(before)] - before).max() < 0.05
+
+
+def test_a_loop_that_the_graph_would_have_to_bend_for_is_refused(own_copy):
+    with Map(own_copy, growing=True) as map_:
+        before, information = map_.poses.copy(), np.linalg.inv(isotropic(0.02, 0.01))
+        true = Edge(0, 30, invert(before[0]) @ before[30], information, robust=True)
+        assert not map_.close_loop(true._replace(a_T_b=true.a_T_b @ exp([2, 0, 0, 0, 0, 0])))
+        assert np.array_equal(map_.poses, before)
+        assert map_.close_loop(true) and map_.loops[-1] is true

@@ -105,6 +105,7 @@ def test_it_maps_then_after_a_restart_locates_and_survives_a_kidnap_and_a_reset(
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_in_a_strange_place_there_is_no_transform_until_it_is_told_a_pose(graph, tour):
     path, robot = graph.folder / "home.map", Robot(graph, tour)
     graph.start("vot_node")
@@ -131,6 +132,7 @@ def test_a_missing_map_stops_a_node_that_only_locates(graph):
     assert process.wait() == 1 and "there is no map" in process.output
 
 
+@pytest.mark.slow
 def test_under_another_localiser_objects_are_kept_in_its_frame_across_a_restart(graph, tour):
     robot, amcl_T_odom = Robot(graph, tour), planar_pose(5, -2, 1)
     nearest = min(
