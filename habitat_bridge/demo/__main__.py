@@ -1,5 +1,6 @@
 import argparse
 import json
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from habitat_bridge.demo.results import Results
 
 def main() -> int:
     parser = argparse.ArgumentParser(
-        "make demo ARGS=", description="Both nodes on a tour of a generated home."
+        "make demo ARGS=", description="Maps a generated home, then restarts in it and finds its objects."
     )
     parser.add_argument("--home", type=int, default=2, choices=range(10**6), metavar="SEED")
     parser.add_argument("--seconds", type=int, choices=range(1, 3600), metavar="N", help="end the tour early")
@@ -28,7 +29,9 @@ def main() -> int:
         tour = drive.plan(options.home, options.seconds, options.output)
         print(f"Starting the nodes for a drive of {len(tour.commands) + 1} frames.", file=sys.stderr)
         drive.run(tour, options.method)
-        results = Results(tour)
+        print("Starting them again elsewhere in the home, with only the map.", file=sys.stderr)
+        drive.run(restart := drive.plan_restart(tour), options.method)
+        results = Results(tour, restart)
         figures = results.figures()
         results.write_report(report, _headline(figures), OdometrySettings(method=options.method))
     except (EpivotError, OSError) as error:
@@ -36,30 +39,49 @@ def main() -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    print(json.dumps({**figures, "report": str(report)}) if options.json else _summary(figures, report))
+    print(
+        json.dumps({**figures, "report": str(report)})
+        if options.json
+        else _summary(figures, report, tour.map)
+    )
     return 0
 
 
 def _headline(figures: dict[str, Any]) -> dict[str, str]:
+    restart = figures["restart"]
     return {
         "Driven": f"{figures['length_m']:.1f} m",
         "ATE": f"{100 * figures['ate_m']:.1f} cm",
         "Error at the end": f"{100 * figures['end_error_m']:.1f} cm",
         "Frames lost": f"{figures['lost']}",
+        "Located after a restart": f"within {100 * restart['error_m']:.1f} cm" if restart else "no",
         "Objects found": f"{len(figures['found_error_m'])} of {figures['objects']}",
     }
 
 
-def _summary(figures: dict[str, Any], report: Path) -> str:
+def _summary(figures: dict[str, Any], report: Path, map_file: Path) -> str:
     cuts = f"{figures['without_depth']} without depth, then {figures['without_colour']} without colour"
     lines = {
         "Frames": f"{figures['frames']} ({cuts})",
         **_headline(figures),
-        **{f"  {name}": f"placed within {100 * m:.0f} cm" for name, m in figures["found_error_m"].items()},
+        **{
+            f"  {name}": f"{_direction(figures, name)}placed within {100 * m:.0f} cm"
+            for name, m in figures["found_error_m"].items()
+        },
         "Wrongly placed": ", ".join(figures["mistakes"]) or "none",
+        "Ask again": f"epivot where {shlex.quote(str(map_file))}",
         "Report": report,
     }
-    return "\n" + "\n".join(f"{name:<22}{value}" for name, value in lines.items())
+    return "\n" + "\n".join(f"{name:<26}{value}" for name, value in lines.items())
+
+
+def _direction(figures: dict[str, Any], name: str) -> str:
+    """From where the robot found itself after the restart."""
+    if not figures["restart"]:
+        return ""
+    ahead_m, left_m = figures["restart"]["objects_ahead_left_m"][name]
+    along, across = "ahead" if ahead_m > 0 else "behind", "left" if left_m > 0 else "right"
+    return f"{abs(ahead_m):.1f} m {along} and {abs(left_m):.1f} m to the {across}, "
 
 
 raise SystemExit(main())

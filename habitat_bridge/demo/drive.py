@@ -1,4 +1,4 @@
-"""Starts the three nodes, drives the tour in lock-step, and keeps what the nodes said."""
+"""Starts the nodes, drives the tour in lock-step, and keeps what the nodes said."""
 
 import os
 from collections import Counter
@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import PoseWithCovarianceStamped
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import Header
@@ -27,6 +28,7 @@ from habitat_bridge.settings import BridgeSettings, start_text
 
 _RATE_HZ = 10.0
 _LOOKS_HZ = 2.5
+_RESTART_S = 2.0
 _AHEAD = 3  # commands in flight, so that the simulator and the nodes work side by side
 _COLOUR_NOISE = 0.2  # Habitat's own is that of a camera in the dark
 _DEPTH_CUT, _COLOUR_CUT = (0.15, 0.5), (0.55, 0.95)  # the parts of the drive in which they fall
@@ -38,14 +40,17 @@ class Drive:
     simulator: BuiltinSimulator
     commands: list[tuple[float, float]]
     gallery: Path
+    map: Path
+    mapping: bool = True
     readings: list[Reading] = field(default_factory=list)
     detections: list[Detection2DArray] = field(default_factory=list)
     objects: Detection3DArray = field(default_factory=Detection3DArray)
+    locations: dict[int, PoseWithCovarianceStamped] = field(default_factory=dict)  # by stamp
     engines: dict[str, str] = field(default_factory=dict)
 
 
 def plan(home: int, seconds: float | None, folder: Path) -> Drive:
-    settings = BridgeSettings(home=home, camera="challenge", rate=_RATE_HZ, followers=2)
+    settings = BridgeSettings(home=home, camera="challenge", rate=_RATE_HZ, followers=3)
     simulator = BuiltinSimulator(settings)
     tour = Tour(simulator, 1 / _RATE_HZ)
     commands = tour.commands[: None if seconds is None else round(seconds * _RATE_HZ)]
@@ -57,13 +62,34 @@ def plan(home: int, seconds: float | None, folder: Path) -> Drive:
         colour=SensorFaults(noise=_COLOUR_NOISE, cut_during_s=_cut(commands, *_COLOUR_CUT)),
     )
     folder.mkdir(parents=True, exist_ok=True)
-    drive = Drive(settings, simulator, commands, folder.resolve() / "demo_objects.db")
+    drive = Drive(
+        settings,
+        simulator,
+        commands,
+        folder.resolve() / "demo_objects.db",
+        folder.resolve() / "demo_home.map",
+    )
     drive.gallery.unlink(missing_ok=True)
+    drive.map.unlink(missing_ok=True)
     with Gallery(drive.gallery) as gallery:
         for placed in simulator.objects:
             for view in photograph(placed.name):
                 gallery.add(placed.name, view)
     return drive
+
+
+def plan_restart(tour: Drive) -> Drive:
+    """A short drive in the tour's map, from halfway along the tour, with nothing but the map to go by."""
+    middle = len(tour.commands) // 2
+    settings = msgspec.structs.replace(
+        tour.settings,
+        start=start_text(tour.readings[middle].world_T_base),
+        seed=tour.settings.seed + 1,
+        depth=SensorFaults(),
+        colour=SensorFaults(noise=_COLOUR_NOISE),
+    )
+    commands = tour.commands[middle : middle + round(_RESTART_S * _RATE_HZ)]
+    return Drive(settings, tour.simulator, commands, tour.gallery, tour.map, mapping=False)
 
 
 def _cut(commands: list[tuple[float, float]], earliest: float, latest: float) -> str:
@@ -76,11 +102,13 @@ def _cut(commands: list[tuple[float, float]], earliest: float, latest: float) ->
 
 def run(drive: Drive, method: str) -> None:
     keep_ros_on_this_machine()
-    namespace = f"/demo_{os.getpid()}"
+    namespace = f"/demo_{os.getpid()}_{'tour' if drive.mapping else 'restart'}"
     with Processes(namespace) as processes:
         processes.start("vot_node", {"lockstep": True, "odometry.method": method, "odometry.planar": True})
+        shared = {"lockstep": True, "map": str(drive.map)}
+        processes.start("map_node", {**shared, "mapping": drive.mapping})
         processes.start(
-            "retrieval_node", {"lockstep": True, "gallery": str(drive.gallery), "max_update_rate": _LOOKS_HZ}
+            "retrieval_node", {**shared, "gallery": str(drive.gallery), "max_update_rate": _LOOKS_HZ}
         )
         processes.start("habitat_bridge", {one.name: one.value for one in describe(drive.settings)})
         rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
@@ -99,11 +127,17 @@ def _drive(drive: Drive, node: Node, processes: Processes) -> None:
     def keep_finished(done: Header) -> None:
         finished[nanoseconds(done.stamp)] += 1
 
+    def keep_location(pose: PoseWithCovarianceStamped) -> None:
+        drive.locations[stamp_ns(pose)] = pose
+
     finished: Counter[int] = Counter()
     node.create_subscription(
         Detection2DArray, "detections", drive.detections.append, qos.output(lockstep=True)
     )
     node.create_subscription(Detection3DArray, "objects", partial(setattr, drive, "objects"), qos.latched())
+    node.create_subscription(
+        PoseWithCovarianceStamped, "localization_pose", keep_location, qos.output(lockstep=True)
+    )
     node.create_subscription(Header, "step_done", keep_finished, qos.latched(16))
     node.create_subscription(DiagnosticArray, "diagnostics", keep_engines, 10)
     remote = Remote(node, processes.check)
@@ -114,5 +148,7 @@ def _drive(drive: Drive, node: Node, processes: Processes) -> None:
         drive.readings.append(remote.receive())
         for command in drive.commands[index + _AHEAD : index + _AHEAD + 1]:
             remote.drive(*command)
-    remote.wait_until(lambda: finished[drive.readings[-1].stamp_ns] == 2 and len(drive.engines) == 2)
-    remote.wait_until(lambda: drive.detections and stamp_ns(drive.objects) == stamp_ns(drive.detections[-1]))
+    remote.wait_until(lambda: finished[drive.readings[-1].stamp_ns] == drive.settings.followers)
+    remote.wait_until(
+        lambda: len(drive.engines) == drive.settings.followers and drive.objects.header.frame_id
+    )

@@ -9,18 +9,21 @@ from vision_msgs.msg import Detection2D
 
 from epivot import report
 from epivot.frame import Sensors
-from epivot.geometry import distance_m, invert, transform
+from epivot.geometry import Pose, distance_m, invert, transform
+from epivot.mapping import Map, occupancy_grid
 from epivot.odometry import OdometrySettings
 from epivot.recordings.decoding import stamp_ns
 from epivot.report.attention import attention_sections
+from epivot.report.mapping import map_sections
 from epivot.report.objects import best_matches
 from epivot.retrieval import Gallery, Identifier
 from epivot.retrieval.boxes import crop
 from epivot.sim import Observation
 from epivot.trajectory import Trajectory, compare
 from epivot_ros.detections import read_box
-from epivot_ros.messages import read_vector
+from epivot_ros.messages import read_pose, read_vector
 from habitat_bridge.demo.drive import Drive
+from habitat_bridge.remote import Reading
 
 _FOUND_WITHIN_M = 0.5
 _WIDE_STEP_NS = 200_000_000  # between the two frames of an attention map
@@ -29,6 +32,7 @@ _WIDE_STEP_NS = 200_000_000  # between the two frames of an attention map
 @dataclass
 class Results:
     drive: Drive
+    restart: Drive  # its nodes knew nothing of the tour but the map file
 
     def __post_init__(self) -> None:
         readings = self.drive.readings
@@ -40,11 +44,16 @@ class Results:
                 facts = Sensors(one.info["sensors"]), one.info["state"], float(one.info["milliseconds"])
                 self.track.add(one.stamp_ns, self.world_T_odom @ one.odom_T_base, *facts)
 
+        # The map's frame, like the odometry's, is the base at the tour's start.
+        located = [one for one in self.restart.readings if one.stamp_ns in self.restart.locations]
+        self.restart_path = Trajectory.from_poses((one.stamp_ns, self._located(one)) for one in located)
+        self.located = located[0] if located else None
+
         # How far from each object the robot believes it to be, and the memories that fit no object.
         self.errors_m: dict[str, float] = {}
         self.mistakes: list[str] = []
         places = {placed.name: placed.position_m for placed in self.drive.simulator.objects}
-        for remembered in self.drive.objects.detections:
+        for remembered in self.restart.objects.detections:
             name = remembered.results[0].hypothesis.class_id
             believed = transform(self.world_T_odom, read_vector(remembered.bbox.center.position))
             error_m = math.dist(believed, places[name]) if name in places else math.inf
@@ -65,6 +74,32 @@ class Results:
             "objects": len(self.drive.simulator.objects),
             "found_error_m": dict(sorted(self.errors_m.items())),
             "mistakes": self.mistakes,
+            "restart": self._restart_figures(),
+        }
+
+    def _located(self, reading: Reading) -> Pose:
+        """`map_T_base`, by map_node after the restart."""
+        pose = read_pose(self.restart.locations[reading.stamp_ns].pose.pose)
+        assert pose is not None
+        return pose
+
+    def _restart_figures(self) -> dict[str, object] | None:
+        """None if the robot did not find its place."""
+        if self.located is None:
+            return None
+        readings, map_T_base = self.restart.readings, self._located(self.located)
+        before = readings[: readings.index(self.located) + 1]
+        away = {
+            one.results[0].hypothesis.class_id: transform(
+                invert(map_T_base), read_vector(one.bbox.center.position)
+            )[:2].tolist()
+            for one in self.restart.objects.detections
+        }
+        return {
+            "from_start_m": distance_m(invert(self.world_T_odom) @ readings[0].world_T_base),
+            "driven_m": Trajectory.from_poses((one.stamp_ns, one.world_T_base) for one in before).length_m,
+            "error_m": distance_m(invert(self.world_T_odom @ map_T_base) @ self.located.world_T_base),
+            "objects_ahead_left_m": dict(sorted(away.items())),
         }
 
     def write_report(self, path: Path, headline: dict[str, str], odometry: OdometrySettings) -> None:
@@ -92,15 +127,23 @@ class Results:
             "No colour": f"{settings.colour.cut_during_s} s",
             **self.drive.engines,
         }
+        paths = {
+            "The tour, by odometry": transform(invert(self.world_T_odom), self.track.trajectory.positions)
+        }
+        with Map(self.drive.map) as map_:
+            mapped = map_sections(
+                map_, occupancy_grid(map_), {**paths, "After the restart": self.restart_path.positions}
+            )
         sections: list[report.Section] = [
             report.Headline(headline),
+            *mapped,
             *report.odometry_sections(self.track, self.truth, floor, marks),
             report.Objects("Objects", matches),
             report.Views("What the robot got", views),
             *attention_sections(odometry, pairs, self.truth.stamps_ns[0]),
             report.Facts("Run", run),
         ]
-        subtitle = "vot_node and retrieval_node on a simulated robot"
+        subtitle = "vot_node, map_node and retrieval_node on a simulated robot"
         report.write_report(path, f"A tour of generated home {settings.home}", sections, subtitle)
 
     def _best_sightings(self) -> dict[str, Detection2D]:
