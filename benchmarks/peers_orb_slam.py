@@ -1,4 +1,4 @@
-"""ORB-SLAM3 as an odometry: its settings for TUM's recordings, no loop closing, and its live poses."""
+"""ORB-SLAM3 with its settings for TUM's recordings, and its live poses. By default it closes no loops."""
 
 import ctypes
 import math
@@ -22,12 +22,12 @@ _VIEWER = (  # unused, but it refuses settings without them
 )
 
 
-def orb_slam3(matrix: np.ndarray, files: list[Path]) -> Tracker:
+def orb_slam3(matrix: np.ndarray, files: list[Path], loop_closing: bool = False) -> Tracker:
     import pyorbslam3
 
     vocabulary, settings = files[0].with_name("vocabulary.txt"), files[0].with_name("settings.yaml")
     vocabulary.write_text(_vocabulary([np.load(file)["rgb"] for file in files[:: 1 + len(files) // _IMAGES]]))
-    settings.write_text(_settings(matrix, files))
+    settings.write_text(_settings(matrix, files, loop_closing))
     with_depth = "depth_m" in np.load(files[0])
     sensor = pyorbslam3.Sensor.RGBD if with_depth else pyorbslam3.Sensor.MONOCULAR
     # Without loop closing it follows a pointer that it never sets, so it must be built on zeroed memory.
@@ -59,7 +59,7 @@ def _let_it_map() -> None:
         time.sleep(_PAUSE_S)
 
 
-def _settings(matrix: np.ndarray, files: list[Path]) -> str:
+def _settings(matrix: np.ndarray, files: list[Path], loop_closing: bool) -> str:
     first, last = np.load(files[0]), np.load(files[-1])
     (fx, _, cx), (_, fy, cy), _ = matrix.tolist()
     height, width, _ = first["rgb"].shape
@@ -80,7 +80,7 @@ def _settings(matrix: np.ndarray, files: list[Path]) -> str:
         "Viewer": dict.fromkeys(_VIEWER, 1.0),
     }
     lines = [f"{group}.{key}: {value}" for group, values in groups.items() for key, value in values.items()]
-    return "\n".join(["%YAML:1.0", "loopClosing: 0", *lines, ""])
+    return "\n".join(["%YAML:1.0", f"loopClosing: {loop_closing:d}", *lines, ""])
 
 
 def _vocabulary(images: list[np.ndarray]) -> str:

@@ -152,6 +152,7 @@ def main(name: str, folder: Path) -> None:
     files = sorted(folder.glob("*.npz"))
     systems = {
         "ORB-SLAM3": lambda matrix: orb_slam3(matrix, files),
+        "ORB-SLAM3 with loops": lambda matrix: orb_slam3(matrix, files, loop_closing=True),
         "SIFT-PnP": sift_pnp,
         "OpenCV-RgbdICP": opencv_rgbd_icp,
         "Open3D-hybrid": open3d_hybrid,
