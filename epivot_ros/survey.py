@@ -30,6 +30,7 @@ from epivot.recordings.transforms import TransformTree
 from epivot_ros import qos
 from epivot_ros.graph import published_topics
 
+_DISCOVERY_S = 8.0  # on a busy machine it takes several
 _LISTEN_S = 3.0
 _ARGUMENTS = {
     Stream.COLOUR: ("rgb_topic", "camera_info_topic", "image_transport"),
@@ -49,8 +50,8 @@ class Graph:
         self.trees: dict[str, TransformTree] = {}  # by topic: a robot in a namespace may have its own /tf
         self._first: dict[str, Any] = {}
         self._node = node
-        until_s = time.monotonic() + _LISTEN_S
-        while time.monotonic() < until_s:
+        until_s = give_up_s = time.monotonic() + _DISCOVERY_S
+        while time.monotonic() < (until_s if self.named(*_CAMERA_TYPES) else give_up_s):
             for kind in (*_CAMERA_TYPES, _TF, ODOMETRY, IMU):
                 for topic in set(published_topics(node, kind)) - set(self.topics):
                     self.topics[topic], until_s = kind, time.monotonic() + _LISTEN_S
