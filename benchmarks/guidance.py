@@ -52,9 +52,9 @@ def first_is_right(scorers, photos, views):
         inputs = {name: torch.from_numpy(array) for name, array in arrays.items()}
         right = np.array([photos[other].instance == photos[number].instance for other in shortlist])
         for scorer in scorers:
-            weighed, verdicts = scorer.weighing(inputs["evidence"])[1], scorer.read(inputs)[0]
-            whole = weighed + scorer.weighing.fixed.transformer_share * verdicts
-            rows.append(right[torch.stack([whole, weighed, verdicts]).argmax(1)])
+            weighed, pair_logits = scorer.weighing(inputs["evidence"])[1], scorer.read(inputs)[0]
+            whole = weighed + scorer.weighing.fixed.transformer_share * pair_logits
+            rows.append(right[torch.stack([whole, weighed, pair_logits]).argmax(1)])
     return np.reshape(rows, (len(views), len(scorers), 3))
 
 

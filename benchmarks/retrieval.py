@@ -1,4 +1,4 @@
-"""Recall, the unknown threshold and the speed of re-identification, with the default model and settings.
+"""Re-identification with the default model and settings: recall, named look-alikes, calibration, speed.
 
 python benchmarks/retrieval.py accuracy DATA/objects
 python benchmarks/retrieval.py speed DATA/objects    # with timm installed, also the PyTorch baseline
@@ -6,8 +6,8 @@ python benchmarks/retrieval.py speed DATA/objects    # with timm installed, also
 
 import argparse
 import csv
-import functools
 import importlib.util
+import itertools
 import sqlite3
 import statistics
 import tempfile
@@ -20,23 +20,35 @@ import numpy as np
 
 from epivot.retrieval import Gallery, Identifier, RetrievalSettings
 from epivot.retrieval.foreground import unit
-from epivot.retrieval.identifier import decide
 from epivot.retrieval.photos import read_photo
 from epivot.retrieval.rerank import Reranker
+from epivot.retrieval.templates import KEYS, POSES
 
 SETS = ("eth80", "grocery", "dreambooth")
 # Queries take turns: exposure, and red against blue, both as factors on linear light.
 LIGHTS = ((0.5, 1.5), (1.6, 1 / 1.5), (0.6, 1 / 1.5), (1.5, 1.5))
 COLUMNS = {
-    "backbone": "DINOv2-S",
-    "first": "epivot",
-    "relit_backbone": "DINOv2-S, other light",
-    "relit": "epivot, other light",
-    "named": "Named rightly",
-    "misnamed": "Named wrongly",
-    "stranger": "Strangers named",
-    "look_alike": "Look-alikes named",
+    "backbone": "Recall@1, DINOv2-S",
+    "first": "Recall@1",
+    "relit": "Recall@1, other light",
+    "look_alike": "Others named",
+    "named": "Enrolled, named rightly",
+    "misnamed": "Enrolled, named wrongly",
 }
+SCORE_BINS = (0, 0.2, 0.4, 0.6, 0.8, 0.9, 1)
+
+
+class PartlyShown(Gallery):
+    """Shows only some of its views, so that one file serves every query."""
+
+    shown = frozenset()
+
+    def views(self):
+        return {view: name for view, name in super().views().items() if view in self.shown}
+
+    @property
+    def revision(self):
+        return self.shown
 
 
 def protocols(folder):
@@ -49,62 +61,63 @@ def protocols(folder):
             ]
 
 
-def group(path):
-    """Objects of one kind. All cartons are one kind, so their strangers are the other sets' objects."""
-    kind = path.parent.name.rstrip("0123456789").removesuffix("_dog").rpartition("_")[2]
-    return "carton" if path.parents[1].name == "grocery" else kind
-
-
 def in_other_light(rgb, exposure, warmth):
     linear = (rgb / 255) ** 2.2 * exposure * warmth ** np.array([0.5, 0, -0.5])
     return np.rint(255 * np.minimum(linear, 1) ** (1 / 2.2)).astype(np.uint8)
 
 
 def accuracy(options):
-    """Every photograph queries all the others of its protocol. Figures are per cent of queries."""
-    reranker, chosen = Reranker(options.model), RetrievalSettings()
-    sets = {name: list(protocols(options.objects / name)) for name in SETS}
-
-    @functools.cache
-    def described(path, light=None):
-        rgb = read_photo(path)
-        return reranker.describer.describe(in_other_light(rgb, *light) if light else rgb)
-
-    def answer(query, gallery):
-        views = [described(path) for path, _ in gallery]
-        rows = np.argsort([-view.descriptor @ query.descriptor for view in views])[: chosen.shortlist]
-        logits = reranker.logits(query, [views[row] for row in rows])
-        return decide([gallery[row][1] for row in rows], logits, chosen.threshold)
-
-    def nearest_token(query, gallery):
-        return max(gallery, key=lambda photo: described(photo[0]).token @ query.token)[1]
-
-    def outcomes(number, path, instance, others):
-        query, relit = described(path), described(path, LIGHTS[number % len(LIGHTS)])
-        found = answer(query, others)
-        strangers = [photo for photo in others if group(photo[0]) != group(path)]
-        return {
-            "backbone": nearest_token(query, others) == instance,
-            "first": found.candidates[0].object == instance,
-            "relit_backbone": nearest_token(relit, others) == instance,
-            "relit": answer(relit, others).candidates[0].object == instance,
-            "named": found.object == instance,
-            "misnamed": found.object not in (None, instance),
-            "stranger": answer(query, strangers or sets["eth80"][0] + sets["dreambooth"][0]).object
-            is not None,
-            "look_alike": answer(query, [photo for photo in others if photo[1] != instance]).object
-            is not None,
-        }
-
+    """Every photograph queries all the others of its protocol, and then those of every second object."""
     print(f"| Set | {' | '.join(COLUMNS.values())} |\n" + "|---" * (1 + len(COLUMNS)) + "|")
-    for name, draws in sets.items():
-        rows = [
-            outcomes(number, *photo, photos[:number] + photos[number + 1 :])
-            for photos in draws
-            for number, photo in enumerate(photos)
-        ]
-        shares = (100 * np.mean([row[column] for row in rows]) for column in COLUMNS)
-        print(f"| {name} | {' | '.join(f'{share:.1f}' for share in shares)} |", flush=True)
+    answers = []
+    with tempfile.TemporaryDirectory() as folder, PartlyShown(Path(folder, "gallery.db")) as gallery:
+        identifier = Identifier(gallery, RetrievalSettings(model=options.model))
+        for name in SETS:
+            rows = [
+                row for photos in protocols(options.objects / name) for row in outcomes(identifier, photos)
+            ]
+            shares = (100 * np.mean([row[column] for row in rows]) for column in COLUMNS)
+            print(f"| {name} | {' | '.join(f'{share:.1f}' for share in shares)} |", flush=True)
+            answers += [answer for row in rows for answer in row["answers"]]
+    scores, right = np.array(answers).T
+    print("\n| Score | Answers | Mean score | Share right |\n|---|---|---|---|")
+    for low, high in itertools.pairwise(SCORE_BINS):
+        inside = (low < scores) & (scores <= high)
+        print(
+            f"| {low} to {high} | {inside.sum()} | {scores[inside].mean():.2f} | {right[inside].mean():.2f} |"
+        )
+
+
+def outcomes(identifier, photos):
+    gallery, describer = identifier.gallery, identifier.models.describer
+    if stale := set(Gallery.views(gallery).values()):
+        gallery.remove(stale)
+    images = [read_photo(path) for path, _ in photos]
+    for (_, name), rgb in zip(photos, images, strict=True):
+        gallery.add(name, rgb)
+    views, tokens = Gallery.views(gallery), np.stack([describer.describe(rgb).token for rgb in images])
+    names = sorted(set(views.values()))
+
+    def answer(rgb, objects, own_view):
+        gallery.shown = frozenset(
+            view for view, name in views.items() if name in objects and view != own_view
+        )
+        return identifier.identify(rgb)[0]
+
+    for number, (view, rgb) in enumerate(zip(sorted(views), images, strict=True)):
+        name = views[view]
+        half = names.index(name) % 2
+        enrolled, other = answer(rgb, names[half::2], view), answer(rgb, names[1 - half :: 2], view)
+        relit = in_other_light(rgb, *LIGHTS[number % len(LIGHTS)])
+        yield {
+            "backbone": photos[np.argsort(-tokens @ tokens[number])[1]][1] == name,
+            "first": answer(rgb, names, view).candidates[0].object == name,
+            "relit": answer(relit, names, view).candidates[0].object == name,
+            "look_alike": other.object is not None,
+            "named": enrolled.object == name,
+            "misnamed": enrolled.object not in (None, name),
+            "answers": [(one.score, one.candidates[0].object == name) for one in (enrolled, other)],
+        }
 
 
 def speed(options):
@@ -125,7 +138,7 @@ def speed(options):
         for path, name in photos:
             identifier.enrol(name, read_photo(path))
         for views in (len(photos), 100_000):
-            pad(gallery, views - len(photos), asked)
+            pad(identifier, views - len(photos), asked)
             identifier.refresh()
             for name, images in queries.items():
                 print(
@@ -141,15 +154,16 @@ def speed(options):
             print(f"| PyTorch's DINOv2-S alone | {median_ms(model, torch.randn(30, 1, 3, 224, 224)):.1f} |")
 
 
-def pad(gallery, count, asked):
+def pad(identifier, count, asked):
     """Adds views that have only a descriptor, unlike those `asked` for: searched, but never shortlisted."""
     vectors = np.random.default_rng(0).standard_normal((count, asked.shape[1]), "f")
     vectors = unit(unit(vectors) - unit(asked.mean(axis=0)))
-    with closing(sqlite3.connect(gallery.path)) as db, db:
-        (model,) = db.execute("SELECT model FROM descriptions").fetchone()
+    models, describe = identifier.models, "INSERT INTO descriptions VALUES (?, ?, ?, '')"
+    with closing(sqlite3.connect(identifier.gallery.path)) as db, db:
         for number, vector in enumerate(vectors):
             view = db.execute("INSERT INTO views VALUES (NULL, ?, '', '')", (f"filler {number}",)).lastrowid
-            db.execute("INSERT INTO descriptions VALUES (?, ?, ?, '')", (view, model, vector.tobytes()))
+            db.execute(describe, (view, models.describer.model_id, vector.tobytes()))
+            db.execute(describe, (view, models.template_maker.model_id, bytes(len(POSES) * KEYS.itemsize)))
 
 
 def median_ms(function, arguments):

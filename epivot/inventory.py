@@ -6,7 +6,7 @@ from pathlib import Path
 from epivot.engines import ModelFile
 from epivot.engines.model_file import SHIPPED_MODELS
 from epivot.errors import ModelError
-from epivot.retrieval.backbone import GRAPH_FILE, WEIGHTS_FILE, open_backbone
+from epivot.retrieval.backbone import GRAPH_FILE, SEARCH_FILE, WEIGHTS_FILE, open_backbone
 
 
 def model_paths(given: Sequence[Path] = ()) -> list[Path]:
@@ -24,4 +24,6 @@ def open_model(path: Path, download: bool = True) -> ModelFile:
     """With its weights, if they are kept apart."""
     if path.name in (GRAPH_FILE, WEIGHTS_FILE) and path.exists():
         return open_backbone(str(path.parent), download)
+    if path.name == SEARCH_FILE and path.exists():
+        return open_backbone(str(path.parent), download, SEARCH_FILE)
     return ModelFile.open(path)

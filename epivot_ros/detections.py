@@ -8,6 +8,7 @@ from std_msgs.msg import Header
 from vision_msgs.msg import Detection2D, Detection3D, ObjectHypothesis, ObjectHypothesisWithPose
 
 from epivot.retrieval import Box
+from epivot.retrieval.placement import Placement
 from epivot_ros import messages
 
 Hypotheses = Iterable[tuple[str, float]]  # name and score, best first
@@ -29,6 +30,17 @@ def detection_3d(
     detection.bbox.size = messages.vector(np.broadcast_to(size_m, 3))
     for result in detection.results:
         result.pose.pose = detection.bbox.center
+    return detection
+
+
+def placed_detection(
+    header: Header, identity: str, placement: Placement, hypotheses: Hypotheses
+) -> Detection3D:
+    """With an oriented box, and the covariance of its pose."""
+    detection = detection_3d(header, identity, placement.position_m, placement.extents_m, hypotheses)
+    detection.bbox.center = messages.pose(placement.pose)
+    for result in detection.results:
+        result.pose.pose, result.pose.covariance = detection.bbox.center, placement.pose_covariance.ravel()
     return detection
 
 

@@ -1,6 +1,5 @@
 """Colour, depth and odometry in; named objects and their places out."""
 
-import logging
 import os
 import time
 from collections import deque
@@ -12,7 +11,6 @@ from epivot.frame import Frame, Sensors
 from epivot.geometry import Pose
 from epivot.recordings.decoding import stamp_ns
 from epivot.retrieval import Gallery, Identifier
-from epivot.retrieval.boxes import crop
 from epivot.retrieval.spotter import Spotter
 from epivot_ros import messages, qos
 from epivot_ros.camera_input import Arrival, CameraInput
@@ -21,12 +19,11 @@ from epivot_ros.diagnostics import Status, engine_status
 from epivot_ros.graph import why_silent
 from epivot_ros.lifecycle import ManagedNode
 from epivot_ros.process import run, serve
+from retrieval_node.enrolment_replies import EnrolmentReplies
 from retrieval_node.map_places import MapPlaces
 from retrieval_node.odometry_feed import OdometryFeed
 from retrieval_node.outputs import Outputs
 from retrieval_node.settings import SpotterSettings
-
-log = logging.getLogger(__name__)
 
 _NICENESS = 10
 _KEPT_FRAMES = 30  # undecoded, for the boxes and poses that come after their image
@@ -44,6 +41,7 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
             os.nice(max(_NICENESS - os.nice(0), 0))
         self._spotter = Spotter(Identifier(Gallery(self.settings.gallery), self.settings.retrieval))
         self._outputs = Outputs(self, self.settings)
+        self._replies = EnrolmentReplies(self)
         self._places = MapPlaces(self.settings.map, self.settings.map_frame_id) if self.settings.map else None
         self._odometry = OdometryFeed(self._on_new_origin)
         serve(self, "forget_objects", self._forget)
@@ -86,6 +84,9 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
     def statuses(self) -> list[Status]:
         return [self._camera.status(), self._object_status(), engine_status(self._spotter.identifier.engines)]
 
+    def _refusal(self, name: str) -> str:
+        return "" if name == "retrieval.threshold" else super()._refusal(name)
+
     def _on_frame(self, arrival: Arrival) -> None:
         if self._frames and arrival.stamp_ns <= self._frames[-1].stamp_ns:  # the clock jumped back
             self._frames.clear()
@@ -104,7 +105,7 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
     def _has_inputs(self, frame_ns: int) -> bool:
         """In lock-step, whether everything that belongs to the frame has come."""
         odometry, boxes = self._odometry.newest, self._boxes
-        placed = odometry is not None and stamp_ns(odometry) == frame_ns and self._mount() is not None
+        placed = odometry is not None and stamp_ns(odometry) == frame_ns and self._mount(frame_ns) is not None
         boxed = boxes is not None and stamp_ns(boxes) == frame_ns
         return (placed or not self.settings.subscribe_odom) and (boxed or not self.settings.subscribe_boxes)
 
@@ -139,15 +140,15 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         return next((frame for frame in reversed(self._frames) if at_ns in (0, frame.stamp_ns)), None)
 
     def _look(self, frame: Frame) -> None:
-        odom_T_base, base_T_camera = self._odometry.at(frame.stamp_ns), self._mount()
-        odom_T_camera = None if odom_T_base is None or base_T_camera is None else odom_T_base @ base_T_camera
+        self._spotter.identifier.settings = self._declared.read().retrieval  # its threshold may have changed
+        odom_T_camera = self._odom_T_camera(frame.stamp_ns)
         boxes = self._boxes and [read_box(detection) for detection in self._boxes.detections]
         if self._places:
-            odom_T_camera = self._in_map(odom_T_camera, frame.stamp_ns)
             self._places.recall(self._spotter.memory)
         spotted = self._spotter.look(frame, odom_T_camera, boxes)
         header = messages.header(frame.stamp_ns, self._camera.optical_frame or "")
         self._outputs.publish_view(header, frame, spotted)
+        self._replies.report_finished()
         if odom_T_camera is not None:
             self._publish_memory(frame.stamp_ns)
             if self._places:
@@ -165,11 +166,15 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         frame = self._places.frame if self._places else odom
         self._outputs.publish_memory(messages.header(at_ns, frame), self._spotter.memory.objects)
 
-    def _mount(self) -> Pose | None:
-        odometry, optical = self._odometry.newest, self._camera.optical_frame
-        if odometry is None or optical is None:
+    def _odom_T_camera(self, at_ns: int) -> Pose | None:
+        odom_T_base, base_T_camera = self._odometry.at(at_ns), self._mount(at_ns)
+        if odom_T_base is None or base_T_camera is None:
             return None
-        return self._camera.mounts.lookup(odometry.child_frame_id, optical)
+        return self._in_map(odom_T_base @ base_T_camera, at_ns)
+
+    def _mount(self, at_ns: int) -> Pose | None:
+        odometry = self._odometry.newest
+        return None if odometry is None else self._camera.mount(odometry.child_frame_id, at_ns)
 
     def _on_new_origin(self) -> None:
         if not self._places:
@@ -191,10 +196,12 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         try:
             if frame is None or frame.rgb is None:
                 raise InputError(f"none of the last {_KEPT_FRAMES} frames has colour and the box's stamp")
-            self._spotter.identifier.enrol(name, crop(frame.rgb, read_box(message)))
-            log.info("Enrolled a view of %r", name)
+            enrolment = self._spotter.enrol(
+                name, frame, read_box(message), self._odom_T_camera(frame.stamp_ns)
+            )
+            self._replies.accept(message.header, enrolment)
         except EpivotError as error:
-            log.error("Cannot enrol %r: %s", name, error)
+            self._replies.refuse(message.header, name, str(error))
 
     def _object_status(self) -> Status:
         remembered = len(self._spotter.memory.objects)
@@ -211,7 +218,7 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
             status.problems.append(why_silent(self, self._detector))
         elif self._boxes and self._frames and not self._looks and not self._frame_of(self._boxes):
             status.problems.append(f"the boxes' stamps match none of the last {_KEPT_FRAMES} images")
-        if self.settings.subscribe_odom and self._frames and self._mount() is None:
+        if self.settings.subscribe_odom and self._frames and self._mount(self._frames[-1].stamp_ns) is None:
             self._camera.mounts.follow_tf()
             cause = (
                 "no TF from its base to the camera"

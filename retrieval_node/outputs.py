@@ -4,9 +4,6 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image as Canvas
-from PIL import ImageDraw
 from rclpy.node import Node
 from sensor_msgs.msg import Image, PointCloud2
 from std_msgs.msg import ColorRGBA, Header
@@ -18,14 +15,14 @@ from epivot.frame import Frame
 from epivot.geometry import make_pose
 from epivot.recordings.decoding import nanoseconds
 from epivot.retrieval import Candidate
+from epivot.retrieval.annotation import NAMED_COLOUR, annotated
 from epivot.retrieval.memory import Remembered
 from epivot.retrieval.spotter import Spotted
 from epivot_ros import messages, qos
-from epivot_ros.detections import detection_2d, detection_3d
+from epivot_ros.detections import detection_2d, placed_detection
 from retrieval_node.settings import SpotterSettings
 
 _HYPOTHESES = 5
-_NAMED, _UNKNOWN = (40, 200, 120), (170, 170, 170)
 
 
 class Outputs:
@@ -47,9 +44,9 @@ class Outputs:
         self._boxes.publish(Detection2DArray(header=header, detections=boxes))
         if frame.depth_m is not None:
             places = [
-                detection_3d(header, str(one.track), one.position_m, _size_m(one), _hypotheses(one))
+                placed_detection(header, str(one.track), one.placement, _hypotheses(one))
                 for one in spotted
-                if one.position_m is not None
+                if one.placement is not None
             ]
             self._places.publish(Detection3DArray(header=header, detections=places))
         if self._clouds is not None and self._clouds.get_subscription_count():
@@ -58,16 +55,15 @@ class Outputs:
             if len(points):
                 self._clouds.publish(self._make_cloud(header, points))
         if frame.rgb is not None and self._images.get_subscription_count():
-            self._images.publish(messages.image(header, _annotated(frame.rgb, spotted)))
+            self._images.publish(messages.image(header, annotated(frame.rgb, spotted)))
 
     def publish_memory(self, header: Header, objects: Sequence[Remembered]) -> None:
         """Each object's own header says when it was last seen."""
         remembered = [
-            detection_3d(
+            placed_detection(
                 messages.header(one.stamp_ns, header.frame_id),
                 str(one.id),
-                one.position_m,
-                one.size_m,
+                one.placement,
                 [(one.name, one.score)],
             )
             for one in objects
@@ -90,39 +86,21 @@ def _hypotheses(spotted: Spotted) -> Sequence[Candidate]:
     return () if answer.object is None else answer.candidates[:_HYPOTHESES]
 
 
-def _size_m(spotted: Spotted) -> NDArray:
-    """The far side is hidden, so the object is taken to be as deep as it is narrow."""
-    width, height, _ = np.ptp(spotted.points, axis=0)
-    return np.array([width, height, min(width, height)])
-
-
 def _frame(remembered: Remembered) -> str:
     """TF's tools break on spaces, slashes and quotes."""
     return f"object_{re.sub(r'[^A-Za-z0-9]+', '_', remembered.name).strip('_')}_{remembered.id}"
 
 
 def _markers(frame: str, remembered: Remembered) -> list[Marker]:
-    red, green, blue = (channel / 255 for channel in _NAMED)
+    red, green, blue = (channel / 255 for channel in NAMED_COLOUR)
     header = Header(frame_id=frame)  # without a stamp, RViz shows it however old it is
-    ball = Marker(header=header, ns="objects", id=remembered.id, type=Marker.SPHERE)
-    ball.pose.position = messages.point(remembered.position_m)
-    ball.scale = messages.vector([max(remembered.size_m, 0.02)] * 3)
-    ball.color = ColorRGBA(r=red, g=green, b=blue, a=0.6)
+    box = Marker(header=header, ns="objects", id=remembered.id, type=Marker.CUBE)
+    box.pose, box.scale = (
+        messages.pose(remembered.placement.pose),
+        messages.vector(remembered.placement.extents_m),
+    )
+    box.color = ColorRGBA(r=red, g=green, b=blue, a=0.6)
     label = Marker(header=header, ns="names", id=remembered.id, type=Marker.TEXT_VIEW_FACING)
     label.pose.position = messages.point(np.add(remembered.position_m, (0, 0, remembered.size_m / 2 + 0.1)))
     label.text, label.scale.z, label.color = remembered.name, 0.12, ColorRGBA(r=1.0, g=1.0, b=1.0, a=1.0)
-    return [ball, label]
-
-
-def _annotated(rgb: NDArray[np.uint8], spotted: Sequence[Spotted]) -> NDArray[np.uint8]:
-    canvas = Canvas.fromarray(rgb)
-    draw = ImageDraw.Draw(canvas)
-    for one in spotted:
-        x0, y0, x1, y1 = np.clip(one.box, 0, canvas.size * 2).tolist()
-        name, score = one.identification.object, one.identification.score
-        colour = _UNKNOWN if name is None else _NAMED
-        draw.rectangle((x0, y0, max(x0, x1), max(y0, y1)), outline=colour, width=2)
-        corner, label = (x0, max(y0 - 12, 0)), f"{name or 'unknown'} {score:.2f}"
-        draw.rectangle(draw.textbbox(corner, label), fill=colour)
-        draw.text(corner, label, fill="black")
-    return np.asarray(canvas)
+    return [box, label]

@@ -11,7 +11,7 @@ class SpotterSettings(NodeSettings, frozen=True):
         str, Meta(min_length=1, description="The file of enrolled objects. It is made if it is missing.")
     ] = "~/.ros/epivot/gallery.db"
     subscribe_boxes: Annotated[
-        bool, Meta(description="Identify a detector's `boxes`, instead of finding candidates.")
+        bool, Meta(description="Identify a detector's `boxes`, instead of searching the image.")
     ] = False
     subscribe_odom: Annotated[bool, Meta(description="Remember where objects are, by `odom`.")] = True
     map: Annotated[

@@ -10,6 +10,7 @@ COMMANDS: tuple[str, ...] = (
     "export",
     "gallery",
     "identify",
+    "find",
     "navigate",
     "engine",
     "doctor",

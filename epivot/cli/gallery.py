@@ -1,6 +1,7 @@
 """`epivot gallery add|list|remove`"""
 
 import argparse
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -30,18 +31,22 @@ def register(commands: argparse._SubParsersAction) -> None:
 def _add(options: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from epivot.retrieval import Gallery
+    from epivot.retrieval import Gallery, Identifier
     from epivot.retrieval.enrolment import enrol_photos
-    from epivot.retrieval.photos import find_photos
+    from epivot.retrieval.photos import find_photos, nameless_photos
 
     settings, photos = retrieval_settings(options), list(find_photos(options.folder))
     if not photos:
         raise InputError(f"no photographs in {options.folder}/<object>/: each object needs its own folder")
     counts = {"added": 0, "already_enrolled": 0, "failed": 0}
     with Gallery(options.gallery) as gallery:
-        outcomes = enrol_photos(gallery, photos, settings)
+        refused = [
+            InputError(f"cannot enrol {path}: move it into a folder that has its object's name")
+            for path in nameless_photos(options.folder)
+        ]
+        outcomes = itertools.chain(refused, enrol_photos(Identifier(gallery, settings), photos))
         for outcome in tqdm(
-            outcomes, total=len(photos), unit="photo", smoothing=0, disable=None, leave=False
+            outcomes, total=len(refused) + len(photos), unit="photo", smoothing=0, disable=None, leave=False
         ):
             if isinstance(outcome, InputError):
                 tqdm.write(f"epivot: {outcome}", file=sys.stderr)

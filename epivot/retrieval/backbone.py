@@ -14,10 +14,12 @@ from epivot.engines.model_file import SHIPPED_MODELS
 from epivot.errors import ModelError, SetupError
 
 _log = logging.getLogger(__name__)
-WEIGHTS_FILE, GRAPH_FILE, RERANKER_FILE = _FOLDER_FILES = (
+WEIGHTS_FILE, GRAPH_FILE, RERANKER_FILE, VERIFIER_FILE, SEARCH_FILE = _FOLDER_FILES = (
     "model.safetensors",
     "backbone.onnx",
     "reranker.onnx",
+    "verifier.onnx",
+    "search.onnx",
 )
 
 
@@ -47,12 +49,16 @@ def model_path(folder: str, file: str) -> Path:
     return own if folder and own.exists() else SHIPPED_MODELS / "dinov2" / file
 
 
-def open_backbone(folder: str = "", download: bool = True) -> ModelFile:
-    graph = ModelFile.open(model_path(folder, GRAPH_FILE))
-    weights = model_path(folder, WEIGHTS_FILE)
-    return graph.with_weights(
-        weights if weights.exists() else _from_hub(graph.settings["repository"], download)
+def open_backbone(folder: str = "", download: bool = True, file: str = GRAPH_FILE) -> ModelFile:
+    """The graph in `file`, which is the backbone or the search network, with its weights."""
+    graph, weights = ModelFile.open(model_path(folder, file)), model_path(folder, WEIGHTS_FILE)
+    repository = graph.settings["repository"]
+    # A folder's weights are those of its backbone, which may be another network than the search needs.
+    fits = (
+        weights.exists()
+        and ModelFile.open(model_path(folder, GRAPH_FILE)).settings["repository"] == repository
     )
+    return graph.with_weights(weights if fits else _from_hub(repository, download))
 
 
 def _from_hub(repository: str, download: bool) -> Path:

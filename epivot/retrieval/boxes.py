@@ -20,6 +20,11 @@ def scaled(box: Box, x_factor: float, y_factor: float) -> Box:
     return box[0] * x_factor, box[1] * y_factor, box[2] * x_factor, box[3] * y_factor
 
 
+def clipped(box: Box, image: NDArray) -> Box:
+    height, width = image.shape[:2]
+    return max(box[0], 0.0), max(box[1], 0.0), min(box[2], float(width)), min(box[3], float(height))
+
+
 def area(box: Box) -> float:
     return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
 

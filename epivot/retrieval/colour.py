@@ -43,7 +43,7 @@ def quantiles(palettes: NDArray) -> NDArray[np.float32]:
     return np.sort(np.log(palettes + _BLACK / 2) @ _AXES, axis=1)[:, step // 2 :: step]
 
 
-def paint(samples: NDArray) -> NDArray[np.float32]:
+def colour_ranges(samples: NDArray) -> NDArray[np.float32]:
     """(patches, 3, 3): the mean, the least and the most of each patch's opponent colours."""
     ordered = np.sort(np.log(samples + _BLACK) @ OPPONENTS, axis=1)
     return np.stack([ordered.mean(axis=1), ordered[:, 2], ordered[:, -3]], axis=1)

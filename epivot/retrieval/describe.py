@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from epivot.engines import Engine
 from epivot.retrieval import colour, keypoints, overlay
 from epivot.retrieval.backbone import BackboneSettings, preprocess
-from epivot.retrieval.foreground import cell_centres, clues, foreground, unit
+from epivot.retrieval.foreground import cell_centres, foreground, mask_features, unit
 from epivot.retrieval.head import EMBEDDINGS, Head
 from epivot.retrieval.photos import shrink
 
@@ -26,18 +27,18 @@ class Description:
     """The vectors that come first have unit length."""
 
     descriptor: NDArray[np.float32]  # for the shortlist: by the head, or else the token and coarse colours
-    steady_token: NDArray[np.float32]  # by the head, or else as it is
-    steady_shape: NDArray[np.float32]  # likewise
+    whitened_token: NDArray[np.float32]  # by the head, or else as it is
+    whitened_shape: NDArray[np.float32]  # likewise
     token: NDArray[np.float32]  # the backbone's, of the whole image
     texture: NDArray[np.float32]  # the mean of the object's early patches
     shape: NDArray[np.float32]  # the mean of its last ones
-    surroundings: NDArray[np.float32]  # (2, channels): the same two means of the background
+    background_features: NDArray[np.float32]  # (2, channels): the same two means of the background
     coarse_colours: NDArray[np.float32]  # (2, bins): at one exposure, and balanced to grey
     patches: NDArray[np.int8]  # (2, PATCHES, channels) on the object, from an early layer and from the last
     cells: NDArray[np.float32]  # their centres, where the image spans −1 to 1
     weights: NDArray[np.float32]  # how surely each is on the object; they add up to 1
     patch_colours: NDArray[np.float32]  # their log mean colours
-    paint: NDArray[np.float32]  # the range of their colours
+    colour_ranges: NDArray[np.float32]  # the range of their colours
     quantiles: NDArray[np.float32]  # of the object's colours, and of the background's
     thumbnail: NDArray[np.uint8]
     size_px: NDArray[np.float32]  # width and height
@@ -60,17 +61,27 @@ class Description:
         return cls(**arrays)
 
 
+class View(NamedTuple):
+    rgb: NDArray[np.uint8]  # at the size at which it was described
+    description: Description
+
+
 class Describer:
     def __init__(self, backbone: Engine, foreground_coefficients: Sequence[float], head: str = "") -> None:
         self._backbone, self._head = backbone, Head.from_text(head) if head else None
         self._coefficients = np.array(foreground_coefficients, np.float32)
-        identity = f"{backbone.model.sha256} {VERSION} {head}".encode() + self._coefficients.tobytes()
+        layout = [field.name for field in fields(Description)]
+        identity = (
+            f"{backbone.model.sha256} {VERSION} {layout} {head}".encode() + self._coefficients.tobytes()
+        )
         self.model_id = hashlib.sha256(identity).hexdigest()[:32]  # descriptions compare within one id only
 
     def describe(self, rgb: NDArray[np.uint8]) -> Description:
         rgb = shrink(rgb)
         seen = look_at(self._backbone, rgb)
-        on_object = foreground(clues(seen["token"], seen["patches"], seen["attention"]), self._coefficients)
+        on_object = foreground(
+            mask_features(seen["token"], seen["patches"], seen["attention"]), self._coefficients
+        )
         weights, behind = on_object**2, (1 - on_object) ** 4
         chosen = _spread(weights)
         layers = unit(np.stack([seen["early_patches"], seen["patches"]]))
@@ -84,18 +95,18 @@ class Describer:
         keypoint_frames, keypoint_descriptors = keypoints.detect(rgb, on_object)
         view = Description(
             descriptor=unit(np.concatenate([token, coarse_colours[0]])),
-            steady_token=token,
-            steady_shape=shape,
+            whitened_token=token,
+            whitened_shape=shape,
             token=token,
             texture=texture,
             shape=shape,
-            surroundings=unit(behind / behind.max() @ layers),
+            background_features=unit(behind / behind.max() @ layers),
             coarse_colours=coarse_colours,
             patches=np.clip(np.rint(PATCH_SCALE * layers[:, chosen]), -127, 127).astype(np.int8),
             cells=cell_centres(len(weights))[chosen],
             weights=weights[chosen] / weights[chosen].sum(),
             patch_colours=colour.log_mean(samples[chosen]),
-            paint=colour.paint(samples[chosen]),
+            colour_ranges=colour.colour_ranges(samples[chosen]),
             quantiles=colour.quantiles(np.stack([palette, background])),
             thumbnail=overlay.thumbnail(rgb, on_object),
             size_px=np.array(rgb.shape[1::-1], np.float32),

@@ -10,39 +10,51 @@ from epivot.retrieval.describe import PATCH_SCALE, Description
 from epivot.retrieval.foreground import unit
 from epivot.retrieval.overlay import overlay
 
-Evidence = dict[str, NDArray]  # each kind, with a number for each view
+Evidence = dict[str, NDArray]  # each feature, with a number for each view
 
-# Each kind of support grows as two views look more alike.
-SUPPORTS = (
+# Each of these grows as two views look more alike.
+SIMILARITY_FEATURES = (
     *("token", "texture", "early_patches", "late_patches", "matched_colours"),
     *("colours", "colours_at_one_exposure", "colours_balanced", "distinct_keypoints", "agreeing_keypoints"),
-    *("descriptor", "steady_token", "steady_shape", "hues", "hues_by_the_background", "hues_in_any_light"),
+    *(
+        "descriptor",
+        "whitened_token",
+        "whitened_shape",
+        "hues",
+        "hues_by_the_background",
+        "hues_in_any_light",
+    ),
     *("overlay_detail", "overlay_colours", "overlay_no_patch_differs"),
 )
-# The circumstances say how far each can be trusted: when the background is the same, it shows the light.
-CIRCUMSTANCES = (
+# These say how far each can be trusted: when the background is the same, it shows the light.
+GATING_FEATURES = (
     *("background_colours", "fewest_keypoints", "most_keypoints", "contrast", "colourfulness"),
     *("background_texture", "background_shape", "background_brightness", "background_hues"),
     *("background_hues_in_any_light", "overlay_found"),
 )
 # What a reranker reads, by the version of the descriptions that it was trained on.
-KINDS = {2: (SUPPORTS[:10], CIRCUMSTANCES[:5]), 3: (SUPPORTS, CIRCUMSTANCES)}
-_VECTORS = ("token", "texture", "descriptor", "steady_token", "steady_shape")
+FEATURE_NAMES = {
+    2: (SIMILARITY_FEATURES[:10], GATING_FEATURES[:5]),
+    3: (SIMILARITY_FEATURES, GATING_FEATURES),
+}
+_VECTORS = ("token", "texture", "descriptor", "whitened_token", "whitened_shape")
 
 
 def evidence(query: Description, views: Sequence[Description], cosines: NDArray) -> Evidence:
     """`cosines` are their `patch_cosines`."""
     found = {name: stacked(views, name) @ getattr(query, name) for name in _VECTORS}
-    surroundings = np.sum(stacked(views, "surroundings") * query.surroundings, axis=2)
-    found["background_texture"], found["background_shape"] = surroundings.T
+    background_features = np.sum(stacked(views, "background_features") * query.background_features, axis=2)
+    found["background_texture"], found["background_shape"] = background_features.T
     return (
         found | _of_patches(query, views, cosines) | _of_colours(query, views) | _of_keypoints(query, views)
     )
 
 
 def columns(found: Evidence, version: int) -> NDArray[np.float32]:
-    """(views, kinds): the supports, followed by the circumstances."""
-    return np.stack([found[name] for names in KINDS[version] for name in names], axis=1).astype(np.float32)
+    """(views, features): the similarity features, followed by the gating ones."""
+    return np.stack([found[name] for names in FEATURE_NAMES[version] for name in names], axis=1).astype(
+        np.float32
+    )
 
 
 def patch_cosines(query: Description, views: Sequence[Description]) -> NDArray[np.float32]:

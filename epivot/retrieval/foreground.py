@@ -5,6 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from epivot.retrieval.boxes import Box
+
 
 def unit(vectors: NDArray) -> NDArray:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + np.float32(1e-9))
@@ -17,8 +19,8 @@ def cell_centres(count: int) -> NDArray:
     return np.stack(np.meshgrid(along, along), axis=-1).reshape(-1, 2)
 
 
-def clues(token: NDArray, patches: NDArray, attention: NDArray) -> NDArray[np.float32]:
-    """(patches, clues), of which a logistic regression makes the foreground. The patch itself comes last."""
+def mask_features(token: NDArray, patches: NDArray, attention: NDArray) -> NDArray[np.float32]:
+    """(patches, features) for the logistic regression of `foreground`. The patch itself comes last."""
     patches, cells = unit(patches), cell_centres(len(patches))
     attended = np.minimum(attention / np.quantile(attention, 0.9), 1.5)
     central = np.exp(-2 * np.square(cells).sum(axis=1))
@@ -42,10 +44,21 @@ def clues(token: NDArray, patches: NDArray, attention: NDArray) -> NDArray[np.fl
     return np.hstack([direct, spread, alike @ spread, overall, patches])
 
 
-def foreground(clues: NDArray, coefficients: NDArray) -> NDArray[np.float32]:
+def foreground(mask_features: NDArray, coefficients: NDArray) -> NDArray[np.float32]:
     """Each patch's probability."""
-    return (1 + np.tanh(np.clip(clues @ coefficients, -10, 10) / 2)) / 2
+    return (1 + np.tanh(np.clip(mask_features @ coefficients, -10, 10) / 2)) / 2
 
 
-def clue_count(channels: int) -> int:
-    return clues(np.ones(channels), np.ones((1, channels)), np.ones(1)).shape[1]
+def object_box(mask: NDArray[np.uint8]) -> Box:
+    """Around the part of the mask that is surely the object, with a margin."""
+    sure, edges = np.maximum(mask - np.float32(0.4 * mask.max()), 1e-3), []
+    for along in (sure.sum(axis=0), sure.sum(axis=1)):
+        low, high = np.searchsorted(along.cumsum() / along.sum(), [0.01, 0.99]).tolist()
+        margin = 0.1 * (high - low) + 1
+        edges.append((max(low - margin, 0), min(high + 1 + margin, len(along))))
+    (x0, x1), (y0, y1) = edges
+    return x0, y0, x1, y1
+
+
+def mask_feature_count(channels: int) -> int:
+    return mask_features(np.ones(channels), np.ones((1, channels)), np.ones(1)).shape[1]

@@ -31,6 +31,12 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+# Made at the first write. An older epivot passes them over, so the format's version stays.
+_ADDITIONS = (
+    "CREATE INDEX IF NOT EXISTS views_by_content ON views (sha256)",
+    """CREATE TABLE IF NOT EXISTS sizes (view INTEGER PRIMARY KEY REFERENCES views ON DELETE CASCADE,
+       size_m REAL NOT NULL)""",
+)
 _DESCRIBE = "INSERT OR REPLACE INTO descriptions SELECT id, ?, ?, ? FROM views WHERE id = ?"
 
 
@@ -40,11 +46,12 @@ class NewView(NamedTuple):
     name: str
     sha256: bytes
     jpeg: bytes
-    description: tuple[str, bytes, bytes] | None = None  # a model's id, its descriptor and its details
+    descriptions: tuple[tuple[str, bytes, bytes], ...] = ()  # a model's id, its descriptor and its details
+    size_m: float | None = None  # the object's longest side, where depth showed it
 
     @classmethod
     def of(cls, name: str, rgb: NDArray[np.uint8]) -> "NewView":
-        name = _checked_name(name)
+        name = checked_name(name)
         if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
             raise InputError(f"a view of {name} is {rgb.dtype} {rgb.shape}, not uint8 RGB")
         height, width = rgb.shape[:2]
@@ -97,22 +104,32 @@ class Gallery:
         """Whether each was new."""
         added = []
         with self._writing():
+            for statement in _ADDITIONS:
+                self._db.execute(statement)
             for view in views:
                 cursor = self._db.execute("INSERT OR IGNORE INTO views VALUES (NULL, ?, ?, ?)", view[:3])
                 added.append(cursor.rowcount == 1)
-                if added[-1] and view.description:
-                    self._db.execute(_DESCRIBE, (*view.description, cursor.lastrowid))
+                for description in view.descriptions if added[-1] else ():
+                    self._db.execute(_DESCRIBE, (*description, cursor.lastrowid))
+                if added[-1] and view.size_m:
+                    self._db.execute("INSERT INTO sizes VALUES (?, ?)", (cursor.lastrowid, view.size_m))
             self._own_changes += sum(added)
         return added
 
-    def has(self, view: NewView) -> bool:
-        return bool(self._read("SELECT id FROM views WHERE object = ? AND sha256 = ?", *view[:2]))
+    def names_of(self, view: NewView) -> list[str]:
+        """Those under which this very picture is enrolled."""
+        return [name for (name,) in self._read("SELECT object FROM views WHERE sha256 = ?", view.sha256)]
+
+    def sizes_m(self) -> dict[int, float]:
+        """The object's longest side, for each view that was enrolled with depth."""
+        exists = self._read("SELECT name FROM sqlite_master WHERE name = 'sizes'")
+        return dict(self._read("SELECT view, size_m FROM sizes")) if exists else {}
 
     def remove(self, names: Sequence[str]) -> int:
         """Removes all of the objects or, if one is unknown, none. Returns how many views they had."""
         removed = 0
         with self._writing():
-            for name in dict.fromkeys(map(_checked_name, names)):
+            for name in dict.fromkeys(map(checked_name, names)):
                 if not (views := self._db.execute("DELETE FROM views WHERE object = ?", (name,)).rowcount):
                     raise InputError(f"{self.path} has no object named {name!r}")
                 removed += views
@@ -186,7 +203,7 @@ def _decoded(jpeg: bytes) -> NDArray[np.uint8]:
     return np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))
 
 
-def _checked_name(name: str) -> str:
+def checked_name(name: str) -> str:
     name = unicodedata.normalize("NFC", name).strip()  # macOS spells the é of a folder with two characters
     if not 0 < len(name) <= MAX_NAME_LENGTH or any(unicodedata.category(c) in ("Cc", "Cs") for c in name):
         raise InputError(f"an object's name must be 1 to {MAX_NAME_LENGTH} characters of text: {name[:40]!r}")

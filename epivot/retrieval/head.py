@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from epivot.retrieval.foreground import unit
 
-EMBEDDINGS = ("descriptor", "steady_token", "steady_shape")
+EMBEDDINGS = ("descriptor", "whitened_token", "whitened_shape")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,4 +30,5 @@ class Head:
     @classmethod
     def from_text(cls, text: str) -> "Head":
         halves = safetensors.numpy.load(base64.b64decode(text))
-        return cls({name: matrix.astype(np.float32) for name, matrix in halves.items()})
+        renamed = {name.replace("steady", "whitened"): half for name, half in halves.items()}  # older files
+        return cls({name: matrix.astype(np.float32) for name, matrix in renamed.items()})

@@ -1,8 +1,8 @@
-"""Names the object in an image: describe it, shortlist enrolled views, and score each pair."""
+"""Names the object in an image: describe it, shortlist and rank enrolled views, and verify the best."""
 
-import math
+import functools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
@@ -15,24 +15,35 @@ from threadpoolctl import ThreadpoolController
 from epivot.engines import EngineSettings
 from epivot.errors import InputError
 from epivot.retrieval.boxes import Box, crop
-from epivot.retrieval.catalogue import Catalogue
-from epivot.retrieval.gallery import MIN_SIDE_PX, Gallery
-from epivot.retrieval.rerank import Reranker
+from epivot.retrieval.describe import Description, View
+from epivot.retrieval.gallery import MIN_SIDE_PX, Gallery, NewView
+from epivot.retrieval.index import DescriptorIndex
+from epivot.retrieval.models import Models
+from epivot.retrieval.photos import shrink
+from epivot.retrieval.search import Proposal, Search
+from epivot.retrieval.templates import KEYS, Templates
+from epivot.retrieval.verify import MOST_VIEWS, Pair, category_similarity, probabilities, size_penalty
+from epivot.retrieval.view_cache import ViewCache
 from epivot.settings import Settings
+
+_VERIFIED_OBJECTS = 3
+_VERIFIED_WITHIN = 3.0  # of the best view's logit; an object further behind cannot win
 
 
 class RetrievalSettings(Settings, frozen=True):
     model: Annotated[
         str, Meta(description="A folder whose model files replace the shipped and downloaded ones")
     ] = ""
-    threshold: Annotated[float, Meta(ge=0, le=1, description="An object that scores less is unknown")] = 0.58
+    threshold: Annotated[
+        float, Meta(ge=0, le=1, description="The probability that an object needs to get its name")
+    ] = 0.7
     shortlist: Annotated[int, Meta(ge=1, le=200, description="Enrolled views compared in detail")] = 20
     engine: EngineSettings = EngineSettings()
 
 
 class Candidate(NamedTuple):
     object: str
-    score: float
+    score: float  # the probability that it is this very object
 
 
 @dataclass(frozen=True)
@@ -41,17 +52,41 @@ class Identification:
     score: float  # of the best candidate, from 0 to 1
     candidates: tuple[Candidate, ...]  # one for each object on the shortlist, best first
     views: tuple[int, ...] = ()  # the best of each candidate, for `Gallery.crop`
+    logits: tuple[float, ...] = ()  # each candidate's log odds against an object that was never enrolled
+    similarity: float = 0.0  # the cosine with the nearest enrolled view, near 1 if it shows nothing new
+
+
+UNKNOWN = Identification(None, 0.0, ())
+
+
+def decide(logits: Mapping[str, float], views: Mapping[str, int], threshold: float) -> Identification:
+    """From each candidate's log odds and its best view."""
+    if not (names := sorted(logits, key=lambda name: -logits[name])):
+        return UNKNOWN
+    ordered = tuple(logits[name] for name in names)
+    candidates = tuple(map(Candidate, names, probabilities(np.array(ordered)).tolist()))
+    name, score = candidates[0]
+    best_views = tuple(views[name] for name in names)
+    return Identification(name if score >= threshold else None, score, candidates, best_views, ordered)
 
 
 class Identifier:
     """Follows its gallery, whichever process changes it. One thread may enrol while another identifies."""
 
     def __init__(self, gallery: Gallery, settings: RetrievalSettings | None = None) -> None:
-        settings = settings or RetrievalSettings()
-        self.gallery, self.settings = gallery, settings
-        self._reranker = Reranker(settings.model, settings.engine)
-        self.engines = self._reranker.engines
-        self._catalogue = Catalogue(gallery, self._reranker.describer)
+        self.gallery, self.settings = gallery, settings or RetrievalSettings()
+        self.models = models = Models(self.settings.model, self.settings.engine)
+        self.engines = models.engines
+        self._views = ViewCache(
+            gallery,
+            models.describer.model_id,
+            lambda _, rgb: models.describer.describe(rgb),
+            Description.from_bytes,
+        )
+        self._templates = ViewCache(
+            gallery, models.template_maker.model_id, self._make_templates, Templates.from_bytes
+        )
+        self._crop = functools.lru_cache(64)(gallery.crop)
         self._lock, self._threads = threading.Lock(), ThreadpoolController()
         self.refresh()
 
@@ -60,43 +95,112 @@ class Identifier:
         with self._up_to_date():
             pass
 
-    def enrol(self, name: str, rgb_crop: NDArray[np.uint8]) -> bool:
-        """False if the object already has this very view."""
-        added = self.gallery.add(name, rgb_crop)
+    def enrol(self, name: str, rgb_crop: NDArray[np.uint8], size_m: float | None = None) -> bool:
+        """False if the object already has this very view. `size_m` is its longer side in the crop."""
+        [added] = self.gallery.add_all([NewView.of(name, rgb_crop)._replace(size_m=size_m)])
         self.refresh()
         return added
 
     def identify(self, rgb: NDArray[np.uint8], boxes: Sequence[Box] | None = None) -> list[Identification]:
         """One result for each box, or one for the whole image. An empty or tiny box is unknown."""
-        if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
-            raise InputError(f"the image is {rgb.dtype} {rgb.shape}, not uint8 RGB")
-        crops = [rgb] if boxes is None else [crop(rgb, box) for box in boxes]
+        _check(rgb)
+        return [
+            self.identify_crop(view)
+            for view in ([rgb] if boxes is None else [crop(rgb, box) for box in boxes])
+        ]
+
+    def identify_crop(self, rgb: NDArray[np.uint8], size_m: float | None = None) -> Identification:
+        """`size_m` is the object's longer side, which counts against objects enrolled at another size."""
         with self._up_to_date():
-            return [self._identify(view) for view in crops]
+            if min(rgb.shape[:2]) < MIN_SIDE_PX or not self._views.ids:
+                return UNKNOWN
+            rgb = shrink(rgb)
+            return self._identify(View(rgb, self.models.describer.describe(rgb)), size_m)
+
+    def propose(self, rgb: NDArray[np.uint8]) -> list[Proposal]:
+        """Where enrolled objects may be in a whole image, the likeliest first."""
+        _check(rgb)
+        with self._up_to_date():
+            templates = self._templates
+            if min(rgb.shape[:2]) < MIN_SIDE_PX or not templates.ids:
+                return []
+            search = Search(rgb, self.models.features)
+            return search.propose(
+                self._keys, templates.names, lambda row: templates.details(templates.ids[row])
+            )
 
     @contextmanager
     def _up_to_date(self) -> Iterator[None]:
         # The products here are small: on a busy machine, BLAS's spinning threads made them 17 times dearer.
         with self._lock, self._threads.limit(limits=1, user_api="blas"):
-            self._catalogue.refresh()
+            if self._views.refresh():
+                self._index = DescriptorIndex(self._views.descriptors("<f4"), self._views.names)
+                self._sizes_m = self.gallery.sizes_m()
+            if self._templates.refresh() and self._templates.ids:
+                self._keys = self._templates.descriptors("u1").view(KEYS)
             yield
 
-    def _identify(self, rgb: NDArray[np.uint8]) -> Identification:
-        if min(rgb.shape[:2]) < MIN_SIDE_PX or not self._catalogue:
-            return Identification(None, 0.0, ())
-        query = self._reranker.describer.describe(rgb)
-        shortlist = self._catalogue.shortlist(query, self.settings.shortlist)
-        logits = self._reranker.logits(query, [description for _, _, description in shortlist])
-        found = decide([name for _, name, _ in shortlist], logits, self.settings.threshold)
-        best = {shortlist[row][1]: shortlist[row][0] for row in np.argsort(logits)}
-        return replace(found, views=tuple(best[candidate.object] for candidate in found.candidates))
+    def _make_templates(self, view: int, rgb: NDArray[np.uint8]) -> Templates | None:
+        description = self._views.details(view)
+        return None if description is None else self.models.templates(rgb, description)
+
+    def _identify(self, query: View, size_m: float | None) -> Identification:
+        descriptor, names = query.description.descriptor, self._views.names
+        shortlist = self._index.shortlist(descriptor, self.settings.shortlist, MOST_VIEWS)
+        pairs = self._pairs(query, shortlist)
+        best: dict[str, int] = {}  # each object's best row, the best object first
+        for row in sorted(pairs, key=lambda row: -pairs[row]["logit"]):
+            best.setdefault(names[row], row)
+        ranks = {name: pairs[row]["logit"] for name, row in best.items()}
+        close = [name for name, logit in ranks.items() if logit >= max(ranks.values()) - _VERIFIED_WITHIN]
+        verified = {
+            name: self._index.nearest_of(name, descriptor, MOST_VIEWS) for name in close[:_VERIFIED_OBJECTS]
+        }
+        pairs |= self._pairs(query, [row for rows in verified.values() for row in rows if row not in pairs])
+
+        logits: dict[str, float] = {}
+        for name, rows in verified.items():
+            rival = category_similarity([pair for row, pair in pairs.items() if names[row] != name])
+            own = {row: pairs[row] for row in rows if row in pairs}
+            if (logit := self._verify(query, own, rival, size_m)) is not None:
+                logits[name] = logit
+        if not logits:
+            return UNKNOWN
+        # The others stay behind, by as much as they rank worse.
+        last = min(logits, key=logits.__getitem__)
+        logits |= {
+            name: logits[last] - abs(ranks[last] - ranks[name]) for name in ranks.keys() - logits.keys()
+        }
+        found = decide(
+            logits, {name: self._views.ids[row] for name, row in best.items()}, self.settings.threshold
+        )
+        return replace(found, similarity=float(self._index.descriptors[shortlist[0]] @ descriptor))
+
+    def _pairs(self, query: View, rows: Sequence[int]) -> dict[int, Pair]:
+        """Without the views that another process has just removed."""
+        views = {row: found for row in rows if (found := self._views.details(self._views.ids[row]))}
+        return dict(
+            zip(views, self.models.reranker.compare(query.description, [*views.values()]), strict=True)
+        )
+
+    def _verify(
+        self, query: View, pairs: dict[int, Pair], rival_similarity: float, size_m: float | None
+    ) -> float | None:
+        """The log odds that the query shows the object of these rows."""
+        views, kept, sizes_m = [], [], []
+        for row, pair in sorted(pairs.items()):
+            view = self._views.ids[row]
+            if (rgb := self._crop(view)) is not None and (description := self._views.details(view)):
+                views.append(View(rgb, description))
+                kept.append(pair)
+                sizes_m += [self._sizes_m[view]] if view in self._sizes_m else []
+        if not views:
+            return None
+        verifier = self.models.verifier
+        logit = verifier.logit(verifier.compare(query, views, kept), rival_similarity)
+        return logit - size_penalty(size_m, sizes_m) if size_m and sizes_m else logit
 
 
-def decide(names: Sequence[str], logits: NDArray, threshold: float) -> Identification:
-    """From each shortlisted view's object and log odds. An object scores as its best view."""
-    best: dict[str, float] = {}
-    for row in np.argsort(-logits, kind="stable"):
-        best.setdefault(names[row], 0.5 + 0.5 * math.tanh(logits[row] / 2))
-    candidates = tuple(map(Candidate._make, best.items()))
-    name, score = candidates[0] if candidates else (None, 0.0)
-    return Identification(name if score >= threshold else None, score, candidates)
+def _check(rgb: NDArray) -> None:
+    if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
+        raise InputError(f"the image is {rgb.dtype} {rgb.shape}, not uint8 RGB")

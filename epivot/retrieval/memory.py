@@ -1,53 +1,18 @@
-"""Where objects are: in one frame, from depth, and over time, from odometry."""
+"""Where objects were last seen, in the frame of the odometry."""
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from epivot.frame import Frame
 from epivot.geometry import Array, Pose, invert, transform
-from epivot.retrieval.boxes import Box, crop, scaled
+from epivot.retrieval.boxes import crop
+from epivot.retrieval.placement import Placement
 
 _SAME_PLACE_M = 0.3
 _ABSENCES = 3  # frames in a row that must see through an object before it is forgotten
-
-
-def object_points(frame: Frame, box: Box) -> Array:
-    """(N, 3) points of the box's object in the camera's frame, without what is behind or in front of it."""
-    if frame.depth_m is None:
-        return np.empty((0, 3))
-    camera = frame.camera.resized(*frame.depth_m.shape[::-1])
-    box = scaled(box, camera.width / frame.camera.width, camera.height / frame.camera.height)
-    depth_m = crop(frame.depth_m, box)
-    height, width = depth_m.shape
-    middle = depth_m[height // 4 : height - height // 4, width // 4 : width - width // 4]
-    if np.count_nonzero(middle > 0) <= middle.size / 5:
-        return np.empty((0, 3))
-    front_m = np.quantile(middle[middle > 0], 0.35)  # a mug's handle leaves background even in the middle
-    reach_m = 0.6 * front_m * max(width / camera.fx, height / camera.fy)
-    stride = 1 + max(height, width) // 100
-    sampled_m = depth_m[::stride, ::stride]
-    rows, columns = np.nonzero((sampled_m > 0) & (np.abs(sampled_m - front_m) <= reach_m))
-    if not len(rows):
-        return np.empty((0, 3))
-    pixels = np.column_stack([columns, rows]) * stride + np.maximum(np.round(box[:2]), 0)
-    return camera.rays(pixels) * sampled_m[rows, columns, None]
-
-
-def locate(frame: Frame, box: Box) -> Array | None:
-    """The centre of the box's object in the camera's frame, or None if it has no depth."""
-    return centre_of(object_points(frame, box))
-
-
-def centre_of(points: Array) -> Array | None:
-    """Only the near side shows, so the centre is taken to lie a quarter of the object's width behind it."""
-    if not len(points):
-        return None
-    low, surface, high = np.quantile(points, [0.03, 0.5, 0.97], axis=0)
-    middle = np.append((low + high)[:2] / 2, surface[2])
-    return middle * (1 + (high - low)[:2].min() / 4 / np.linalg.norm(middle))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +25,19 @@ class Remembered:
     score: float
     sightings: int = 1
     absences: int = 0
+    # Its oriented box, as last seen.
+    rotation: Array = field(default_factory=lambda: np.eye(3))
+    extents_m: Array | None = None  # along the rotation's axes; None for a cube of `size_m`
+    covariance: Array = field(default_factory=lambda: 0.1**2 * np.eye(3))  # of the position
+
+    @property
+    def placement(self) -> Placement:
+        extents_m = np.full(3, self.size_m) if self.extents_m is None else self.extents_m
+        return Placement(self.position_m, self.rotation, extents_m, self.covariance)
+
+    def transformed(self, new_T_old: Pose) -> "Remembered":
+        box = self.placement.transformed(new_T_old)
+        return replace(self, position_m=box.position_m, rotation=box.rotation, covariance=box.covariance)
 
 
 class ObjectMemory:
@@ -104,6 +82,15 @@ class ObjectMemory:
             position_m = old.position_m + weight * (position_m - old.position_m)
             size_m = old.size_m + weight * (size_m - old.size_m)
             new = Remembered(old.id, name, position_m, size_m, stamp_ns, score, old.sightings + 1)
+        self._objects[new.id] = new
+        return new
+
+    def observe_box(
+        self, name: str, box: Placement, stamp_ns: int, score: float, size_m: float
+    ) -> Remembered:
+        """Sightings share most of their error, so the covariance is that of the last one."""
+        new = self.observe(name, box.position_m, stamp_ns, score, size_m)
+        new = replace(new, rotation=box.rotation, extents_m=box.extents_m, covariance=box.covariance)
         self._objects[new.id] = new
         return new
 

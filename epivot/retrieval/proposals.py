@@ -1,4 +1,4 @@
-"""Finds things worth identifying, for a robot that has no detector.
+"""Finds things that stand out in depth, which adds sides that no template shows to what the search finds.
 
 Floors, tables and walls run on along the rows of an upright camera's image. An object interrupts them: it
 stands out from its row, and has an edge on its left and on its right.
@@ -11,7 +11,6 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from epivot.frame import Frame
 from epivot.retrieval.boxes import Box, area, overlap, scaled
@@ -24,8 +23,6 @@ _MIN_OUTLINED = 0.35  # the share of rows that must end in an edge on both sides
 _SIZES_M = (0.04, 0.8)
 _RELIEF_M = 0.015  # how far an object stands out from what is beside it, at least
 _NOISE = 0.006  # in 1/m: a depth camera's noise is about constant in inverse depth
-_CONTRASTS = (14, 28)  # in Lab, for colour alone
-_LAB_WEIGHTS = np.array([[0.4, 1, 1]])  # shading changes lightness most
 
 
 class _Region(NamedTuple):
@@ -39,13 +36,10 @@ def find_candidates(frame: Frame, limit: int = 12) -> list[Box]:
     """Boxes around free-standing things that are wholly in view, the likeliest first."""
     camera = frame.camera
     size = (_WIDTH_PX, max(round(_WIDTH_PX * camera.height / camera.width), 1))
-    if frame.depth_m is not None and frame.depth_m.any():
-        depth_m = cv2.resize(frame.depth_m, size, interpolation=cv2.INTER_NEAREST_EXACT)
-        found = list(_in_depth(depth_m, camera.resized(*size).fx))
-    elif frame.rgb is not None:
-        found = list(_in_colour(cv2.resize(frame.rgb, size, interpolation=cv2.INTER_AREA)))
-    else:
-        found = []
+    if frame.depth_m is None:
+        return []
+    depth_m = cv2.resize(frame.depth_m, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    found = list(_in_depth(depth_m, camera.resized(*size).fx))
     distinct: list[Box] = []
     for box, outlined in sorted(found, key=lambda one: -one[1] * math.log(area(one[0]) / 10)):
         if outlined >= _MIN_OUTLINED and all(overlap(box, other) < 0.7 for other in distinct):
@@ -70,19 +64,6 @@ def _in_depth(depth_m: NDArray, focal_px: float) -> Iterator[tuple[Box, float]]:
                 foot_px = 1 + 0.05 * (box[3] - box[1])
                 grown = box[0] - 1, box[1] - 1, box[2] + 1, min(box[3] + foot_px, len(depth_m))
                 yield grown, edges.all(axis=0).mean()
-
-
-def _in_colour(rgb: NDArray) -> Iterator[tuple[Box, float]]:
-    lab = cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab)
-    for window_px in _WINDOWS_PX[1:]:
-        # A median needs a window twice the object's width; nine samples of it are enough.
-        coarse = cv2.resize(lab, (8 * _WIDTH_PX // window_px, len(lab)), interpolation=cv2.INTER_AREA)
-        background = cv2.resize(ndimage.median_filter(coarse, (1, 9, 1), mode="reflect"), lab.shape[1::-1])
-        contrast = cv2.transform(cv2.absdiff(lab, background), _LAB_WEIGHTS)
-        for least in _CONTRASTS:
-            for box, rows, inner, outer in _regions(contrast > least):
-                jumps = cv2.absdiff(lab[rows, inner], lab[rows, outer]) @ _LAB_WEIGHTS[0]
-                yield box, np.tanh(jumps.min(axis=0) / 40).mean()
 
 
 def _regions(mask: NDArray[np.bool_]) -> Iterator[_Region]:

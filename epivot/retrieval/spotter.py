@@ -1,24 +1,30 @@
 """Objects in a stream of frames: find, follow, identify, place and remember."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.geometry import Array, Pose, transform
-from epivot.retrieval.boxes import Box, area, crop, overlap, shared_area
+from epivot.retrieval.boxes import Box, clipped, crop, overlap
+from epivot.retrieval.finder import MOST_FAILURES, is_explained, named_once
+from epivot.retrieval.gallery import checked_name
 from epivot.retrieval.identifier import Identification, Identifier
-from epivot.retrieval.memory import ObjectMemory, Remembered, centre_of, object_points
+from epivot.retrieval.live_enrolment import Enrolment
+from epivot.retrieval.memory import ObjectMemory, Remembered
+from epivot.retrieval.placement import Placement, centre_of, object_points, place, size_of
 from epivot.retrieval.proposals import find_candidates
+from epivot.retrieval.roll import Roll
+from epivot.retrieval.search import Proposal
+from epivot.retrieval.tracks import Track, Tracker
 
-_FRESH_NS = 2_000_000_000  # how long an identification stands while its object is followed
-_MISSING_NS = 1_000_000_000  # how long an object is followed without being found
+_BEST_MATCHES = 6
 _RANGE_M = 5.0  # further off, depth errs by more than two objects may be apart
-_CHANGED = 18  # grey levels, over a 3×3 thumbnail of the box
+_BOXES_A_FRAME, _PROPOSALS_A_FRAME = 4, 16  # the default budgets, with a detector and without
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,32 +35,54 @@ class Spotted:
     points: Array  # (N, 3) in the camera's frame; empty without depth
     position_m: Array | None  # its centre in the camera's frame
     remembered: Remembered | None = None  # when it is named and near, and there is odometry
+    placement: Placement | None = None  # its oriented box in the camera's frame
 
 
-@dataclass(eq=False)
-class _Track:
-    id: int
+class _Region(NamedTuple):
+    """A box in the frame, and what it shows."""
+
     box: Box
-    seen_ns: int
-    place_m: Array | None = None  # in the frame of the odometry
-    identification: Identification | None = None
-    described_ns: int = 0
-    described_area: float = 0.0
-    described_look: NDArray | float = 0.0
+    proposal: Proposal | None  # in the upright image; None for a detector's box
+    points: Array
+    place_m: Array | None  # in the frame of the odometry
 
-    def is_due(self, stamp_ns: int) -> bool:
-        if (answer := self.identification) is None or area(self.box) > 1.5 * self.described_area:
-            return True
-        nearly_named = answer.object is None and answer.score > 0.4  # the next view may settle it
-        return stamp_ns - self.described_ns > (_FRESH_NS / 6 if nearly_named else _FRESH_NS)
+    @property
+    def size_m(self) -> float | None:
+        return size_of(self.points) if len(self.points) else None
+
+
+class _Look:
+    """One frame, as the camera took it and upright."""
+
+    def __init__(self, frame: Frame, odom_T_camera: Pose | None) -> None:
+        self.frame, self.odom_T_camera, self.roll = frame, odom_T_camera, Roll.of(odom_T_camera)
+        self.upright = self.roll.upright_frame(frame)
+        assert frame.rgb is not None and self.upright.rgb is not None
+        self.rgb, self.upright_rgb = frame.rgb, self.upright.rgb
+
+    def region(self, box: Box, proposal: Proposal | None = None) -> _Region:
+        points = object_points(self.frame, box)
+        if self.odom_T_camera is None or (centre_m := centre_of(points)) is None:
+            return _Region(box, proposal, points, None)
+        return _Region(box, proposal, points, transform(self.odom_T_camera, centre_m))
+
+    def proposed(self, proposal: Proposal) -> _Region:
+        return self.region(
+            self.roll.rolled_box(clipped(proposal.box, self.upright_rgb), self.upright.camera), proposal
+        )
+
+    def picture(self, region: _Region) -> NDArray[np.uint8]:
+        if region.proposal is None:
+            return self.roll.upright(crop(self.rgb, region.box))
+        return region.proposal.cut_from(self.upright_rgb)
 
 
 class Spotter:
     def __init__(self, identifier: Identifier) -> None:
         self.identifier = identifier
         self.memory = ObjectMemory()
-        self._tracks: list[_Track] = []
-        self._track_count = 0
+        self._tracker = Tracker()
+        self._enrolments: list[Enrolment] = []
         self._revision = identifier.gallery.revision
 
     def look(
@@ -62,92 +90,130 @@ class Spotter:
         frame: Frame,
         odom_T_camera: Pose | None = None,
         boxes: Sequence[Box] | None = None,
-        budget: int = 4,
+        budget: int | None = None,
     ) -> list[Spotted]:
-        """Runs the network on at most `budget` boxes; the others keep their answer or wait for a later frame.
+        """Identifies at most `budget` boxes; the others keep their answer or wait for a later frame.
 
-        Without a detector's `boxes` it finds its own, and returns only those that it can name.
+        Without a detector's `boxes` it searches the frame, and returns only what it can name.
         """
         if frame.rgb is None:
             return []
-        if (revision := self.identifier.gallery.revision) != self._revision:
-            self._revision = revision
-            self._tracks.clear()
-        found = find_candidates(frame) if boxes is None else boxes
-        points = [object_points(frame, box) for box in found]
-        centres = [centre_of(cloud) for cloud in points]
-        places = [
-            None if c is None or odom_T_camera is None else transform(odom_T_camera, c) for c in centres
-        ]
-        tracks = self._follow(frame.stamp_ns, found, places)
-
-        for track in tracks:  # something else may have moved into a followed box
-            if np.abs(_glance(frame.rgb, track.box) - track.described_look).mean() > _CHANGED:
-                track.identification = None
-        due = [track for track in tracks if track.is_due(frame.stamp_ns)]
-        due = sorted(due, key=lambda track: (track.identification is not None, track.described_ns))[:budget]
-        for track, answer in zip(due, self.identifier.identify(frame.rgb, [t.box for t in due]), strict=True):
-            track.identification, track.described_ns = answer, frame.stamp_ns
-            track.described_area, track.described_look = area(track.box), _glance(frame.rgb, track.box)
-
-        spotted = [
-            Spotted(track.id, track.box, track.identification, cloud, centre)
-            for track, cloud, centre in zip(tracks, points, centres, strict=True)
-            if track.identification is not None
-        ]
+        look = _Look(frame, odom_T_camera)
+        regions = self._search(look) if boxes is None else [look.region(box) for box in boxes]
+        tracks = self._follow(look, regions)
         if boxes is None:
-            spotted = _named_once(spotted)
+            self._identify_proposals(look, regions, tracks, _PROPOSALS_A_FRAME if budget is None else budget)
+        else:
+            self._identify_boxes(look, regions, tracks, _BOXES_A_FRAME if budget is None else budget)
+        spotted = [one for pair in zip(regions, tracks, strict=True) if (one := self._spotted(*pair))]
+        self._collect_sides(look, regions, tracks)
+        spotted = [self._placed(one, look) for one in (named_once(spotted) if boxes is None else spotted)]
         if odom_T_camera is not None:
-            spotted = [self._remember(one, odom_T_camera, frame.stamp_ns) for one in spotted]
             self.memory.forget_absent(frame, odom_T_camera)
         return spotted
 
-    def _follow(self, stamp_ns: int, boxes: Sequence[Box], places: Sequence[Array | None]) -> list[_Track]:
-        free = [track for track in self._tracks if 0 <= stamp_ns - track.seen_ns <= _MISSING_NS]
-        tracks = []
-        for box, place_m in zip(boxes, places, strict=True):
-            likeness = [_likeness(track, box, place_m) for track in free]
-            if max(likeness, default=0) > 0.5:
-                track = free.pop(int(np.argmax(likeness)))
-            else:
-                track = _Track(self._track_count, box, stamp_ns)
-                self._track_count += 1
-            track.box, track.seen_ns, track.place_m = box, stamp_ns, place_m
-            tracks.append(track)
-        self._tracks = tracks + free
+    def enrol(self, name: str, frame: Frame, box: Box, odom_T_camera: Pose | None = None) -> Enrolment:
+        """Adds the box as a view. The next looks add more sides to the result, until it is `finished`."""
+        if frame.rgb is None:
+            raise InputError("the frame has no colour")
+        name, look = checked_name(name), _Look(frame, odom_T_camera)
+        region = look.region(box)
+        known = self.identifier.identify_crop(picture := look.picture(region), region.size_m).object
+        views = int(self.identifier.enrol(name, picture, region.size_m))
+        for earlier in self._enrolments:
+            earlier.finished |= earlier.name == name
+        other_name = None if known == name else known
+        enrolment = Enrolment(name, views, other_name, frame.stamp_ns, frame.stamp_ns, box, region.place_m)
+        self._enrolments.append(enrolment)
+        return enrolment
+
+    def _search(self, look: _Look) -> list[_Region]:
+        """What stands out in depth around a template's match comes first, as its box is the more exact."""
+        matched, outlined = self.identifier.propose(look.upright_rgb), find_candidates(look.upright)
+        both = [
+            box for box in outlined if any(overlap(box, one.box) > 0.4 for one in matched[:_BEST_MATCHES])
+        ]
+        others = [box for box in outlined if box not in both]
+        proposals = [*map(Proposal.of_box, both), *matched, *map(Proposal.of_box, others)]
+        return [look.proposed(proposal) for proposal in proposals]
+
+    def _follow(self, look: _Look, regions: Sequence[_Region]) -> list[Track]:
+        if (revision := self.identifier.gallery.revision) != self._revision:
+            self._revision = revision
+            for track in self._tracker.tracks:
+                track.answers.clear()
+        tracks = self._tracker.follow(
+            look.frame.stamp_ns, [r.box for r in regions], [r.place_m for r in regions]
+        )
+        for track in tracks:
+            track.forget_if_changed(look.rgb)
         return tracks
 
-    def _remember(self, spotted: Spotted, odom_T_camera: Pose, stamp_ns: int) -> Spotted:
+    def _identify_boxes(
+        self, look: _Look, regions: Sequence[_Region], tracks: Sequence[Track], budget: int
+    ) -> None:
+        due = [pair for pair in zip(regions, tracks, strict=True) if self._is_due(*pair)]
+        for region, track in sorted(due, key=lambda pair: pair[1].answered_ns)[:budget]:
+            answer = self.identifier.identify_crop(look.picture(region), region.size_m)
+            if (
+                look.roll.quarters and answer.object is None
+            ):  # it may have been enrolled as this camera sees it
+                as_seen = self.identifier.identify_crop(crop(look.rgb, region.box), region.size_m)
+                answer = max(answer, as_seen, key=lambda one: one.score)
+            track.add(answer, look.rgb)
+
+    def _identify_proposals(
+        self, look: _Look, regions: Sequence[_Region], tracks: Sequence[Track], budget: int
+    ) -> None:
+        """In their order, as `finder.find` does, but for those whose tracks have a fresh answer."""
+        spotted: list[Spotted] = []
+        failures = {True: 0, False: 0}  # of the templates' proposals, and of the others
+        for region, track in zip(regions, tracks, strict=True):
+            assert region.proposal is not None
+            searched = region.proposal.object is not None
+            if is_explained(region.box, region.proposal.object, spotted):
+                track.answers.clear()
+            elif budget > 0 and failures[searched] < MOST_FAILURES and self._is_due(region, track):
+                answer = self.identifier.identify_crop(look.picture(region), region.size_m)
+                track.add(answer, look.rgb)
+                budget, failures[searched] = budget - 1, 0 if answer.object else failures[searched] + 1
+            spotted += filter(None, [self._spotted(region, track)])
+
+    def _is_due(self, region: _Region, track: Track) -> bool:
+        is_enrolling = any(one.is_near(region.box, region.place_m) for one in self._enrolments)
+        return is_enrolling or track.is_due(self.identifier.settings.threshold)
+
+    def _spotted(self, region: _Region, track: Track) -> Spotted | None:
+        if (answer := track.identification(self.identifier.settings.threshold)) is None:
+            return None
+        return Spotted(track.id, region.box, answer, region.points, centre_of(region.points))
+
+    def _placed(self, spotted: Spotted, look: _Look) -> Spotted:
+        pose = look.odom_T_camera
+        placement = place(spotted.points, None if pose is None else pose[2, :3])
         name, score = spotted.identification.object, spotted.identification.score
-        if name is None or spotted.position_m is None or spotted.position_m[2] > _RANGE_M:
-            return spotted
-        place_m = transform(odom_T_camera, spotted.position_m)
-        size_m = float(np.ptp(spotted.points[:, :2], axis=0).max())
-        return replace(spotted, remembered=self.memory.observe(name, place_m, stamp_ns, score, size_m))
+        if pose is None or name is None or placement is None or placement.position_m[2] > _RANGE_M:
+            return replace(spotted, placement=placement)
+        in_odom, size_m = placement.transformed(pose), size_of(spotted.points)
+        remembered = self.memory.observe_box(name, in_odom, look.frame.stamp_ns, score, size_m)
+        return replace(spotted, placement=placement, remembered=remembered)
+
+    def _collect_sides(self, look: _Look, regions: Sequence[_Region], tracks: Sequence[Track]) -> None:
+        stamp_ns = look.frame.stamp_ns
+        for enrolment in self._enrolments:
+            for region, track in zip(regions, tracks, strict=True):
+                if enrolment.finished or track.answered_ns != stamp_ns:
+                    continue
+                answer = track.answers[-1].identification
+                if enrolment.is_near(region.box, region.place_m) and enrolment.recognises(answer):
+                    enrolment.seen_ns, enrolment.box, enrolment.place_m = stamp_ns, region.box, region.place_m
+                    if enrolment.is_new_side(answer) and _is_whole(region.box, look.rgb):
+                        picture = look.roll.upright(crop(look.rgb, region.box))
+                        enrolment.views += self.identifier.enrol(enrolment.name, picture, region.size_m)
+                    break
+            enrolment.finished |= enrolment.is_over(stamp_ns)
+        self._enrolments = [one for one in self._enrolments if not one.finished]
 
 
-def _glance(rgb: NDArray, box: Box) -> NDArray:
-    view = crop(rgb, box)
-    return cv2.resize(view, (3, 3), interpolation=cv2.INTER_AREA).astype(float) if view.size else np.zeros(1)
-
-
-def _likeness(track: _Track, box: Box, place_m: Array | None) -> float:
-    """From 0 to 1. With odometry an object is followed by its place, which survives a quick turn."""
-    if place_m is None or track.place_m is None:
-        return overlap(track.box, box)
-    smaller, larger = sorted((area(box), area(track.box)))
-    return smaller / larger * math.exp(-((math.dist(place_m, track.place_m) / 0.1) ** 2))
-
-
-def _named_once(spotted: list[Spotted]) -> list[Spotted]:
-    """Candidates nest: of a thing and its parts, only the best-scoring box counts."""
-
-    def are_one(a: Spotted, b: Spotted) -> bool:
-        share = 0.15 if a.identification.object == b.identification.object else 0.6
-        return shared_area(a.box, b.box) >= share * min(area(a.box), area(b.box))
-
-    kept: list[Spotted] = []
-    for one in sorted(spotted, key=lambda one: -one.identification.score):
-        if one.identification.object is not None and not any(are_one(one, other) for other in kept):
-            kept.append(one)
-    return kept
+def _is_whole(box: Box, rgb: NDArray) -> bool:
+    return min(box[0], box[1], rgb.shape[1] - box[2], len(rgb) - box[3]) > 0

@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from epivot.retrieval import Gallery, Identifier
-from epivot.retrieval.rerank import Reranker
+from epivot.retrieval.models import Models
 from epivot.sim import photograph
 
 
@@ -14,8 +14,13 @@ def views():
 
 
 @pytest.fixture(scope="session")
-def reranker():
-    return Reranker()
+def models():
+    return Models()
+
+
+@pytest.fixture(scope="session")
+def reranker(models):
+    return models.reranker
 
 
 @pytest.fixture
@@ -25,9 +30,9 @@ def gallery(tmp_path):
 
 
 @pytest.fixture
-def loaded_once(reranker, monkeypatch):
+def loaded_once(models, monkeypatch):
     """Identifiers share the session's real engines instead of loading their own."""
-    monkeypatch.setattr("epivot.retrieval.identifier.Reranker", lambda *_: reranker)
+    monkeypatch.setattr("epivot.retrieval.identifier.Models", lambda *_: models)
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ from PIL import Image
 from epivot.cli import main
 from epivot.report import Picture
 from epivot.retrieval import Gallery
+from epivot.retrieval.boxes import overlap
+from epivot.sim.homes import textures
 
 
 @pytest.fixture
@@ -76,9 +79,44 @@ def test_one_bad_photograph_is_named_and_costs_no_other(run, photos, loaded_once
     assert (status, duck["image"]) == (1, "duck.png") and "absent.jpg" in error
 
 
+def test_a_photograph_without_a_name_or_with_two_is_refused_by_name(run, photos, loaded_once, tmp_path):
+    shutil.copy("can.png", "photos/loose.png")
+    shutil.copytree("photos/truck", "photos/van")
+    for added in (4, 0):
+        status, [counts], errors = run("gallery", "add", "g.db", "photos")
+        assert (status, counts["added"], counts["failed"], counts["objects"]) == (1, added, 3, 2)
+        assert "loose.png" in errors[0] and all("is enrolled as 'truck'" in error for error in errors[1:])
+
+
+def test_find_and_a_box_name_the_objects_of_a_large_photograph(run, photos, loaded_once, views, tmp_path):
+    scene = Image.fromarray(textures.planks(np.random.default_rng(0))).resize((2560, 1920))
+    boxes = {"truck": (1500, 1100, 2100, 1480), "petit canard doré": (300, 400, 700, 800)}
+    for (x0, y0, x1, y1), model in zip(boxes.values(), ("toy_truck", "rubber_duck"), strict=True):
+        scene.paste(Image.fromarray(views(model)[2]).resize((x1 - x0, y1 - y0)), (x0, y0))
+    scene.save("scene.jpg")
+    run("gallery", "add", "g.db", "photos")
+
+    status, [found, nothing], [error] = run(
+        "find", "g.db", "scene.jpg", "absent.jpg", "can.png", "--report", "page.html"
+    )
+    assert (status, found["image"], nothing["found"]) == (1, "scene.jpg", []) and "absent.jpg" in error
+    assert sorted(one["object"] for one in found["found"]) == sorted(boxes)
+    assert all(
+        overlap(one["box"], boxes[one["object"]]) > 0.6 and one["score"] > 0.6 for one in found["found"]
+    )
+    assert "petit canard doré" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+    options = [word for box in (*boxes.values(), (3000, 0, 3100, 99)) for word in ("--box", *box)]
+    status, named, [error] = run("identify", "g.db", "scene.jpg", *options)
+    assert {one["object"]: tuple(one["box"]) for one in named} == boxes
+    assert status == 1 and "outside the image, of 2560×1920" in error
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
+        ("find typo.db duck.png", "no gallery at typo.db"),
+        ("identify typo.db duck.png --box 50 50 20 20", "is empty"),
         ("identify typo.db duck.png", "no gallery at typo.db"),
         ("identify can.png duck.png", "not a database"),
         ("gallery add typo.db photos/truck", "each object needs its own folder"),
@@ -97,7 +135,9 @@ def test_a_mistake_gets_one_line(run, photos, command, cause):
 def test_engine_build_and_doctor_cover_every_shipped_model(run):
     status, built, _ = run("engine", "build")
     names = [one["engine"].split(":")[0] for one in built]
-    assert status == 0 and {"dinov2/backbone", "dinov2/reranker"} <= set(names)
+    assert status == 0 and {"dinov2/backbone", "dinov2/reranker", "dinov2/search", "dinov2/verifier"} <= set(
+        names
+    )
     findings = run("doctor")[1]
     assert [one["detail"].split(":")[0] for one in findings if one["check"] == "model"] == names
     assert [one for one in findings if one["status"] == "fix" and one["check"] != "ros"] == []

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from epivot.retrieval.describe import VERSION, Description
-from epivot.retrieval.evidence import SUPPORTS, columns, evidence, patch_cosines
+from epivot.retrieval.evidence import SIMILARITY_FEATURES, columns, evidence, patch_cosines
 from epivot.retrieval.keypoints import detect, largest_agreement, match
 from epivot.sim.homes import textures
 
@@ -15,16 +15,16 @@ def describe(reranker):
     return reranker.describer.describe
 
 
-def support(a, b):
+def pair_features(a, b):
     return SimpleNamespace(**{name: one for name, [one] in evidence(a, [b], patch_cosines(a, [b])).items()})
 
 
 def test_evidence_is_the_same_both_ways_and_after_storing(describe, views):
     a, b = describe(views("cereal_box")[2]), describe(views("cereal_box")[3])
     stored = Description.from_bytes(b.to_bytes())
-    assert support(a, b) == support(a, stored)
-    forth, back = vars(support(a, b)), vars(support(b, a))
-    for name in SUPPORTS:
+    assert pair_features(a, b) == pair_features(a, stored)
+    forth, back = vars(pair_features(a, b)), vars(pair_features(b, a))
+    for name in SIMILARITY_FEATURES:
         if "keypoints" not in name and "overlay" not in name:  # Lowe's ratio looks one way only
             assert forth[name] == pytest.approx(back[name], abs=1e-4), name
 
@@ -32,8 +32,8 @@ def test_evidence_is_the_same_both_ways_and_after_storing(describe, views):
 def test_a_change_of_light_counts_for_less_than_a_change_of_paint(describe, views):
     box = views("cereal_box")[2]
     original = describe(box)
-    relit = support(original, describe((box * (0.75, 0.65, 0.55)).astype(np.uint8)))
-    repainted = support(original, describe(np.ascontiguousarray(box[..., [1, 0, 2]])))
+    relit = pair_features(original, describe((box * (0.75, 0.65, 0.55)).astype(np.uint8)))
+    repainted = pair_features(original, describe(np.ascontiguousarray(box[..., [1, 0, 2]])))
     assert relit.colours < relit.colours_balanced
     assert relit.colours_balanced > repainted.colours_balanced + 0.2
     assert relit.matched_colours > repainted.matched_colours + 0.2
@@ -46,7 +46,8 @@ def test_one_band_in_another_colour_shows_when_prints_are_laid_over_each_other(d
     red[120:150], green[120:150] = (200, 40, 40), (40, 170, 60)
     turn = cv2.getRotationMatrix2D((128, 128), 15, 0.9)
     same, other = (
-        support(describe(red), describe(cv2.warpAffine(image, turn, (256, 256)))) for image in (red, green)
+        pair_features(describe(red), describe(cv2.warpAffine(image, turn, (256, 256))))
+        for image in (red, green)
     )
     assert same.overlay_found == other.overlay_found == 1
     assert same.overlay_no_patch_differs > other.overlay_no_patch_differs + 1

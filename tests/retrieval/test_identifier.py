@@ -4,6 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -11,6 +12,7 @@ from epivot.errors import InputError, ModelError, SetupError
 from epivot.retrieval import Gallery, Identifier, RetrievalSettings
 from epivot.retrieval.backbone import open_backbone
 from epivot.retrieval.photos import read_photo
+from epivot.sim.homes import textures
 
 KNOWN = ("rubber_duck", "cereal_box", "toy_truck")
 
@@ -27,6 +29,46 @@ def test_enrolled_objects_are_named_from_other_sides_and_others_are_unknown(iden
     assert [identifier.identify(views(name)[3])[0].object for name in ("teddy_bear", "paint_can")] == [
         None
     ] * 2
+
+
+def test_another_flavour_is_a_candidate_but_gets_no_name(identifier):
+    plain = textures.poster(np.random.default_rng(1))
+    flavours = {"cherry": plain.copy(), "apple": plain.copy()}
+    flavours["cherry"][120:160, 60:200], flavours["apple"][120:160, 60:200] = (200, 40, 40), (40, 170, 60)
+
+    def photograph(name, degrees):
+        return cv2.warpAffine(flavours[name], cv2.getRotationMatrix2D((128, 128), degrees, 0.85), (256, 256))
+
+    for degrees in (-12, 0, 9):
+        identifier.enrol("cherry", photograph("cherry", degrees))
+    [same], [other] = (identifier.identify(photograph(name, 5)) for name in flavours)
+    assert (same.object, other.object, other.candidates[0].object) == ("cherry", None, "cherry")
+
+
+def test_a_model_of_another_size_gets_no_name(identifier, views):
+    for view in views("toy_truck")[::2]:
+        identifier.enrol("truck", view, size_m=0.4)
+    found = [identifier.identify_crop(views("toy_truck")[2], size_m).object for size_m in (None, 0.35, 0.1)]
+    assert found == ["truck", "truck", None]
+
+
+@pytest.mark.parametrize(("name", "half"), [("grocery", 0), ("grocery", 1), ("eth80", 0)])
+def test_real_look_alikes_that_are_not_enrolled_seldom_get_a_name(identifier, data, name, half):
+    folder, photos = data / "objects" / name, {}
+    with (folder / "protocol_0.csv").open() as file:
+        for row in csv.DictReader(file):
+            if row["split"] == "test":
+                photos.setdefault(row["instance"], []).append(folder / row["path"])
+    objects = sorted(photos)[:20]
+    for instance in objects[half::2]:
+        for path in photos[instance][:4]:
+            identifier.enrol(instance, read_photo(path))
+
+    def named(path):
+        return identifier.identify(read_photo(path))[0].object
+
+    assert np.mean([named(path) is not None for one in objects[1 - half :: 2] for path in photos[one]]) <= 0.2
+    assert np.mean([named(photos[one][4]) == one for one in objects[half::2]]) >= 0.4
 
 
 def test_each_box_gets_its_answer_and_an_empty_one_is_unknown(identifier, views):

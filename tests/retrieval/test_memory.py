@@ -3,7 +3,9 @@ import pytest
 
 from epivot.camera import Camera
 from epivot.frame import Frame
-from epivot.retrieval.memory import ObjectMemory, locate, object_points
+from epivot.geometry import camera_mount, invert, planar_pose, transform, yaw_rad
+from epivot.retrieval.memory import ObjectMemory
+from epivot.retrieval.placement import locate, object_points, place
 
 CAMERA, BOX = Camera.from_fov(320, 240, 70), (180, 100, 220, 140)
 
@@ -60,3 +62,31 @@ def test_an_object_is_forgotten_only_when_its_place_is_seen_empty(now_m, kept):
         assert len(memory.objects) == 2
         memory.forget_absent(frame(stamp_ns, object_m=now_m), np.eye(4))
     assert [one.name for one in memory.objects] == ["mug"] * kept + ["behind the camera"]
+
+
+def test_restored_objects_are_seen_again_and_their_ids_are_not_given_out():
+    earlier, memory = ObjectMemory(), ObjectMemory()
+    for x in range(3):
+        earlier.observe("mug", np.array([x, 0, 0]), 0)
+    memory.restore(earlier.objects[1:])
+    assert [memory.observe("mug", np.array([x, 0, 0]), 1).id for x in (2, 0)] == [2, 3]
+
+
+@pytest.mark.parametrize("heading_rad", [0.0, 0.5, -1.0])
+def test_a_box_on_a_table_gets_its_heading_its_sides_and_an_honest_covariance(heading_rad):
+    random, sides_m = np.random.default_rng(0), np.array([0.3, 0.1, 0.08])
+    top, front = (random.uniform(-0.5, 0.5, (600, 3)) * sides_m for _ in range(2))
+    top[:, 2], front[:, 1] = sides_m[2] / 2, -sides_m[1] / 2
+    table = random.uniform(-0.2, 0.2, (600, 3)) * (1, 1, 0) - (0, 0, sides_m[2] / 2)
+    odom_T_box, odom_T_camera = planar_pose(1, 0, heading_rad), camera_mount(0.7, 0.6)
+    points = transform(invert(odom_T_camera) @ odom_T_box, np.vstack([top, front, table]))
+
+    box = place(points, odom_T_camera[2, :3]).transformed(odom_T_camera)
+    assert abs(np.sin(yaw_rad(box.pose) - heading_rad)) < 0.1 and box.rotation[2, 2] == pytest.approx(1)
+    assert box.extents_m == pytest.approx(sides_m, abs=0.025)
+    error_m = box.position_m - odom_T_box[:3, 3]
+    assert error_m @ np.linalg.solve(box.covariance, error_m) < 7.8  # the 95 % region
+    assert (
+        0.01**2 < np.linalg.eigvalsh(box.covariance).min() < np.linalg.eigvalsh(box.covariance).max() < 0.1**2
+    )
+    assert np.linalg.eigvalsh(box.pose_covariance).min() > 0

@@ -1,13 +1,16 @@
 import struct
 import zlib
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
 from epivot.errors import InputError
-from epivot.retrieval.photos import find_photos, read_photo
+from epivot.retrieval.photos import find_photos, open_photo, read_photo
 
+HEIC = Path(__file__).with_name("sideways.heic")  # CLEAN, as a phone held upright saves it
 CLEAN = np.zeros((60, 90, 3), np.uint8)
 CLEAN[:30, :45], CLEAN[30:], CLEAN[:30, 45:] = (200, 40, 40), (40, 60, 200), (230, 230, 230)
 
@@ -48,6 +51,27 @@ def test_grey_of_8_and_16_bits_keeps_its_levels(tmp_path, scale):
     assert distance(read_photo(tmp_path / "a.png"), CLEAN[..., [0, 0, 0]]) == 0
 
 
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+def test_few_bits_in_a_wide_type_keep_their_levels(tmp_path, name, bits):
+    wide = np.rint(CLEAN * ((2**bits - 1) / 255)).astype(np.uint16)
+    for pixels, expected in ((wide[..., ::-1], CLEAN), (wide[..., 0], CLEAN[..., [0, 0, 0]])):
+        cv2.imwrite(str(tmp_path / name), pixels)
+        assert distance(read_photo(tmp_path / name), expected) == 0
+
+
+def test_heic_is_read_upright():
+    assert distance(read_photo(HEIC), CLEAN) < 4
+
+
+def test_a_shrunk_photograph_knows_its_upright_size(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(CLEAN).resize((3000, 2000)).save(tmp_path / "a.jpg", exif=exif)
+    photo = open_photo(tmp_path / "a.jpg", 300)
+    assert (photo.size_px, photo.rgb.shape, photo.scales) == ((2000, 3000), (300, 200, 3), (0.1, 0.1))
+
+
 def test_what_is_transparent_does_not_show(tmp_path):
     Image.fromarray(np.dstack([CLEAN, 255 * (CLEAN[..., 0] == 200).astype(np.uint8)])).save(
         tmp_path / "a.png"
@@ -81,7 +105,7 @@ def test_a_file_that_cannot_be_used_gets_its_cause(tmp_path):
     cases = {
         "cut.jpg": ((tmp_path / "whole.jpg").read_bytes()[:-200], "truncated"),
         "text.jpg": (b"hello", "not an image"),
-        "a.HEIC": (b"\0\0\0\x18ftypheic", "export it as JPEG"),
+        "cut.HEIC": (HEIC.read_bytes()[:-100], ""),
         "huge.png": (png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:], "exceeds limit"),
     }
     for name, (content, cause) in cases.items():

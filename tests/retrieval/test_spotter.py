@@ -2,14 +2,16 @@ import math
 from dataclasses import replace
 
 import cv2
+import numpy as np
 import pytest
 
-from epivot.frame import Sensors
-from epivot.geometry import planar_pose
+from epivot.camera import Camera
+from epivot.frame import Frame
+from epivot.geometry import exp, planar_pose
 from epivot.retrieval.boxes import overlap
 from epivot.retrieval.proposals import find_candidates
 from epivot.retrieval.spotter import Spotter
-from epivot.sim import BuiltinSimulator, SensorFaults, SimulatorSettings, on_floor
+from epivot.sim import BuiltinSimulator, SensorFaults, SimulatorSettings, on_floor, photograph
 
 NAMES = ("beach_ball", "cereal_box", "rubber_duck", "traffic_cone")
 
@@ -43,10 +45,50 @@ def spotter(identifier, views):
     return Spotter(identifier)
 
 
-@pytest.mark.parametrize("sensors", [Sensors.DEPTH, Sensors.RGB])
-def test_candidates_cover_the_objects_from_either_sensor(sights, sensors):
+def test_what_stands_out_in_depth_is_a_candidate(sights):
     for name, (_, _, seen) in sights.items():
-        assert max(overlap(box, seen.boxes[name]) for box in find_candidates(seen.frame.only(sensors))) > 0.5
+        assert max(overlap(box, seen.boxes[name]) for box in find_candidates(seen.frame)) > 0.5
+
+
+@pytest.mark.parametrize("quarters", [1, 2, 3])
+def test_a_rolled_camera_names_and_places_as_an_upright_one(spotter, sights, quarters):
+    _, world_T_camera, seen = sights["cereal_box"]
+    [upright] = Spotter(spotter.identifier).look(seen.frame, world_T_camera)
+    rgb, depth_m = (
+        np.ascontiguousarray(np.rot90(image, quarters)) for image in (seen.frame.rgb, seen.frame.depth_m)
+    )
+    (height, width), focal_px = depth_m.shape, seen.frame.camera.fx
+    frame = Frame(
+        0, Camera(width, height, focal_px, focal_px, (width - 1) / 2, (height - 1) / 2), rgb, depth_m
+    )
+    pose = world_T_camera @ exp([0, 0, 0, 0, 0, quarters * math.pi / 2])
+    [searched] = Spotter(spotter.identifier).look(frame, pose)
+    [boxed] = Spotter(spotter.identifier).look(frame, pose, [searched.box])
+    assert searched.identification.object == boxed.identification.object == "cereal_box"
+    assert math.dist(searched.remembered.position_m, upright.remembered.position_m) < 0.03
+
+
+def test_live_enrolment_collects_the_sides_that_a_turning_object_shows(identifier):
+    sides, spotter = photograph("toy_truck", sides=36, size_px=112)[::2], Spotter(identifier)
+
+    def frame(number, side):
+        rgb = np.full((240, 320, 3), side[0, 0], np.uint8)
+        left, top = 160 - side.shape[1] // 2, 120 - len(side) // 2
+        rgb[top : top + len(side), left : left + side.shape[1]] = side
+        return Frame(number * 3 * 10**8, Camera.from_fov(320, 240, 60), rgb), (
+            left,
+            top,
+            left + side.shape[1],
+            top + len(side),
+        )
+
+    enrolment = spotter.enrol("truck", *frame(0, sides[0]))
+    for number, side in enumerate(sides[1:8], 1):
+        spotter.look(frame(number, side)[0])
+    assert 2 <= enrolment.views == identifier.gallery.objects()["truck"] < 8 and not enrolment.finished
+    spotter.look(frame(20, photograph("rubber_duck", 1, 112)[0])[0])
+    assert enrolment.finished and enrolment.views == identifier.gallery.objects()["truck"]
+    assert spotter.enrol("lorry", *frame(21, sides[0])).also_enrolled_as == "truck"
 
 
 def test_objects_are_named_and_remembered_where_they_are(spotter, sights):
@@ -72,7 +114,7 @@ def test_a_followed_object_is_described_again_only_when_stale_or_the_gallery_cha
     assert [look(seconds)[2] for seconds in (0, 0.7, 1.4, 2.1, 2.8)] == [1, 0, 0, 1, 0]
     assert look(3) == (0, "rubber_duck", 0)
     spotter.identifier.gallery.remove(["rubber_duck"])
-    assert look(3.1)[1:] == (None, 1)
+    assert look(3.1) == (0, None, 1)
 
 
 def test_a_name_does_not_pass_to_another_object_in_the_same_box(spotter, sights, views):

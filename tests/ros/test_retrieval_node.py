@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import Image, PointCloud2
 from std_srvs.srv import Empty
@@ -105,6 +106,7 @@ def test_it_finds_names_places_and_remembers_an_object(robot):
         ODOM_T_START @ robot.camera.base_T_camera, messages.read_vector(placed.bbox.center.position)
     )
     assert math.dist(in_odom, robot.place_m) < 0.15
+    assert np.linalg.eigvalsh(np.reshape(placed.results[0].pose.covariance, (6, 6))).min() > 0
     cloud = robot.first(graph.listen(PointCloud2, "object_cloud"), bool)
     points = transform(
         ODOM_T_START @ robot.camera.base_T_camera, np.frombuffer(cloud.data, np.float32).reshape(-1, 3)
@@ -117,6 +119,7 @@ def test_it_finds_names_places_and_remembers_an_object(robot):
     objects = graph.listen(Detection3DArray, "objects", qos.latched())  # late, and with no more frames
     (remembered,) = graph.until(lambda: objects)[-1].detections
     assert math.dist(messages.read_vector(remembered.bbox.center.position), robot.place_m) < 0.15
+    assert messages.read_pose(remembered.bbox.center)[2, 2] == pytest.approx(1)  # its box is upright
     assert stamp_ns(remembered) in robot.camera.truth
     markers = graph.listen(MarkerArray, "object_markers", qos.latched())
     assert [
@@ -157,12 +160,31 @@ def test_an_object_can_be_enrolled_live(robot, process):
     graph, boxes = robot.graph, robot.graph.listen(Detection2DArray, "detections")
     graph.problem("objects", "is empty", robot.send)
     assert names(robot.first(boxes, bool)) == [None] * 3
-    enrol = graph.publisher(Detection2D, "enrol")
-    enrol.publish(detection_2d(messages.header(1, "lens"), "stale", robot.box, ()))
+    enrol, replies = (
+        graph.publisher(Detection2D, "enrol"),
+        graph.listen(DiagnosticArray, "enrolment", qos.latched()),
+    )
+
+    def reply(name, at_ns):
+        enrol.publish(detection_2d(messages.header(at_ns, "lens"), name, robot.box, ()))
+        return graph.until(lambda: [one.status[0] for one in replies if one.status[0].name == name])[0]
+
+    assert reply("stale", 1).level == DiagnosticStatus.ERROR
     graph.until(lambda: "Cannot enrol 'stale'" in process.output)
-    enrol.publish(detection_2d(messages.header(stamp_ns(boxes[-1]), "lens"), "mine", robot.box, ()))
-    graph.until(lambda: "Enrolled a view of 'mine'" in process.output)
+    assert reply("mine", stamp_ns(boxes[-1])).level == DiagnosticStatus.OK
     assert names(robot.first(boxes, lambda message: any(names(message)))) == ["mine", None, None]
+    warning = reply("yours", 0)
+    assert warning.level == DiagnosticStatus.WARN and "already enrolled as 'mine'" in warning.message
+
+
+def test_the_threshold_changes_while_it_runs(robot):
+    robot = robot("thing", subscribe_boxes=True, sensors="rgb")
+    boxes = robot.graph.listen(Detection2DArray, "detections")
+    robot.first(boxes, lambda message: "thing" in names(message))
+    assert not robot.graph.set("retrieval_node", {"retrieval.shortlist": 5}).successful
+    assert robot.graph.set("retrieval_node", {"retrieval.threshold": 1.0}).successful
+    boxes.clear()
+    robot.first(boxes, lambda message: names(message) == [None] * 3)
 
 
 def test_it_keeps_to_its_rate_and_names_missing_odometry(robot):

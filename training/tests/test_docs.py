@@ -18,6 +18,7 @@ _TINY_RUN = ["loop.steps=1", "loop.minutes=0", "loop.batch_size=2", "loop.compil
 SMALLER = {
     "collect": ["--views", "16", "--workers", "1"],
     "vot": [f"--set={change}" for change in (*_TINY_RUN, "pool_views=32")],
+    "verifier": ["--workers=1", *(f"--set={change}" for change in _TINY_RUN)],
     "reranker": ["--workers=1", *(f"--set={change}" for change in _TINY_RUN)],
 }
 

@@ -12,7 +12,7 @@ from epivot.engines import load_engine
 from epivot.errors import ModelError
 from epivot.retrieval.backbone import open_backbone
 from epivot.retrieval.describe import VERSION
-from epivot.retrieval.evidence import CIRCUMSTANCES, SUPPORTS
+from epivot.retrieval.evidence import GATING_FEATURES, SIMILARITY_FEATURES
 from epivot.retrieval.foreground import unit
 from epivot.retrieval.head import EMBEDDINGS
 from epivot.retrieval.photos import read_photo
@@ -23,7 +23,7 @@ from epivot_training.cli import main
 from epivot_training.retrieval import backbone, evaluate, recipe
 from epivot_training.retrieval.datasets import read_dataset
 from epivot_training.retrieval.head_fit import fit_head
-from epivot_training.retrieval.network import Scorer, Weighing
+from epivot_training.retrieval.network import AdditiveModel, Scorer
 
 SMALL = {"matcher.name": "sift", "loop.steps": 30, "loop.batch_size": 16, "transformer_queries": 8}
 
@@ -69,9 +69,9 @@ def assert_scores_alike(reranker, checkpoint, query, views):
     scorer = Scorer(recipe.load(checkpoint))
     with torch.no_grad():
         scores = scorer({name: torch.from_numpy(x) for name, x in batch(query, views, scorer.inputs).items()})
-    logits, found = scores["logits"][: len(views)].numpy(), reranker.logits(query, views)
-    np.testing.assert_allclose(found - found.max(), logits - logits.max(), atol=0.02)
-    assert found.max() == pytest.approx(scores["confidences"][logits.argmax()].item(), abs=0.02)
+    np.testing.assert_allclose(
+        reranker.logits(query, views), scores["logits"][: len(views)].numpy(), atol=0.02
+    )
 
 
 def test_evaluate_gives_figures_and_draws_the_attention(run, capsys):
@@ -109,11 +109,14 @@ def test_both_losses_draw_attention_to_the_epipolar_lines(run, tmp_path):
     assert min(shares["epi"], shares["max_epi"]) > 1.15 * shares["none"]
 
 
-def test_more_support_never_lowers_the_score():
+def test_more_similarity_never_lowers_the_score():
     torch.manual_seed(0)
-    weighing, evidence = Weighing(VERSION).eval(), torch.randn(200, len(SUPPORTS + CIRCUMSTANCES))
+    weighing, evidence = (
+        AdditiveModel(VERSION).eval(),
+        torch.randn(200, len(SIMILARITY_FEATURES + GATING_FEATURES)),
+    )
     torch.nn.init.normal_(weighing.slopes), torch.nn.init.normal_(weighing.trust.weight)
-    more = evidence + torch.rand_like(evidence) * (torch.arange(evidence.shape[1]) < len(SUPPORTS))
+    more = evidence + torch.rand_like(evidence) * (torch.arange(evidence.shape[1]) < len(SIMILARITY_FEATURES))
     assert (weighing(more)[1] > weighing(evidence)[1]).all()
 
 
@@ -139,7 +142,7 @@ def test_the_head_plays_down_what_changes_between_views():
     rng, objects = np.random.default_rng(0), np.arange(200).repeat(5)
     vectors = rng.normal(size=(200, 20))[objects] + rng.normal(size=(1000, 20)) * np.repeat([5, 0.3], 10)
     head = fit_head(dict.fromkeys(EMBEDDINGS, vectors[:800].astype("f")), objects[:800])
-    embedded = head.apply({"steady_token": vectors[800:]})["steady_token"]
+    embedded = head.apply({"whitened_token": vectors[800:]})["whitened_token"]
     before, after = (
         evaluate.figures(unit(one), objects[800:])["recall@1"] for one in (vectors[800:], embedded)
     )
@@ -190,7 +193,9 @@ def test_a_run_of_the_first_release_scores_as_it_did_and_exports(run, tmp_path):
 
     header, pairs = recipe.read_pairs(run)
     kept = {name: pairs[name] for name in ("patches", "cells", "partners", "same", "partner_F_view")}
-    kept["evidence"] = pairs["evidence"][..., [*range(10), *range(len(SUPPORTS), len(SUPPORTS) + 5)]]
+    kept["evidence"] = pairs["evidence"][
+        ..., [*range(10), *range(len(SIMILARITY_FEATURES), len(SIMILARITY_FEATURES) + 5)]
+    ]
     tensor_file.write(
         tmp_path / recipe.PAIRS_FILE, "pairs", {"foreground": header["foreground"], "patches": 256}, kept
     )

@@ -4,7 +4,7 @@ import sys
 
 from epivot.cli.runner import run_commands
 
-COMMANDS = ("collect", "vot", "reranker", "evaluate", "export")
+COMMANDS = ("collect", "vot", "reranker", "verifier", "evaluate", "export")
 
 
 def main(arguments: list[str] | None = None) -> int:

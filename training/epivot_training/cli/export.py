@@ -28,8 +28,9 @@ def run(options: argparse.Namespace) -> None:
 
     if options.checkpoint == "dinov2":
         from epivot_training.retrieval.backbone import export_backbone
+        from epivot_training.retrieval.search_export import export_search
 
-        print(export_backbone(options.output))
+        print(export_backbone(options.output), export_search(options.output), sep="\n")
         return
     if Path(options.checkpoint, reranker_recipe.PAIRS_FILE).exists():
         print(reranker_recipe.export_run(Path(options.checkpoint), options.output))

@@ -33,7 +33,8 @@ def run(options: argparse.Namespace) -> None:
         chosen, *recipe.prepare(chosen, options.data, options.output, options.workers), options.output
     )
     recipe.export_run(options.output, options.output)
-    print(f"Trained. Next: epivot identify GALLERY IMAGE --model {options.output}")
+    data = " ".join(map(str, options.data))
+    print(f"Trained. Next, to calibrate its scores: epivot-train verifier {data} --output {options.output}")
 
 
 def collect(options: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
@@ -46,3 +47,14 @@ def relight(rgb: NDArray, rng: Generator, strength: float = 1.0) -> NDArray[np.f
 
 def relight_bytes(rgb: NDArray[np.uint8], rng: Generator) -> NDArray[np.uint8]:
     return np.rint(255 * relight(rgb / np.float32(255), rng)).astype(np.uint8)
+
+
+def shaken(rgb: NDArray, rng: Generator, most_px: float) -> NDArray[np.float32]:
+    """As a moving camera takes it: blurred along a line, at another exposure, and clipped. From 0 to 1."""
+    reach_px, angle = rng.uniform(0, most_px / 2), rng.uniform(0, np.pi)
+    kernel = np.zeros((2 * int(reach_px) + 3,) * 2, np.float32)
+    steps = np.rint(np.outer(np.linspace(-reach_px, reach_px, 25), [np.sin(angle), np.cos(angle)])).astype(
+        int
+    )
+    np.add.at(kernel, tuple(steps.T + len(kernel) // 2), 1 / 25)
+    return np.minimum(cv2.filter2D(rgb, -1, kernel) * np.float32(np.exp(rng.normal(0.15, 0.3))), 1)

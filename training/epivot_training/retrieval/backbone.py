@@ -10,7 +10,6 @@ import msgspec
 import numpy as np
 import onnx
 import safetensors.torch
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, pad
@@ -22,11 +21,13 @@ from epivot.retrieval.backbone import GRAPH_FILE, WEIGHTS_FILE, BackboneSettings
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 SIDE_PX = 224
-_EARLY_BLOCKS = 3  # up to here, patches still hold colour and texture
+EARLY_BLOCKS = 3  # up to here, patches still hold colour and texture
 
 
 def create(name: str, side_px: int) -> tuple[Any, BackboneSettings]:
     """The pretrained network without its classifier, and how it wants its images."""
+    import timm
+
     try:
         try:
             model: Any = timm.create_model(name, pretrained=True, num_classes=0, img_size=side_px)
@@ -49,7 +50,7 @@ class _Outputs(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         features, maps = self.model.forward_intermediates(image, norm=True)
-        early, late = maps[min(_EARLY_BLOCKS - 1, (len(maps) - 1) // 2)], maps[-1]
+        early, late = maps[min(EARLY_BLOCKS - 1, (len(maps) - 1) // 2)], maps[-1]
         channels, side = int(late.shape[1]), int(late.shape[2])
         early = interpolate(avg_pool2d(early, int(early.shape[2]) // side), (side, side), mode="bilinear")
         early = pad(early[0, :channels].flatten(1).T, (0, max(channels - int(early.shape[1]), 0)))
@@ -64,7 +65,7 @@ class _DinoOutputs(_Outputs):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         tokens = self.model._pos_embed(self.model.patch_embed(image))
         for number, block in enumerate(self.model.blocks):
-            if number == _EARLY_BLOCKS:
+            if number == EARLY_BLOCKS:
                 early = tokens[0, 1:]
             qkv = block.attn.qkv(block.norm1(tokens))
             query, key, value = qkv.reshape(1, -1, 3, block.attn.num_heads, 64).permute(2, 0, 3, 1, 4)
@@ -89,16 +90,22 @@ def export_with_weights(folder: Path, model: Any, settings: BackboneSettings) ->
 
 def _write_graph(folder: Path, model: Any, settings: BackboneSettings) -> Path:
     is_dino = settings.repository == f"timm/{DINOV2}"
-    backbone, image = (
-        (_DinoOutputs if is_dino else _Outputs)(model).eval(),
-        preprocess(_test_card(), settings),
-    )
-    names, file = ["token", "early_patches", "patches", "attention"], io.BytesIO()
+    network = (_DinoOutputs if is_dino else _Outputs)(model)
+    names = ["token", "early_patches", "patches", "attention"]
+    # In DINOv2's first block, a few huge inputs cause half of INT8's error.
+    return write_weightless(folder / GRAPH_FILE, network, names, settings, ["/mlp/fc2/MatMul"] * is_dino)
+
+
+def write_weightless(
+    path: Path, network: Any, names: list[str], settings: BackboneSettings, keep_fp32: list[str]
+) -> Path:
+    """The graph of `network`, less the weights of `network.model`. `names` are those of its outputs."""
+    image, file = preprocess(_test_card(), settings), io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        outputs = [output.numpy() for output in backbone(torch.from_numpy(image))]
+        outputs = [output.numpy() for output in network.eval()(torch.from_numpy(image))]
         torch.onnx.export(
-            backbone,
+            network,
             (torch.from_numpy(image),),
             file,  # type: ignore[arg-type]
             input_names=["image"],
@@ -111,20 +118,19 @@ def _write_graph(folder: Path, model: Any, settings: BackboneSettings) -> Path:
     proto.ir_version = 8
     for node in proto.graph.node:
         node.input[:] = [name.removeprefix("model.") for name in node.input]
-    stored = set(model.state_dict()) - {"pos_embed"}  # resampled for this size, so not the hub's
+    stored = set(network.model.state_dict()) - {"pos_embed"}  # resampled for this size, so not the hub's
     for tensor in proto.graph.initializer:
         tensor.name = tensor.name.removeprefix("model.")
         if tensor.name in stored and tensor.data_type == onnx.TensorProto.FLOAT:
             tensor.ClearField("raw_data")
     write_model(
-        path := folder / GRAPH_FILE,
+        path,
         proto,
         settings=msgspec.to_builtins(settings),
         reference_inputs={"image": image},
         reference_outputs=dict(zip(names, outputs, strict=True)),
         tolerances={"fp32": 2e-3, "fp16": 0.05, "int8": 0.3},
-        # In DINOv2's first block, a few huge inputs cause half of INT8's error.
-        keep_fp32=["/mlp/fc2/MatMul"] if is_dino else [],
+        keep_fp32=keep_fp32,
     )
     return path
 

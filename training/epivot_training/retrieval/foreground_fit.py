@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from epivot.engines import Engine
 from epivot.retrieval.describe import look_at
-from epivot.retrieval.foreground import clues, foreground
+from epivot.retrieval.foreground import foreground, mask_features
 from epivot.retrieval.photos import read_photo
 from epivot_training.retrieval.datasets import Photo
 
@@ -27,7 +27,9 @@ def fit_foreground(backbone: Engine, photos: Sequence[Photo], workers: int) -> l
         seen = look_at(backbone, read_photo(photo.path))
         side = math.isqrt(len(seen["patches"]))
         mask = cv2.resize(read_photo(photo.mask)[..., 0], (side, side), interpolation=cv2.INTER_AREA)
-        return clues(seen["token"], seen["patches"], seen["attention"]), mask.ravel() / np.float32(255)
+        return mask_features(seen["token"], seen["patches"], seen["attention"]), mask.ravel() / np.float32(
+            255
+        )
 
     some = photos[:: math.ceil(len(photos) / _PHOTOS)]
     with ThreadPoolExecutor(workers) as pool:

@@ -23,9 +23,9 @@ _SHAPES = (designs.lump, designs.cup, designs.figure, designs.animal, designs.ve
 def family(materials: Materials, size: int) -> list[list[Mesh]]:
     """Each member is centred on the origin and about 1 m across."""
     chance = materials.rng.random()
-    if chance < 0.2:
+    if chance < 0.3:
         return _brand(materials, size)
-    if chance < 0.6 or not materials.library:
+    if chance < 0.7 or not materials.library:
         return _species(materials, size)
     return _furnishings(materials, size)
 

@@ -1,4 +1,4 @@
-"""The reranker: the backbone's cosine, plus weighed evidence, plus a transformer that reads both views."""
+"""The reranker: the backbone's cosine, an additive model of pair features, and a transformer."""
 
 from typing import NamedTuple
 
@@ -7,31 +7,26 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from epivot.retrieval.describe import PATCH_SCALE
-from epivot.retrieval.evidence import KINDS
+from epivot.retrieval.evidence import FEATURE_NAMES
 from epivot_training import epipolar
 from epivot_training.layers import starting_small
 from epivot_training.retrieval.transformer import NetworkSettings, PairTransformer, Sides
 
-_SPEED = 10.0  # the weighing has far to go, at a learning rate that suits the transformer
-_NOISE = 0.2  # in standard deviations; it spreads the weight over several kinds of support
+_SPEED = 10.0  # the additive model has far to go, at a learning rate that suits the transformer
+_NOISE = 0.2  # in standard deviations; it spreads the weight over several features
 _DISTURBANCE = 0.15  # of what the transformer reads, as the deviation of a logarithm
 
 
 class _Fixed(NamedTuple):
-    """Renders undersell the two kinds of support that survive any change of side and light."""
+    """Renders undersell the two similarity features that survive any change of side and light."""
 
     cosine: str
     cosine_weight: float  # while the rest is learned
-    steady_weight: float  # of the cosine and the balanced colours, on top of what was learned
+    robust_weight: float  # of the cosine and the balanced colours, on top of what was learned
     transformer_share: float | None  # or it corrects the rest, and so learns the renders' quirks
 
 
-_FIXED = {2: _Fixed("token", 7.5, 11.0, None), 3: _Fixed("steady_token", 6.0, 10.0, 0.25)}
-# What ranks look-alikes is a poor judge of whether an object is enrolled at all: a stranger may have just the
-# colours of one, and the true object stand in other light. So the confidence leans on kind and print,
-# and allows for the likeness that a shared background lends.
-_CONFIDENCE = {"steady_token": 2.5, "steady_shape": 2.5, "agreeing_keypoints": 0.06, "background_colours": -2}
-_CONFIDENCE_LEARNED, _CONFIDENCE_OFFSET = 0.4, -4.5
+_FIXED = {2: _Fixed("token", 7.5, 11.0, None), 3: _Fixed("whitened_token", 6.0, 10.0, 0.25)}
 
 
 class Batch(NamedTuple):
@@ -44,12 +39,12 @@ class Batch(NamedTuple):
     cells: Tensor  # (pairs, 2, ...), as are the rest
     patches: Tensor
     weights: Tensor
-    paint: Tensor
+    colour_ranges: Tensor
     early_patches: Tensor
 
 
-class Weighing(nn.Module):
-    """A sum of rising curves, one for each kind of support, each scaled by the circumstances.
+class AdditiveModel(nn.Module):
+    """A sum of rising curves, one for each similarity feature, each scaled by a gate.
 
     A free-form network fits the renders better, and photographs much worse.
     """
@@ -60,31 +55,35 @@ class Weighing(nn.Module):
 
     def __init__(self, version: int) -> None:
         super().__init__()
-        self.fixed, self._sizes = _FIXED[version], [len(names) for names in KINDS[version]]
-        self._steady = [KINDS[version][0].index(name) for name in (self.fixed.cosine, "colours_balanced")]
-        supports, circumstances = self._sizes
-        self.register_buffer("mean", torch.zeros(supports + circumstances))
-        self.register_buffer("deviation", torch.ones(supports + circumstances))
+        self.fixed, self._sizes = _FIXED[version], [len(names) for names in FEATURE_NAMES[version]]
+        self._robust = [
+            FEATURE_NAMES[version][0].index(name) for name in (self.fixed.cosine, "colours_balanced")
+        ]
+        similarities, gating = self._sizes
+        self.register_buffer("mean", torch.zeros(similarities + gating))
+        self.register_buffer("deviation", torch.ones(similarities + gating))
         self.register_buffer("knots", torch.tensor([-30, -0.5, 0.5, 1.3, 30]))
-        self.slopes = nn.Parameter(torch.full((supports, 4), -1.5 / _SPEED))
+        self.slopes = nn.Parameter(torch.full((similarities, 4), -1.5 / _SPEED))
         self.biases = nn.Parameter(torch.zeros(2))
         self.scale = nn.Parameter(torch.tensor(0.5))
-        self.trust = starting_small(nn.Linear(circumstances, supports + 2))
+        self.trust = starting_small(nn.Linear(gating, similarities + 2))
 
     def forward(self, evidence: Tensor) -> tuple[Tensor, Tensor]:
-        """The learned logit, and the final one: steadied, and calibrated again."""
-        support, circumstances = ((evidence - self.mean) / self.deviation).split(self._sizes, -1)
+        """The learned logit, and the final one: with the fixed features added, and calibrated again."""
+        similarity, gating = ((evidence - self.mean) / self.deviation).split(self._sizes, -1)
         if self.training:  # a query's partners share the second part, as they do its faults
-            support = support + _NOISE * (torch.randn_like(support) + 1.5 * torch.randn_like(support[:, :1]))
+            similarity = similarity + _NOISE * (
+                torch.randn_like(similarity) + 1.5 * torch.randn_like(similarity[:, :1])
+            )
         low, high = self.knots[:-1], self.knots[1:]
-        pieces = support[..., None].maximum(low).minimum(high) - low.clamp(min=0).minimum(high)
-        trust, priors = self.trust(circumstances.clamp(-2.5, 2.5)).float().split(self._sizes[0], -1)
+        pieces = similarity[..., None].maximum(low).minimum(high) - low.clamp(min=0).minimum(high)
+        gates, priors = self.trust(gating.clamp(-2.5, 2.5)).float().split(self._sizes[0], -1)
         priors = priors + _SPEED * self.biases
-        correction = (2 * trust.sigmoid() * (pieces * softplus(_SPEED * self.slopes)).sum(-1)).sum(-1)
-        cosine, balanced = (evidence[..., kind] - self.mean[kind] for kind in self._steady)
+        correction = (2 * gates.sigmoid() * (pieces * softplus(_SPEED * self.slopes)).sum(-1)).sum(-1)
+        cosine, balanced = (evidence[..., kind] - self.mean[kind] for kind in self._robust)
         learned = self.fixed.cosine_weight * cosine + correction + priors[..., 0]
-        steadied = learned.detach() + self.fixed.steady_weight * (cosine + balanced)
-        return learned, self.scale * steadied + priors[..., 1]
+        combined = learned.detach() + self.fixed.robust_weight * (cosine + balanced)
+        return learned, self.scale * combined + priors[..., 1]
 
 
 class Network(nn.Module):
@@ -92,7 +91,7 @@ class Network(nn.Module):
         """`version` is that of the descriptions."""
         super().__init__()
         self.settings, self.version = settings, version
-        self.weighing = Weighing(version)
+        self.weighing = AdditiveModel(version)
         self.transformer = PairTransformer(channels, settings) if settings.layers else None
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -106,10 +105,12 @@ class Network(nn.Module):
             return losses
         batch, cosines = _disturbed(batch) if self.transformer.clues else (batch, None)
         a, b = (Sides(*(getattr(batch, name)[:, side] for name in Sides._fields)) for side in (0, 1))
-        verdicts, a_to_b, b_to_a = self.transformer(a, b, cosines)
+        pair_logits, a_to_b, b_to_a = self.transformer(a, b, cosines)
         if self.weighing.fixed.transformer_share is None:  # half of its pairs match, and fewer of the rest
-            verdicts = verdicts + logits.detach()[tuple(batch.slots.T)] - batch.same.float().mean().logit()
-        matches, negatives = verdicts.chunk(2)
+            pair_logits = (
+                pair_logits + logits.detach()[tuple(batch.slots.T)] - batch.same.float().mean().logit()
+            )
+        matches, negatives = pair_logits.chunk(2)
         each_alone = (softplus(-matches) + softplus(negatives)) / 2
         losses["verdict"] = (each_alone + softplus(negatives - matches)).mean()
         if self.settings.guidance != "none":
@@ -133,8 +134,8 @@ def _disturbed(batch: Batch) -> tuple[Batch, Tensor]:
     a, b = torch.stack([batch.early_patches, batch.patches], 2).float().unbind(1)
     cosines = (a @ b.mT).float() / PATCH_SCALE**2
     cosines = 1 - (1 - cosines) * (_DISTURBANCE * torch.randn_like(cosines[..., :1, :1])).exp()
-    contrast = (_DISTURBANCE * torch.randn_like(batch.paint[..., :1, :1, :])).exp()
-    return batch._replace(paint=batch.paint * contrast), cosines
+    contrast = (_DISTURBANCE * torch.randn_like(batch.colour_ranges[..., :1, :1, :])).exp()
+    return batch._replace(colour_ranges=batch.colour_ranges * contrast), cosines
 
 
 class Scorer(nn.Module):
@@ -143,17 +144,13 @@ class Scorer(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.weighing, self.transformer = network.weighing, network.transformer
-        self._kinds = [name for names in KINDS[network.version] for name in names]
         self.inputs = ["evidence", *(self.transformer.inputs if self.transformer else ())]
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        learned, logits = self.weighing(evidence := inputs["evidence"])
+        logits = self.weighing(inputs["evidence"])[1]
         if self.transformer is not None:
             logits = logits + (self.weighing.fixed.transformer_share or 1.0) * self.read(inputs)[0]
-        if not _CONFIDENCE.keys() <= set(self._kinds):
-            return {"logits": logits}
-        kind = sum(weight * evidence[:, self._kinds.index(name)] for name, weight in _CONFIDENCE.items())
-        return {"logits": logits, "confidences": _CONFIDENCE_LEARNED * learned + kind + _CONFIDENCE_OFFSET}
+        return {"logits": logits}
 
     def read(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """The transformer's outputs."""

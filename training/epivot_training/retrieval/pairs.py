@@ -65,7 +65,7 @@ class _Work:
             rgb, projection = shot.develop()
             view = _describer(self).describe(rgb)
             (self.scratch / str(number)).write_bytes(view.to_bytes())
-            kept = {name: getattr(view, name) for name in ("cells", "weights", "paint")}
+            kept = {name: getattr(view, name) for name in ("cells", "weights", "colour_ranges")}
             kept["early_patches"], kept["patches"] = view.patches
             kept["projection"] = np.zeros((3, 4)) if projection is None else projection
             rows.append(kept | head_inputs(view))

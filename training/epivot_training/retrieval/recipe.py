@@ -16,8 +16,8 @@ from epivot.engines.model_file import Tensors
 from epivot.errors import InputError
 from epivot.retrieval import describe
 from epivot.retrieval.backbone import GRAPH_FILE, RERANKER_FILE, WEIGHTS_FILE, model_path, open_backbone
-from epivot.retrieval.evidence import KINDS
-from epivot.retrieval.foreground import clue_count
+from epivot.retrieval.evidence import FEATURE_NAMES
+from epivot.retrieval.foreground import mask_feature_count
 from epivot.retrieval.rerank import BATCH
 from epivot.settings import Settings, updated
 from epivot_training import loop as training_loop
@@ -84,6 +84,9 @@ def prepare(recipe: Recipe, datasets: Sequence[Path], folder: Path, workers: int
 
 def read_pairs(folder: Path) -> tuple[dict, Tensors]:
     header, pairs = tensor_file.read(folder / PAIRS_FILE, "pairs")
+    pairs = {
+        "colour_ranges" if name == "paint" else name: rows for name, rows in pairs.items()
+    }  # older files
     return {"description_version": _UNSTATED_VERSION} | header, pairs
 
 
@@ -102,7 +105,7 @@ def train(recipe: Recipe, header: dict, pairs: Tensors, folder: Path) -> Network
 def load(run: Path) -> Network:
     checkpoint = Checkpoint.read(run)
     features = checkpoint.weights.get("transformer.features.weight", torch.empty(0, 0))
-    version = {sum(map(len, kinds)): version for version, kinds in KINDS.items()}[
+    version = {sum(map(len, kinds)): version for version, kinds in FEATURE_NAMES.items()}[
         len(checkpoint.weights["weighing.mean"])
     ]
     network = Network(features.shape[1], _recipe_in(checkpoint, run).network, version)
@@ -150,7 +153,7 @@ def _make_pairs(
     elif recipe.backbone.name == DINOV2:
         foreground = ModelFile.open(model_path("", RERANKER_FILE)).settings["foreground"]
     else:
-        foreground = [0.0] * clue_count(channels)  # every patch counts alike
+        foreground = [0.0] * mask_feature_count(channels)  # every patch counts alike
     head, pairs = make_pairs(photos, backbone_folder, foreground, loftr.match if loftr else None, workers)
     header = {"description_version": describe.VERSION, "foreground": foreground, "head": head.to_text()}
     return header | {"patches": patches}, pairs

@@ -57,7 +57,7 @@ def _render_home(folder: Path, library_file: Path | None, seed: int, families: r
     for number in families:
         materials, in_studio = Materials(rng, library, wildness=0.2), rng.random() < 0.35
         shoot = _Shoot(
-            spread_rad=rng.choice([0.5, 1.0, 3.0, 3.0]),
+            spread_rad=rng.choice([0.15, 0.5, 0.5, 1.0, 3.0, 3.0]),
             margin=rng.choice([0.0, 0.15, 0.3, 0.6]),
             unsteadiness=rng.choice([0.05, 0.15, 0.5]) if in_studio else rng.choice([0.6, 1.0, 1.4]),
             gloss=rng.choice([0.0, 0.0, 0.3, 0.7]),

@@ -13,7 +13,7 @@ from epivot.settings import Settings
 from epivot_training.layers import TransformerLayer, mlp, starting_small
 
 _SHARPNESS = 15.0  # of the soft match, on the sum of the early and the late cosine
-_CLUES = 32  # the columns of `_clues`
+_MATCH_FEATURES = 32  # the columns of `_match_features`
 
 
 class NetworkSettings(Settings, frozen=True):
@@ -36,7 +36,7 @@ class Sides(NamedTuple):
     cells: Tensor
     patches: Tensor | None = None  # of the last layer
     weights: Tensor | None = None
-    paint: Tensor | None = None
+    colour_ranges: Tensor | None = None
 
 
 class _Layer(TransformerLayer):
@@ -53,7 +53,7 @@ class PairTransformer(nn.Module):
         super().__init__()
         width, reads = settings.width, settings.reads
         self.features = nn.Linear(channels, width) if reads != "similarities" else None
-        self.clues = mlp(_CLUES, 2 * width, width) if reads != "features" else None
+        self.clues = mlp(_MATCH_FEATURES, 2 * width, width) if reads != "features" else None
         self.places = nn.Linear(16, width)
         self.markers = nn.Parameter(0.3 * torch.randn(4, width))  # CLS, SEP, in A, in B
         self.layers = nn.ModuleList(
@@ -68,7 +68,7 @@ class PairTransformer(nn.Module):
         return [
             "cells",
             *["patches"] * bool(self.features),
-            *["cosines", "weights", "paint"] * bool(self.clues),
+            *["cosines", "weights", "colour_ranges"] * bool(self.clues),
         ]
 
     def forward(self, a: Sides, b: Sides, cosines: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
@@ -76,14 +76,18 @@ class PairTransformer(nn.Module):
         in_a, in_b, count = self._embed(a), self._embed(b), b.cells.shape[1]
         if self.clues is not None:
             assert cosines is not None
-            from_a, from_b = _clues(a, b, cosines)
+            from_a, from_b = _match_features(a, b, cosines)
             in_a, in_b = in_a + self.clues(from_a), in_b + self.clues(from_b)
         start, separator, of_a, of_b = self.markers[:, None, None].expand(-1, len(in_b), 1, -1)
         tokens = torch.cat([start, in_a + of_a, separator, in_b + of_b], 1)
         *first, last = self.layers
         for number, layer in enumerate(first):
             assert isinstance(layer, _Layer)
-            bias = None if cosines is None or self.clues is None else _across(self._leaning(cosines, number))
+            bias = (
+                None
+                if cosines is None or self.clues is None
+                else _across(self._attention_bias(cosines, number))
+            )
             tokens = layer.attend(tokens, bias, tokens.shape[1])
         assert isinstance(last, _Layer)
         queries, keys = (part[:, :, 1:] * 32**-0.25 for part in last.split(tokens)[:2])
@@ -99,7 +103,7 @@ class PairTransformer(nn.Module):
             return tokens
         return tokens + self.features(side.patches.float() * (side.patches.shape[-1] ** 0.5 / PATCH_SCALE))
 
-    def _leaning(self, cosines: Tensor, layer: int) -> Tensor:
+    def _attention_bias(self, cosines: Tensor, layer: int) -> Tensor:
         early, late = (_SHARPNESS * (0.3 + self.leanings[layer])).unbind(1)
         return early * (cosines[:, :1] - 0.5) + late * (cosines[:, 1:] - 0.5)
 
@@ -110,17 +114,17 @@ def _across(a_to_b: Tensor) -> Tensor:
     return torch.cat([pad(a_to_b, (count + 2, 0, 1, 0)), pad(a_to_b.mT, (1, count + 1, 1, 0))], 2)
 
 
-def _clues(a: Sides, b: Sides, cosines: Tensor) -> list[Tensor]:
+def _match_features(a: Sides, b: Sides, cosines: Tensor) -> list[Tensor]:
     """How well each patch is matched, where, and in what colours. Neither the kind nor the light shows."""
     with torch.autocast(cosines.device.type, enabled=False):
         views = []
         for side in (a, b):
-            assert side.weights is not None and side.paint is not None
-            weights, paint = side.weights[:, None], side.paint
-            paint = 4 * (paint - (weights @ paint[:, :, 0])[:, :, None]).flatten(2)
+            assert side.weights is not None and side.colour_ranges is not None
+            weights, colour_ranges = side.weights[:, None], side.colour_ranges
+            colour_ranges = 4 * (colour_ranges - (weights @ colour_ranges[:, :, 0])[:, :, None]).flatten(2)
             # Columns 0 to 8 are the mean, least and most colour; 9 and 10 the place; 11 the weight.
-            views.append(torch.cat([paint, side.cells, weights.mT * weights.shape[-1]], 2))
-        joint, clues = _SHARPNESS * (cosines[:, 0] + cosines[:, 1]), []
+            views.append(torch.cat([colour_ranges, side.cells, weights.mT * weights.shape[-1]], 2))
+        joint, found = _SHARPNESS * (cosines[:, 0] + cosines[:, 1]), []
         matches = joint.softmax(2), joint.mT.softmax(2)
         for own, other, compared, forth, back in (
             (*views, cosines, *matches),
@@ -144,5 +148,5 @@ def _clues(a: Sides, b: Sides, cosines: Tensor) -> list[Tensor]:
                 3 * (forth * back.mT).sum(2, keepdim=True),  # whether the match is mutual
                 2 * forth.amax(2, keepdim=True),  # and how distinct
             ]
-            clues.append(torch.cat(parts, 2))
-        return clues
+            found.append(torch.cat(parts, 2))
+        return found

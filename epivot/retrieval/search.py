@@ -1,0 +1,220 @@
+"""Proposes where enrolled objects are in a whole image, by matching templates against its dense features.
+
+Each of four stages passes fewer templates to a dearer test, so the time hardly depends on the gallery's size.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from epivot.retrieval import matching
+from epivot.retrieval.boxes import Box, overlap
+from epivot.retrieval.dense import CELL_PX, CHANNELS, DenseFeatures, resized
+from epivot.retrieval.index import few_of_each
+from epivot.retrieval.templates import CELLS, POSES, REACH, Templates, signs
+
+_MOST_TILES = 12  # at the finest level
+_LEVEL_STEP = 2.6  # between the scales of the pyramid, which the templates' two sizes bridge
+_BY_QUADRANTS, _BY_CELLS, _PLACED = 2400, 64, 32  # how many each stage passes on
+_AN_OBJECT = 4  # of those that the second and third pass on
+# Handicaps for rotated templates: most things stand upright, and seven tries find more by chance.
+_ROTATED_BITS, _ROTATED_SCORE = 20, 0.3
+_INSTANCES = 3  # of one template at one level
+_SHRINKAGE = 0.5  # added to each variance of the image's features, as a share of their mean
+_MIN_FIRST_SCORE, _MIN_SCORE = 1.5, 2.3
+_RESCORED_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Proposal:
+    object: str | None  # whose template matched, if any
+    score: float  # how far the template's cells stand out there, in the image's standard deviations
+    centre_px: tuple[float, float]
+    size_px: tuple[float, float]  # before the rotation
+    degrees: int = 0  # clockwise
+
+    @classmethod
+    def of_box(cls, box: Box) -> "Proposal":
+        width, height = box[2] - box[0], box[3] - box[1]
+        return cls(None, 0.0, (box[0] + width / 2, box[1] + height / 2), (width, height))
+
+    @property
+    def box(self) -> Box:
+        """The upright box around the ellipse that fills the rotated one."""
+        (x, y), (width, height), angle = self.centre_px, self.size_px, math.radians(self.degrees)
+        half_x = math.hypot(width * math.cos(angle), height * math.sin(angle)) / 2
+        half_y = math.hypot(width * math.sin(angle), height * math.cos(angle)) / 2
+        return x - half_x, y - half_y, x + half_x, y + half_y
+
+    def cut_from(self, rgb: NDArray[np.uint8]) -> NDArray:
+        """Turned as the enrolled view was."""
+        size = np.maximum(np.rint(self.size_px), 1).astype(int)
+        warp = cv2.getRotationMatrix2D(np.subtract(self.centre_px, 0.5).tolist(), self.degrees, 1)
+        warp[:, 2] = np.rint(
+            warp[:, 2] + size / 2 - self.centre_px
+        )  # whole pixels keep an upright crop sharp
+        return cv2.warpAffine(rgb, warp, size.tolist(), borderMode=cv2.BORDER_REPLICATE)
+
+
+class _Level(NamedTuple):
+    grid: NDArray[np.float32]  # (rows, columns, channels)
+    cell_px: NDArray  # its width and height in the image
+
+
+class Search:
+    """Of one image. As in exemplar LDA, a feature counts for less the more of the image has it."""
+
+    def __init__(self, rgb: NDArray[np.uint8], features: DenseFeatures) -> None:
+        self._rgb, self._features = rgb, features
+        levels = list(_pyramid(rgb, features))
+        cells = np.concatenate([level.grid.reshape(-1, CHANNELS) for level in levels])
+        self._mean = cells.mean(axis=0)
+        variances, axes = np.linalg.eigh((cells - self._mean).T @ (cells - self._mean) / len(cells))
+        variances = np.maximum(variances, 1e-6)
+        inverses = 1 / (variances + _SHRINKAGE * variances.mean())
+        self._whitening, self._deviations = (axes * inverses) @ axes.T, axes * (inverses * np.sqrt(variances))
+        self._levels = [level._replace(grid=self._whitened(level.grid)) for level in levels]
+
+    def propose(
+        self, keys: NDArray, names: Sequence[str], templates_of: Callable[[int], Templates | None]
+    ) -> list[Proposal]:
+        """The best first. `keys`, `names` and `templates_of` are by the row of an enrolled view."""
+        rows, poses = self._by_cells(keys, *self._by_quadrants(keys))
+        first = few_of_each((names[row] for row in rows), _BY_CELLS, _AN_OBJECT)
+        listed = [(names[rows[n]], found, poses[n]) for n in first if (found := templates_of(rows[n]))]
+        placed = dict(self._placed(listed)) if listed else {}
+        best = _distinct(list(placed), 0.55)
+        best = [best[n] for n in few_of_each((one.object for one in best), _PLACED, _AN_OBJECT)]
+        return (
+            [one for one in _distinct(self._rescored(best, placed), 0.4) if one.score >= _MIN_SCORE]
+            if best
+            else []
+        )
+
+    def _by_quadrants(self, keys: NDArray) -> tuple[NDArray, NDArray]:
+        """The rows and poses of the templates whose pooled features are nearest to any window's."""
+        windows = {side: self._window_keys(side) for side in {side for side, _ in POSES}}
+        kept, rows = max(_BY_QUADRANTS // len(POSES), 1), []
+        for pose, (side, _) in enumerate(POSES):
+            distances = matching.quadrant_distances(
+                np.ascontiguousarray(keys["quadrants"][:, pose]), windows[side]
+            )
+            rows.append(np.argsort(distances, kind="stable")[:kept])
+        return np.concatenate(rows), np.arange(len(POSES)).repeat(len(rows[0]))
+
+    def _by_cells(self, keys: NDArray, rows: NDArray, poses: NDArray) -> tuple[list[int], list[int]]:
+        """The same, in the order of how well the signs of their cells match anywhere."""
+        # The levels lie one below the other. Around them are random signs, which match nothing.
+        stride = self._levels[0].grid.shape[1] + REACH // 2
+        height = sum(len(level.grid) + REACH // 2 for level in self._levels) + 2 * REACH
+        image, top = (
+            np.random.default_rng(0).integers(2**64, size=(height, stride, 2), dtype=np.uint64),
+            REACH + 1,
+        )
+        for grid, _ in self._levels:
+            image[top : top + len(grid), : grid.shape[1]] = signs(grid)
+            top += len(grid) + REACH // 2
+        steps = keys["places"][rows, poses].astype(np.intp) @ (1, stride)
+        distances = matching.cell_distances(keys["cells"][rows, poses], steps, image.reshape(-1, 2).T.copy())
+        rotated = np.array([degrees != 0 for _, degrees in POSES])[poses]
+        order = np.argsort(distances + _ROTATED_BITS * rotated, kind="stable")
+        return rows[order].tolist(), poses[order].tolist()
+
+    def _placed(self, listed: Sequence[tuple[str, Templates, int]]) -> Iterator[tuple[Proposal, Templates]]:
+        """Where each template fits best, to a fraction of a cell, and at what scale and aspect."""
+        wanted = self._standardised(
+            np.concatenate([templates.features[pose] for _, templates, pose in listed])
+        )
+        for grid, cell_px in self._levels:
+            similarities = (wanted @ grid.reshape(-1, CHANNELS).T).reshape(
+                len(listed), CELLS, *grid.shape[:2]
+            )
+            for (name, templates, pose), maps in zip(listed, similarities, strict=True):
+                degrees = POSES[pose][1]
+                along = (
+                    math.cos(math.radians(degrees)) ** 2
+                )  # how far the object's width lies along the image's
+                for row in matching.best_placements(
+                    maps, templates.offsets[pose], templates.weights[pose], _INSTANCES
+                ):
+                    if (score := row[0] - _ROTATED_SCORE * bool(degrees)) >= _MIN_FIRST_SCORE:
+                        scales = row[3:] * cell_px
+                        width, height = (
+                            templates.sizes[pose] * (along * scales + (1 - along) * scales[::-1])
+                        ).tolist()
+                        x, y = ((row[1:3] + 0.5) * cell_px).tolist()
+                        yield Proposal(name, float(score), (x, y), (width, height), degrees), templates
+
+    def _rescored(
+        self, proposals: Sequence[Proposal], templates: dict[Proposal, Templates]
+    ) -> list[Proposal]:
+        """Cut out and brought to its template's size, a true match improves, and a chance one fades."""
+        sizes = [np.maximum(np.rint(templates[one].sizes[0]), 2).astype(int) for one in proposals]
+        pictures = [
+            resized(one.cut_from(self._rgb), *(CELL_PX * size).tolist())
+            for one, size in zip(proposals, sizes, strict=True)
+        ]
+        rescored = []
+        for one, size, grid in zip(proposals, sizes, self._features.of_many(pictures), strict=True):
+            own = templates[one]
+            x, y = np.rint(own.offsets[0] + (size - 1) / 2).astype(int).T
+            score = own.weights[0] @ np.sum(
+                self._standardised(own.features[0]) * self._whitened(grid[y, x]), axis=1
+            )
+            change = float(score) - _ROTATED_SCORE * bool(one.degrees) - one.score
+            rescored.append(replace(one, score=one.score + _RESCORED_SHARE * change))
+        return rescored
+
+    def _whitened(self, features: NDArray) -> NDArray[np.float32]:
+        return (features - self._mean) @ self._whitening
+
+    def _standardised(self, features: NDArray[np.int8]) -> NDArray[np.float32]:
+        """Scaled so that each one's products with the image's whitened cells have a variance of 1."""
+        rows = features.astype(np.float32)
+        return rows / (np.linalg.norm(rows @ self._deviations, axis=1, keepdims=True) + np.float32(1e-6))
+
+    def _window_keys(self, side: int) -> NDArray[np.uint64]:
+        """(4, windows): the signs of the quadrants of every square of `side` cells."""
+        half, found = side // 2, [np.empty((0, 4), np.uint64)]
+        for grid, _ in self._levels:
+            if min(grid.shape[:2]) >= side:
+                sums = np.pad(grid[..., :64], ((1, 0), (1, 0), (0, 0))).cumsum(axis=0).cumsum(axis=1)
+                sums = sums[half:] - sums[:-half]
+                words = signs(sums[:, half:] - sums[:, :-half])
+                corners = (
+                    words[:-half, :-half],
+                    words[:-half, half:],
+                    words[half:, :-half],
+                    words[half:, half:],
+                )
+                found.append(np.dstack(corners).reshape(-1, 4))
+        return np.ascontiguousarray(np.concatenate(found).T)
+
+
+def _pyramid(rgb: NDArray[np.uint8], features: DenseFeatures) -> Iterator[_Level]:
+    """The finest level fills whole tiles at about the image's own scale."""
+    size = np.array(rgb.shape[1::-1])
+    shrunk = size * min(1, features.tile_px * math.sqrt(_MOST_TILES / size.prod()))
+    tiles = np.clip(np.rint(shrunk / features.tile_px), 1, _MOST_TILES)
+    cells = np.maximum(size * min((tiles * features.tile_px / size).min(), 1.5) / CELL_PX, 4)
+    while (whole := np.rint(cells).astype(int)).min() >= 4:
+        yield _Level(features(resized(rgb, *(CELL_PX * whole).tolist())), size / whole)
+        cells /= _LEVEL_STEP
+
+
+def _distinct(proposals: Sequence[Proposal], most_overlap: float) -> list[Proposal]:
+    """Non-maximum suppression. Objects of two names may touch or hide each other."""
+    kept: dict[Proposal, Box] = {}
+    for one in sorted(proposals, key=lambda one: -one.score):
+        box = one.box
+        if all(
+            overlap(box, at) < (most_overlap if one.object == other.object else 0.7)
+            for other, at in kept.items()
+        ):
+            kept[one] = box
+    return list(kept)
