@@ -19,9 +19,9 @@ from epivot.mapping.relocaliser import Hypothesis, Relocaliser
 from epivot.mapping.track import NEAR_DRIFT_M, Observation, Track
 from epivot.odometry import Estimate, State
 
-# A frame is looked at after this motion or this time; sooner while the place is in doubt.
+# A frame is looked at after this motion or this time; sooner while the place or the odometry is in doubt.
 _STEP_SHARE_OF_DEPTH, _STEP_M, _STEP_RAD = 0.12, (0.1, 0.35), 0.2
-_PERIOD_S, _URGENT_PERIOD_S = 2.0, 0.3
+_PERIOD_S, _DOUBT_PERIOD_S, _COASTING_PERIOD_S = 2.0, 0.3, 0.1
 _NEIGHBOURS = 4  # keyframes that a new one is aligned with
 _NEIGHBOUR_WEIGHT = 0.25  # their edges share its images, and so its errors
 _OPTIMISE_EVERY, _WINDOW, _OPTIMISE_ALL_EVERY = 8, 32, 128  # keyframes
@@ -105,8 +105,10 @@ class Mapper:
         estimate, looked = self._estimate, self._looked
         if estimate is None or looked is None:
             return estimate is not None
-        urgent = self._doubt is not None or self._odometry_failed
-        waited = (estimate.stamp_ns - looked.stamp_ns) / 1e9 >= (_URGENT_PERIOD_S if urgent else _PERIOD_S)
+        period_s = _PERIOD_S
+        if self._doubt or self._odometry_failed:
+            period_s = _COASTING_PERIOD_S if self._matched and not self._doubt else _DOUBT_PERIOD_S
+        waited = (estimate.stamp_ns - looked.stamp_ns) / 1e9 >= period_s
         has_depth = self._wants_depth and estimate.sensors is not Sensors.RGB
         return self._just_failed or waited or has_depth or self._steps_from(looked.odom_T_camera) >= 1
 

@@ -113,7 +113,7 @@ def map_recording(
     for frame in frames:
         estimate = odometry.track(frame)
         location = mapper.update(frame, estimate)
-        path.add(estimate, mapper)
+        path.add(estimate, mapper, frame)
         if spotter and location and frame.stamp_ns - spotted_ns >= _SPOT_EVERY_NS:
             map_.save()
             places.recall(spotter.memory)

@@ -108,7 +108,7 @@ def test_a_real_desk_is_mapped_and_another_recording_of_it_is_located_with_each_
 ):
     desk, xyz, path = data / "recordings/tum_desk", data / "recordings/tum_xyz", tmp_path / "path.txt"
     (made,) = results(capsys, "map", desk, "--output", tmp_path / "desk.map", "--trajectory", path)
-    assert made["located"] == made["frames"] and made["ate_m"] < 0.03
+    assert made["located"] == made["frames"] and made["ate_m"] < 0.02
     mapped, truth = Trajectory.read(path), open_recording(desk).ground_truth
     world_T_map, _ = align(mapped.positions, np.array([truth.at(at_ns)[:3, 3] for at_ns in mapped.stamps_ns]))
     truth = open_recording(xyz).ground_truth
