@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from epivot.frame import Frame
-from epivot.geometry import Pose, invert, transform
+from epivot.geometry import Pose, invert
 from epivot.mapping.map_file import MapFile, decode_jpeg, encode_jpeg
 from epivot.retrieval.boxes import crop
 from epivot.retrieval.memory import ObjectMemory, Remembered
@@ -26,13 +26,38 @@ _NEARBY_M = 1.5
 _PICTURE_SIDE_PX = 160
 _SAVE_EVERY_NS = 2_000_000_000  # an object that stays in view would otherwise be written at every frame
 _EARLIEST_DATE_NS = 10**18  # in 2001
-_COLUMNS = "id, name, keyframe, x, y, z, size_m, stamp_ns, score, sightings"
+_COLUMNS = "id, name, keyframe, x, y, z, size_m, stamp_ns, score, sightings, extents_m, rotation, covariance"
+_BOX_SHAPES = {"extents_m": (3,), "rotation": (3, 3), "covariance": (3, 3)}
 _MARKS = ", ".join("?" * len(_COLUMNS.split()))
 
 
 class _Place(NamedTuple):
     keyframe: int | None
     remembered: Remembered  # in that keyframe's frame
+
+    @classmethod
+    def read(cls, row: tuple) -> "_Place":
+        id_, name, keyframe, x, y, z, size_m, stamp_ns, score, sightings, *arrays = row
+        box: dict[str, Any] = {
+            field: np.frombuffer(content, "<f8").reshape(shape)
+            for (field, shape), content in zip(_BOX_SHAPES.items(), arrays, strict=True)
+            if content
+        }
+        position_m = np.array([x, y, z], float)
+        return cls(keyframe, Remembered(id_, name, position_m, size_m, stamp_ns, score, sightings, **box))
+
+    def row(self) -> tuple:
+        one = self.remembered
+        numbers = (
+            *one.position_m.tolist(),
+            float(one.size_m),
+            int(one.stamp_ns),
+            float(one.score),
+            one.sightings,
+        )
+        arrays = [getattr(one, field) for field in _BOX_SHAPES]
+        box = [None if array is None else np.asarray(array, "<f8").tobytes() for array in arrays]
+        return one.id, one.name, self.keyframe, *numbers, *box
 
 
 class ObjectPlaces:
@@ -43,11 +68,7 @@ class ObjectPlaces:
         self._removed: set[int] = set()
         self._saved_ns = 0
         with file.explained():
-            rows = file.read(f"SELECT {_COLUMNS} FROM objects")
-            self._places = {
-                id_: _Place(keyframe, Remembered(id_, name, np.array([x, y, z], float), *rest))
-                for id_, name, keyframe, x, y, z, *rest in rows
-            }
+            self._places = {row[0]: _Place.read(row) for row in file.read(f"SELECT {_COLUMNS} FROM objects")}
         self._next_id = 1 + max(
             (last for (last,) in file.read("SELECT seq FROM sqlite_sequence")), default=-1
         )
@@ -58,7 +79,7 @@ class ObjectPlaces:
         kept: list[Remembered] = []
         for place in sorted(self._places.values(), key=lambda place: -place.remembered.stamp_ns):
             with self.file.explained():
-                one = _moved(self._pose(place.keyframe), place.remembered)
+                one = place.remembered.transformed(self._pose(place.keyframe))
             if any(self._is_earlier_sighting(one, other) for other in kept):
                 self._remove(one.id)
             else:
@@ -76,8 +97,8 @@ class ObjectPlaces:
             self._remove(gone)
         for one in objects:
             if one.stamp_ns == frame.stamp_ns or one.id not in before:
-                self._places[one.id] = _Place(keyframe, _moved(invert(self._pose(keyframe)), one))
-                self._pictures[one.id] = _picture(frame, _moved(invert(map_T_camera), one))
+                self._places[one.id] = _Place(keyframe, one.transformed(invert(self._pose(keyframe))))
+                self._pictures[one.id] = _picture(frame, one.transformed(invert(map_T_camera)))
                 self._next_id = max(self._next_id, one.id + 1)
             else:
                 place = self._places[one.id]
@@ -103,21 +124,10 @@ class ObjectPlaces:
         if self._pictures or self._removed:
             with self.file.writing() as db:
                 db.executemany("DELETE FROM objects WHERE id = ?", ((id_,) for id_ in self._removed))
-                for id_, picture in self._pictures.items():
-                    keyframe, one = self._places[id_]
-                    row = (
-                        id_,
-                        one.name,
-                        keyframe,
-                        *one.position_m.tolist(),
-                        float(one.size_m),
-                        int(one.stamp_ns),
-                    )
-                    row += (float(one.score), one.sightings, picture)
-                    db.execute(
-                        f"INSERT OR REPLACE INTO objects ({_COLUMNS}, picture_jpeg) VALUES ({_MARKS}, ?)",
-                        row,
-                    )
+                db.executemany(
+                    f"INSERT OR REPLACE INTO objects ({_COLUMNS}, picture_jpeg) VALUES ({_MARKS}, ?)",
+                    ((*self._places[id_].row(), picture) for id_, picture in self._pictures.items()),
+                )
             self._pictures, self._removed = {}, set()
 
     def _remove(self, id_: int) -> None:
@@ -160,10 +170,6 @@ def seen_at(one: Remembered) -> str:
     if one.stamp_ns < _EARLIEST_DATE_NS:
         return f"at {one.stamp_ns / 1e9:.1f} s"
     return datetime.fromtimestamp(one.stamp_ns // 10**9).isoformat(" ")
-
-
-def _moved(new_T_old: Pose, one: Remembered) -> Remembered:
-    return replace(one, position_m=transform(new_T_old, one.position_m))
 
 
 def _picture(frame: Frame, in_camera: Remembered) -> bytes | None:

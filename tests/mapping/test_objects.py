@@ -14,7 +14,8 @@ def see(places, frame, map_T_camera, name, at_s):
     memory, frame = ObjectMemory(), replace(frame, stamp_ns=round(at_s * 1e9))
     places.recall(memory)
     seen = memory.observe(name, transform(map_T_camera, [0, 0, 1]), frame.stamp_ns)
-    places.remember(memory.objects, frame, map_T_camera)
+    seen = replace(seen, extents_m=np.array([0.1, 0.08, 0.05]), rotation=map_T_camera[:3, :3])
+    places.remember([*(one for one in memory.objects if one.id != seen.id), seen], frame, map_T_camera)
     places.save()
     return seen
 
@@ -27,6 +28,7 @@ def test_an_object_outlasts_a_restart_under_another_localiser_with_its_time_and_
         (found,) = (places := ObjectPlaces(file)).objects()
         assert (found.id, found.name, found.stamp_ns, found.sightings) == (seen.id, "mug's <b>", 9 * 10**9, 2)
         assert found.position_m == pytest.approx(seen.position_m)
+        assert np.allclose(found.extents_m, seen.extents_m) and np.allclose(found.rotation, seen.rotation)
         picture, middle = places.picture(found.id), home.frames[0].rgb[60:120, 130:190]
         assert picture.mean((0, 1)) == pytest.approx(middle.mean((0, 1)), abs=5)
 
