@@ -88,6 +88,7 @@ def test_a_photograph_without_a_name_or_with_two_is_refused_by_name(run, photos,
         assert "loose.png" in errors[0] and all("is enrolled as 'truck'" in error for error in errors[1:])
 
 
+@pytest.mark.slow
 def test_find_and_a_box_name_the_objects_of_a_large_photograph(run, photos, loaded_once, views, tmp_path):
     scene = Image.fromarray(textures.planks(np.random.default_rng(0))).resize((2560, 1920))
     boxes = {"truck": (1500, 1100, 2100, 1480), "petit canard doré": (300, 400, 700, 800)}

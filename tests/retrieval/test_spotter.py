@@ -51,6 +51,7 @@ def test_what_stands_out_in_depth_is_a_candidate(sights):
 
 
 @pytest.mark.parametrize("quarters", [1, 2, 3])
+@pytest.mark.slow
 def test_a_rolled_camera_names_and_places_as_an_upright_one(spotter, sights, quarters):
     _, world_T_camera, seen = sights["cereal_box"]
     [upright] = Spotter(spotter.identifier).look(seen.frame, world_T_camera)
@@ -68,6 +69,7 @@ def test_a_rolled_camera_names_and_places_as_an_upright_one(spotter, sights, qua
     assert math.dist(searched.remembered.position_m, upright.remembered.position_m) < 0.03
 
 
+@pytest.mark.slow
 def test_live_enrolment_collects_the_sides_that_a_turning_object_shows(identifier):
     sides, spotter = photograph("toy_truck", sides=36, size_px=112)[::2], Spotter(identifier)
 
@@ -91,6 +93,7 @@ def test_live_enrolment_collects_the_sides_that_a_turning_object_shows(identifie
     assert spotter.enrol("lorry", *frame(21, sides[0])).also_enrolled_as == "truck"
 
 
+@pytest.mark.slow
 def test_objects_are_named_and_remembered_where_they_are(spotter, sights):
     for number, (_, world_T_camera, seen) in enumerate(sights.values()):
         for look in range(3):

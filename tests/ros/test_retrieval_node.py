@@ -135,6 +135,7 @@ def test_it_finds_names_places_and_remembers_an_object(robot):
     robot.first(objects, lambda message: not message.detections)
 
 
+@pytest.mark.slow
 def test_places_are_forgotten_when_the_odometry_restarts_unseen(robot):
     robot = robot("thing", subscribe_boxes=True)
     graph, objects = robot.graph, robot.graph.listen(Detection3DArray, "objects")
@@ -147,6 +148,7 @@ def test_places_are_forgotten_when_the_odometry_restarts_unseen(robot):
     graph.until(lambda: objects and not objects[-1].detections)
 
 
+@pytest.mark.slow
 def test_a_detectors_boxes_are_identified_even_without_depth(robot):
     robot = robot("thing", subscribe_boxes=True, sensors="rgb")
     boxes = robot.graph.listen(Detection2DArray, "detections")
@@ -155,6 +157,7 @@ def test_a_detectors_boxes_are_identified_even_without_depth(robot):
     assert read_box(found.detections[0]) == robot.box
 
 
+@pytest.mark.slow
 def test_an_object_can_be_enrolled_live(robot, process):
     robot = robot(subscribe_boxes=True)
     graph, boxes = robot.graph, robot.graph.listen(Detection2DArray, "detections")
@@ -177,6 +180,7 @@ def test_an_object_can_be_enrolled_live(robot, process):
     assert warning.level == DiagnosticStatus.WARN and "already enrolled as 'mine'" in warning.message
 
 
+@pytest.mark.slow
 def test_the_threshold_changes_while_it_runs(robot):
     robot = robot("thing", subscribe_boxes=True, sensors="rgb")
     boxes = robot.graph.listen(Detection2DArray, "detections")

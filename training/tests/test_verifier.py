@@ -2,6 +2,7 @@ import json
 
 import cv2
 import numpy as np
+import pytest
 import torch
 
 from epivot import cli
@@ -24,6 +25,7 @@ def opaque_pair(seed):
     return np.stack([rgba, rgba]) / np.float32(255)
 
 
+@pytest.mark.slow
 def test_a_verifier_is_trained_exported_and_names_objects(tmp_path, capsys):
     photos, run, gallery = (tmp_path / name for name in ("photos", "run", "gallery.db"))
     for seed in range(3):
