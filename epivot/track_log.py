@@ -1,9 +1,11 @@
 """What a run of the odometry leaves for its figures and its report."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from epivot.frame import Sensors
-from epivot.geometry import Pose
+from epivot.geometry import Pose, distance_m, invert
 from epivot.trajectory import Trajectory
 
 
@@ -15,6 +17,8 @@ class TrackLog:
     sensors: list[Sensors] = field(default_factory=list)
     states: list[str] = field(default_factory=list)
     milliseconds: list[float] = field(default_factory=list)
+    reasons: Counter[tuple[str, str]] = field(default_factory=Counter)  # frames, by state and reason
+    rejected: Counter[str] = field(default_factory=Counter)  # frames in which a source was frozen or outvoted
 
     def add(self, stamp_ns: int, pose: Pose, sensors: Sensors, state: str, milliseconds: float) -> None:
         self.poses.append((stamp_ns, pose))
@@ -25,3 +29,13 @@ class TrackLog:
     @property
     def trajectory(self) -> Trajectory:
         return Trajectory.from_poses(self.poses)
+
+    @property
+    def length_m(self) -> float:
+        """In the order of tracking, which is not that of the stamps if the clock was set back."""
+        return sum(distance_m(invert(start) @ end) for (_, start), (_, end) in pairwise(self.poses))
+
+    def account(self, state: str) -> str:
+        """How many frames were in a state, and why."""
+        reasons = [f"{count} {why}" for (each, why), count in self.reasons.most_common() if each == state]
+        return f"{self.states.count(state)}" + (f" ({', '.join(reasons)})" if reasons else "")

@@ -51,7 +51,7 @@ class TrackedRecording:
             "coasting": self.track.states.count(State.COASTING.value),
             "skipped": self.recording.skipped.total(),
             "cpu_ms_per_frame": round(1e3 * self.cpu_s / len(self.track.states), 3),
-            "length_m": round(self.track.trajectory.length_m, 4),
+            "length_m": round(self.track.length_m, 4),
             "scale_measured": self.scale_measured,
         }
         if self.comparison and self.truth:
@@ -65,11 +65,14 @@ class TrackedRecording:
     def headline(self) -> dict[str, str]:
         figures = self.figures()
         errors = {"ATE": "ate_m", "ATE, scale fitted": "ate_scaled_m"}
+        rejected = ", ".join(f"{source} in {count}" for source, count in self.track.rejected.most_common())
         return {
             **{name: f"{100 * figures[key]:.2f} cm" for name, key in errors.items() if key in figures},
             "Path" if self.scale_measured else "Path, scale guessed": f"{figures['length_m']:.2f} m",
             "Frames": f"{figures['frames']}",
-            "Lost": f"{figures['lost']}",
+            "Coasting": self.track.account(State.COASTING.value),
+            "Lost": self.track.account(State.LOST.value),
+            **({"Frozen or outvoted": rejected} if rejected else {}),
             "CPU a frame": f"{figures['cpu_ms_per_frame']:.1f} ms",
         }
 
@@ -94,6 +97,8 @@ def track_recording(
     ):
         started_cpu_s = time.process_time()
         for index, frame in enumerate(bar):
+            if recording.mount_moves:
+                odometry.base_T_camera = recording.base_T_camera(frame.stamp_ns)
             started_s = time.perf_counter()
             estimate = odometry.track(frame)
             milliseconds = 1e3 * (time.perf_counter() - started_s)
@@ -101,6 +106,8 @@ def track_recording(
             result.track.add(
                 frame.stamp_ns, estimate.odom_T_camera, frame.sensors, estimate.state.value, milliseconds
             )
+            result.track.reasons[estimate.state.value, estimate.reason.value] += 1
+            result.track.rejected.update(source.value for source in estimate.rejected)
             result.scale_measured |= bool(estimate.scale_measured)
             waiting = result.samples[len(result.later_samples) :]
             if waiting and frame.stamp_ns >= waiting[0].stamp_ns + _WIDE_STEP_NS:

@@ -1,11 +1,12 @@
 """Colour and depth in; odometry and TF out."""
 
 import time
-from collections import deque
+from collections import Counter, deque
+from itertools import chain
 from statistics import median
 
 from epivot.geometry import Pose
-from epivot.odometry import Estimate, Odometry, State
+from epivot.odometry import Estimate, Odometry, Source, State
 from epivot_ros.camera_input import Arrival, CameraInput
 from epivot_ros.diagnostics import Status, engine_status, steady_timer
 from epivot_ros.lifecycle import ManagedNode
@@ -15,6 +16,8 @@ from vot_node.base_motion import BaseMotion
 from vot_node.outputs import Outputs
 from vot_node.settings import VotSettings
 from vot_node.tf_output import TfOutput
+
+_OFTEN = 15  # frames
 
 
 class VotNode(ManagedNode[VotSettings]):
@@ -59,6 +62,7 @@ class VotNode(ManagedNode[VotSettings]):
         wheels, gyro = self._aids.at(frame.stamp_ns, base_T_camera)
         self._estimate = estimate = self._odometry.track(frame, wheels=wheels, gyro=gyro)
         self._spent_ms.append(1e3 * (time.perf_counter() - started_s))
+        self._rejected.append(estimate.rejected)
         self._frames += 1
         motion.update(estimate, base_T_camera)
         self._outputs.publish(estimate, motion, base_T_camera, self._spent_ms[-1])
@@ -74,6 +78,7 @@ class VotNode(ManagedNode[VotSettings]):
         self._odometry.reset()
         self._outputs.start_afresh()
         self._motion = self._estimate = None
+        self._rejected: deque[tuple[Source, ...]] = deque(maxlen=2 * _OFTEN)
 
     def _odometry_status(self) -> Status:
         status = Status("odometry", "waiting for the first frame", {"frames": self._frames})
@@ -82,8 +87,17 @@ class VotNode(ManagedNode[VotSettings]):
             status.values["median time (ms)"] = f"{median(self._spent_ms):.1f}"
             status.values["longest time (ms)"] = f"{max(self._spent_ms):.1f}"
             if estimate.state is State.LOST:
-                status.problems.append("lost: the images show no motion that fits, so the covariance grows")
-            if not estimate.scale_measured:
+                status.problems.append(
+                    f"lost ({estimate.reason.value}): the images give no motion, so the covariance grows"
+                )
+            status.values["masked (%)"] = f"{100 * estimate.masked:.0f}"
+            status.problems += [
+                f"{source.value} was frozen or outvoted in {count} of the last {len(self._rejected)} frames"
+                for source, count in Counter(chain(*self._rejected)).items()
+                if source is not Source.NETWORK and count > _OFTEN
+            ]
+            status.problems += self._odometry.problems
+            if not (estimate.scale_measured or self._odometry.problems):
                 status.problems.append("no depth has been seen, so distances rest on a guess")
         status.problems += self._aids.problems() + (self._tf.problems() if self._tf else [])
         if self._paused:

@@ -86,6 +86,9 @@ def _info(header: Header, estimate: Estimate, spent_ms: float) -> DiagnosticArra
     values = {
         "sensors": estimate.sensors.value,
         "scale_measured": estimate.scale_measured,
+        "reason": estimate.reason.value,
+        "rejected": ", ".join(source.value for source in estimate.rejected),
+        "masked": f"{estimate.masked:.2f}",
         "milliseconds": f"{spent_ms:.2f}",
     }
     return messages.info(header, "odometry", estimate.state.value, values)

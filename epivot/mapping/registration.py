@@ -5,19 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, exp
+from epivot.geometry import Array, Pose, between
 from epivot.mapping.keyframe import Keyframe
-from epivot.odometry import keyframe as odometry
-from epivot.odometry.alignment.evidence import conclude
-from epivot.odometry.alignment.refine import refine
-from epivot.odometry.alignment.warp import NO_WARP
-from epivot.odometry.motion import Motion, diagonal
-from epivot.odometry.view import View
+from epivot.odometry.estimate import Source
+from epivot.odometry.frontend import keyframe as odometry
+from epivot.odometry.frontend import pyramid
+from epivot.odometry.frontend.direct.alignment import Lag, Pair, align
+from epivot.odometry.frontend.direct.distortion import UNCALIBRATED
+from epivot.odometry.frontend.direct.information import PoseMeasurement, measurements
+from epivot.odometry.gaussian import UncertainPose, diagonal
+from epivot.sensors.rig import Rig
 
-_STAMP_ERROR_S = 0.005
 _UNKNOWN_TWIST = diagonal(0.3, 0.5)
-_TWIST_ERROR = diagonal(0.1, 0.3)
-_CALIBRATION_ERROR = diagonal(3e-4, 3e-4)
 
 
 class Registration(NamedTuple):
@@ -30,25 +29,25 @@ class Pyramid:
     """A keyframe made ready for alignment."""
 
     def __init__(self, keyframe: Keyframe) -> None:
-        known, delay_s = keyframe.twist is not None, keyframe.frame.depth_delay_s
         twist = np.zeros(6) if keyframe.twist is None else keyframe.twist
-        late = np.outer(twist, twist) + np.diag(twist**2) / 4 if known else _UNKNOWN_TWIST
-        covariance = (_TWIST_ERROR if known else _UNKNOWN_TWIST) * delay_s**2 + late * _STAMP_ERROR_S**2
-        depth_T_colour = Motion(exp(-twist * delay_s), covariance + _CALIBRATION_ERROR)
-        self.view = View.of(keyframe.frame, depth_T_colour, NO_WARP, None, False)
+        self.timing = odometry.Timing(
+            twist, _UNKNOWN_TWIST * (keyframe.twist is None), keyframe.frame.depth_delay_s
+        )
+        self.images = pyramid.Pyramid.of(keyframe.frame, UNCALIBRATED, Rig()).without_blanks()
 
     @property
     def has_colour(self) -> bool:
         """False for an image that shows nothing, as in the dark."""
-        return bool(self.view.contrast)
+        return bool(self.images.contrast)
 
     @property
     def has_depth(self) -> bool:
-        return bool(self.view.inverse_depth)
+        return bool(self.images.inverse_depth)
 
     @cached_property
     def samples(self) -> odometry.Keyframe:
-        return odometry.Keyframe(np.eye(4), self.view, self.view.inverse_depth[0], 0.0)
+        depth = self.images.inverse_depth[0]
+        return odometry.Keyframe(0, 0, self.images, depth, timing=self.timing)
 
 
 def register(key: Pyramid, new: Pyramid, key_T_guess: Pose, covariance: Array) -> Registration | None:
@@ -57,9 +56,15 @@ def register(key: Pyramid, new: Pyramid, key_T_guess: Pose, covariance: Array) -
     The guess's covariance holds the pose in the directions that the images leave open, and is no part of the
     information. None if the two share no sensor.
     """
-    if not (key.has_depth and key.view.shares_a_sensor(new.view)):
+    if not (key.has_depth and key.images.shares_a_sensor(new.images)):
         return None
-    prior = Motion(key_T_guess, covariance)
-    levels = range(min(len(key.view.lenses), len(new.view.lenses)) - 1, -1, -1)
-    fix = conclude(refine(key.samples, new.view, key_T_guess, prior, levels), key.samples, new.view, prior)
-    return Registration(fix.key_T_new, fix.information, fix.agreement)
+    pair = Pair(key.samples, key.samples.samples, new.images, Lag.between(key.timing, new.timing))
+    levels = range(min(len(key.images.intrinsics), len(new.images.intrinsics)) - 1, -1, -1)
+    prior = UncertainPose(key_T_guess, covariance)
+    found = align(pair, key_T_guess, prior, levels)
+    information, pull = np.zeros((6, 6)), np.zeros(6)
+    for stream in measurements(pair, found, UNCALIBRATED, prior)[0]:
+        information += stream.information
+        pull += stream.information @ between(found.key_T_new, stream.key_T_new)
+    both = PoseMeasurement.solving(Source.DEPTH, found.key_T_new, information, pull)
+    return Registration(both.key_T_new, information, found.inlier_score)

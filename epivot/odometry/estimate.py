@@ -7,8 +7,32 @@ from epivot.geometry import Array, Pose
 
 class State(str, enum.Enum):
     TRACKING = "tracking"  # the images fix the motion
-    COASTING = "coasting"  # they leave some or all of it open, or a moving thing may be swaying it
+    COASTING = "coasting"  # they leave some or all of it open
     LOST = "lost"  # they have said nothing for a second or more
+
+
+class Reason(str, enum.Enum):
+    """Why a frame is not `tracking`."""
+
+    NONE = ""
+    BLANK = "blank"  # the images show nothing: dark, covered, or without depth readings
+    FROZEN = "frozen"  # the camera repeats an image under new stamps
+    NO_MATCH = "no match"  # the images match no keyframe
+    OUTVOTED = "outvoted"  # they contradict the other sensors or any plausible motion
+    DEGENERATE = "degenerate"  # they leave a direction open, as along a bare wall
+    AMBIGUOUS = "ambiguous"  # two motions explain the measurements about equally well
+
+
+class Source(str, enum.Enum):
+    """Where a factor comes from."""
+
+    COLOUR = "colour"
+    DEPTH = "depth"
+    NETWORK = "network"
+    WHEELS = "wheels"
+    GYROSCOPE = "gyroscope"
+    FLOOR = "floor"
+    NO_SKID = "no skid"
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,3 +46,6 @@ class Estimate:
     sensors: Sensors
     scale_measured: bool  # False when lengths rest on a guess of how far away things are
     keyframe: bool  # whether this frame became one
+    reason: Reason = Reason.NONE
+    rejected: tuple[Source, ...] = ()  # frozen, or outvoted by the others
+    masked: float = 0.0  # the share of the image that is ignored: attached, moving, or in the rig's mask

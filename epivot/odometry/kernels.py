@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from epivot.geometry import Array, Pose
+from epivot.odometry import tuning
 
 Image: TypeAlias = NDArray[np.float32]  # NaN where there is no reading
-Lens: TypeAlias = tuple[float, float, float, float]  # fx, fy, cx, cy
+Intrinsics: TypeAlias = tuple[float, float, float, float]  # fx, fy, cx, cy
 Vector: TypeAlias = tuple[float, float, float]
 Function = TypeVar("Function", bound=Callable)
 
@@ -29,7 +30,8 @@ _identity = cache(np.eye)
 def kernel(function: Function) -> Function:
     """Compiled once, and cached on disk under its name.
 
-    Numba notices changes only in the kernel's own file, so the name is made to change with its imports too.
+    Numba notices changes only in the kernel's own file, so the name also changes with that file's imports
+    and with the tuned numbers that they use.
     """
     function.__qualname__ += f"_{_checksum(function.__module__):08x}"
     return cast(
@@ -45,8 +47,9 @@ def inlined(function: Function) -> Function:
 @cache
 def _checksum(module: str) -> int:
     source = inspect.getsource(sys.modules[module])
-    imports = re.findall(r"^from (epivot\.odometry\S*) import", source, re.MULTILINE)
-    return zlib.crc32(repr([source, *map(_checksum, imports)]).encode())
+    imports = re.findall(r"^from (epivot\.odometry\.\S*) import", source, re.MULTILINE)
+    numbers = [getattr(tuning, name) for name in re.findall(r"\btuning\.([A-Z_]+)", source)]
+    return zlib.crc32(repr([source, numbers, *map(_checksum, imports)]).encode())
 
 
 def solved(matrix: Array, right: Array) -> Array:
@@ -84,15 +87,15 @@ def move(pose: Pose, point: Vector, weight: float) -> Vector:
 
 
 @inlined
-def project(lens: Lens, point: Vector) -> tuple[float, float]:
+def project(intrinsics: Intrinsics, point: Vector) -> tuple[float, float]:
     """The pixel, or NaN for a point behind the camera."""
     scale = 1 / point[2] if point[2] > 1e-3 else np.nan
-    return lens[0] * point[0] * scale + lens[2], lens[1] * point[1] * scale + lens[3]
+    return intrinsics[0] * point[0] * scale + intrinsics[2], intrinsics[1] * point[1] * scale + intrinsics[3]
 
 
 @inlined
-def ray(lens: Lens, u: float, v: float) -> Vector:
-    return (u - lens[2]) / lens[0], (v - lens[3]) / lens[1], 1.0
+def ray(intrinsics: Intrinsics, u: float, v: float) -> Vector:
+    return (u - intrinsics[2]) / intrinsics[0], (v - intrinsics[3]) / intrinsics[1], 1.0
 
 
 @inlined
@@ -152,7 +155,7 @@ def compose(a: Pose, b: Pose) -> Pose:
 
 
 @kernel
-def nudge(twist: Array) -> Pose:
+def retraction(twist: Array) -> Pose:
     """The pose of a small twist: the exponential to first order, and exactly rigid."""
     x, y, z = twist[3] / 2, twist[4] / 2, twist[5] / 2
     s = 2 / (1 + x * x + y * y + z * z)
@@ -165,7 +168,7 @@ def nudge(twist: Array) -> Pose:
 
 
 @inlined
-def offset(pose: Pose) -> tuple[float, float, float, float, float, float]:
+def small_twist(pose: Pose) -> tuple[float, float, float, float, float, float]:
     """The twist of a pose near the identity: the logarithm to first order."""
     spin = (pose[2, 1] - pose[1, 2]) / 2, (pose[0, 2] - pose[2, 0]) / 2, (pose[1, 0] - pose[0, 1]) / 2
     return pose[0, 3], pose[1, 3], pose[2, 3], spin[0], spin[1], spin[2]

@@ -1,53 +1,82 @@
 """The whole method is in `Odometry.track`."""
 
+import logging
+import math
 import pathlib
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from epivot.camera import Camera
-from epivot.frame import Frame, Sensors
-from epivot.geometry import Pose
-from epivot.odometry.alignment.warp import NO_WARP
-from epivot.odometry.allowance import Allowance
-from epivot.odometry.atlas import Atlas
-from epivot.odometry.compass import Compass
-from epivot.odometry.estimate import Estimate, State
-from epivot.odometry.lookout import Lookout
-from epivot.odometry.motion import STILL, Fix, Motion
-from epivot.odometry.path import Path, levelled
-from epivot.odometry.prediction import Expectation, Predictor
+from epivot.errors import NoRuntimeError
+from epivot.frame import Frame
+from epivot.geometry import BODY_T_OPTICAL, Array, Pose, adjoint, invert
+from epivot.geometry import log as logarithm
+from epivot.odometry.aids import Aiding, Aids, Readings
+from epivot.odometry.clock import Clock, Interval
+from epivot.odometry.diagnosis import Diagnosis
+from epivot.odometry.estimate import Estimate, Reason, Source, State
+from epivot.odometry.estimator.estimator import Estimator
+from epivot.odometry.estimator.inflation import Inflation, Unmodelled
+from epivot.odometry.estimator.output import ContinuousPose
+from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.factors.checks import finite
+from epivot.odometry.factors.ground_plane import levelled
+from epivot.odometry.factors.manhattan import ManhattanHeading
+from epivot.odometry.frontend.calibration import Calibration
+from epivot.odometry.frontend.direct.distortion import UNCALIBRATED
+from epivot.odometry.frontend.edges import Edges
+from epivot.odometry.frontend.front_end import FrontEnd
+from epivot.odometry.frontend.network import Network
+from epivot.odometry.frontend.observation import Observation
+from epivot.odometry.gaussian import along
 from epivot.odometry.propose import Vot
-from epivot.odometry.proposer import Proposer
-from epivot.odometry.search import ask, search
+from epivot.odometry.quality import VISUAL, why_not_tracking
+from epivot.odometry.rehearsal import rehearse
 from epivot.odometry.settings import OdometrySettings
-from epivot.odometry.view import View
+from epivot.sensors.rig import fitted_mask
+
+log = logging.getLogger(__name__)
 
 _DEFAULTS = OdometrySettings()
-_USUAL_PERIOD_S = 0.1  # stands in when the clock gives none
-_GAP_S = 0.15  # frames that are further apart are no stream
 _LOST_AFTER_S = 1.0
 _MEASURED = 0.15  # the largest relative uncertainty of a scale that counts as measured
 
 
 class Odometry:
+    _rehearsed = False  # in this process
+    _calibration: Calibration
+
     def __init__(self, settings: OdometrySettings = _DEFAULTS, base_T_camera: Pose | None = None) -> None:
         self.settings, self.base_T_camera = settings, base_T_camera
-        folder = pathlib.Path(settings.model) if settings.model else None
-        self._network = None if settings.method == "geometry" else Vot(folder, settings.engine)
-        self.engines = self._network.engines if self._network else ()
+        self._model = _load_network(settings)
+        self.engines = self._model.engines if self._model else ()
+        self._excluded = settings.rig.read_mask()
         self._camera: Camera | None = None
-        self._warp = NO_WARP
-        self._rehearse()
+        self.reset()
+        if not Odometry._rehearsed:
+            Odometry._rehearsed = True
+            rehearse(Odometry(OdometrySettings(method="geometry")))
+
+    @property
+    def problems(self) -> list[str]:
+        """One line for each way in which the input contradicts the stated calibration."""
+        return list(self._diagnosis.problems.values())
 
     def reset(self) -> None:
         """The next frame is the first. Only what has been learnt about the depth camera stays."""
-        alone = self.settings.method == "network"
-        self._atlas = Atlas(ask if alone else search, adjusts_bundles=not alone)
-        self._predictor, self._path = Predictor(self.settings.planar), Path()
-        self._compass = Compass()
-        self._lookout, self._allowance = Lookout(self._atlas), Allowance()
-        self._frames, self._stamp_ns, self._unseen_s = 0, 0, 0.0
+        distortion = self._calibration.distortion if self._camera else UNCALIBRATED
+        self._estimator = estimator = Estimator()
+        self._calibration, self._aids = (
+            Calibration(estimator.smoother, distortion),
+            Aids(estimator, self.settings.rig),
+        )
+        self._heading, self._edges = ManhattanHeading(estimator.smoother), Edges()
+        self._clock, self._diagnosis = Clock(), Diagnosis()
+        self._inflation, self._output = Inflation(self.settings.rig), ContinuousPose()
+        self._front_end: FrontEnd | None = None
+        self._first_mount: Pose | None = None
+        self._unseen_s = 0.0
 
     def track(self, frame: Frame, wheels: Pose | None = None, gyro: ArrayLike | None = None) -> Estimate:
         """Where the camera is now.
@@ -55,102 +84,160 @@ class Odometry:
         `wheels` is wheel odometry's `odom_T_base` at the frame's stamp. `gyro` is the mean angular velocity
         since the previous frame, in rad/s about the camera's axes.
         """
-        first, elapsed_s = not self._frames, (frame.stamp_ns - self._stamp_ns) * 1e-9
-        elapsed_s = _USUAL_PERIOD_S if first or elapsed_s <= 0 else elapsed_s
-        view = self._view_of(frame, in_a_stream=frame.action is None and elapsed_s < _GAP_S)
-
-        # Expect a step from the last velocity, or from a command, wheels, a gyroscope and a flat floor.
-        expected = self._predictor.predict(elapsed_s, self.base_T_camera, frame.action, wheels, gyro)
-        # Cut out whatever moves.
-        view = self._lookout.cleared(view, expected, elapsed_s)
-        # Find the view from a keyframe: the network proposes if need be, and geometry refines.
-        fix = self._atlas.locate(view, expected)
-        # Take the step. The expectation fills in whatever the images could not see.
-        step = STILL if first else self._move(expected, fix, elapsed_s)
-        placed = fix is not None and not fix.blind(expected.constraints)
-        self._lookout.look_back(view, fix, placed)
-        # Stay with the keyframe, go back to an older one, or make this view the next.
-        keyframe = self._atlas.keep(view, expected, fix)
-        if keyframe and fix and fix.lesson:
-            self._warp = fix.lesson()
-        # Allow in the covariance for what the solvers know nothing of.
-        self._allowance.for_step(step, expected, fix, elapsed_s)
-        if frame.action is None:
-            self._allowance.for_shutter(step, elapsed_s, keyframe)
-            if placed and (key := self._atlas.key) and key.view.sensors is Sensors.RGBD:
-                self._allowance.for_rate(step, elapsed_s)
-        elif fix and view.inverse_depth:
-            self._allowance.for_rest(step, fix)
-        if self._lookout.swayed and (key := self._atlas.key):
-            self._allowance.for_mover(expected, elapsed_s, key.typical_inverse_depth)
-        # On a flat floor with colour alone, hold the heading to the building's axes.
-        if expected.floor is not None and self.base_T_camera is not None:
-            self._compass.move(step.pose, step.covariance)
-            if keyframe and self._atlas.adjusting:
-                correction = self._compass.read(frame, self._atlas.map_T_camera, self.base_T_camera)
-                self._atlas.shift(correction)
-                self._allowance.for_correction(correction)
-
-        self._frames, self._stamp_ns = self._frames + 1, frame.stamp_ns
-        self._unseen_s = 0.0 if fix or first else self._unseen_s + elapsed_s
-        state = State.TRACKING if first and keyframe else self._state(placed)
-        scale_spread = self._allowance.widened(fix.scale_spread) if fix else 0.0
-        if not first:
-            may_rest = state is State.TRACKING and frame.action is None
-            self._path.advance(step, self._allowance.drift, scale_spread, self._atlas.map_T_camera, may_rest)
-        return self._estimate(frame, view, state, scale_spread, keyframe, elapsed_s)
-
-    def _view_of(self, frame: Frame, in_a_stream: bool) -> View:
-        same_camera = frame.camera == self._camera
-        warp = self._warp if same_camera else NO_WARP
-        proposer = Proposer(self._network, frame, self._frames) if self._network else None
-        view = View.of(frame, self._predictor.lag(frame.depth_delay_s), warp, proposer, in_a_stream)
-        if not same_camera:
-            self._camera, self._warp = frame.camera, warp
-            self._atlas.forget()
-            self._lookout = Lookout(self._atlas)
-        return view
-
-    def _move(self, expected: Expectation, fix: Fix | None, elapsed_s: float) -> Motion:
-        step = self._atlas.move(expected, fix)
-        repeated = self._predictor.update(
-            step, elapsed_s, expected.step.information + (fix.information if fix else 0)
+        readings, estimator, front_end = (
+            self._readings(frame, wheels, gyro),
+            self._estimator,
+            self._front_end_for(frame.camera),
         )
-        self._atlas.doubt(repeated)
-        return Motion(step.pose, step.covariance + repeated)
+        state = BodyState(np.eye(4), base_T_camera=self._mount())
+        seen, interval = front_end.prepare(frame, state), self._clock.tick(frame.stamp_ns)
+        if self._first_mount is None:
+            return self._start(front_end, seen, readings)
 
-    def _state(self, placed: bool) -> State:
-        if placed and not self._lookout.swayed:
-            return State.TRACKING
-        return State.LOST if self._unseen_s >= _LOST_AFTER_S else State.COASTING
+        # Predict the step, from the last velocity or a command, and from wheels, a gyroscope and the floor.
+        aiding = self._aids.of_step(
+            frame, readings, state, interval, has_depth=bool(seen.images.inverse_depth)
+        )
+        predicted = estimator.predict(aiding.priors, aiding.factors)
+        # Measure it. Each stream ends in a factor of its own.
+        measured = front_end.measure(seen, predicted, interval.seconds, aiding.metric)
+        # Hold the factors against each other, and add the state with those that agree.
+        verdict = estimator.update(state, aiding.priors, aiding.factors + measured)
+        front_end.check_scale(verdict.prior)
+        # Go back to an older keyframe, stay with this one, or make the frame the next.
+        revisited = front_end.revisit(seen, matched=any(each.source in VISUAL for each in verdict.accepted))
+        estimator.close_loop(revisited)
+        keyframe = front_end.needs_keyframe(seen, predicted.pose)
+        if keyframe:
+            front_end.add_keyframe(seen, aiding.floor)
+        self._hold_heading(front_end, seen, aiding, keyframe)
+        self._diagnose(seen, aiding, keyframe)
+        estimator.slide([*front_end.states, self._heading.axes])
 
-    def _estimate(
-        self, frame: Frame, view: View, state: State, scale_spread: float, keyframe: bool, elapsed_s: float
-    ) -> Estimate:
-        odom_T_camera, twist, key = self._path.odom_T_camera, self._predictor.twist, self._atlas.key
-        if self.settings.planar and self.base_T_camera is not None:
-            odom_T_camera = levelled(odom_T_camera, self.base_T_camera)
-        stretch = np.concatenate([twist[:3] * scale_spread, np.zeros(3)])
-        unmodelled = self._allowance.covariance / elapsed_s**2 + np.outer(stretch, stretch)
+        # Publish, with an allowance for what the smoother leaves out.
+        ambiguity = verdict.ambiguity + along(seen.rival)
+        reason = why_not_tracking(seen, verdict.accepted + revisited, ambiguity)
+        rejected = (*seen.frozen, *(each.source for each in verdict.rejected))
+        return self._publish(front_end, seen, interval, ambiguity, reason, rejected, keyframe)
+
+    def _mount(self) -> Pose:
+        return BODY_T_OPTICAL if self.base_T_camera is None else np.array(self.base_T_camera, float)
+
+    def _readings(self, frame: Frame, wheels: Pose | None, gyro: ArrayLike | None) -> Readings:
+        return Readings(
+            None if wheels is None else finite(wheels, (4, 4), "wheel odometry"),
+            None if gyro is None else finite(gyro, (3,), "the gyroscope's reading"),
+            self.base_T_camera is not None and (self.settings.planar or frame.action is not None),
+        )
+
+    def _front_end_for(self, camera: Camera) -> FrontEnd:
+        """Another camera starts without keyframes or calibration."""
+        if camera != self._camera:
+            if self._front_end:
+                self._front_end.stop_features()
+            self._camera, self._front_end, self._calibration.distortion = camera, None, UNCALIBRATED
+        if not self._front_end:
+            self._network = Network(self._model) if self._model else None
+            excluded = None if self._excluded is None else fitted_mask(self._excluded, camera)
+            aligns = self.settings.method != "network"
+            self._front_end = FrontEnd(
+                self._estimator, self._calibration, self.settings.rig, excluded, self._network, aligns
+            )
+        if self._network and self.base_T_camera is not None:
+            self._network.mount(self.base_T_camera)
+        return self._front_end
+
+    def _start(self, front_end: FrontEnd, seen: Observation, readings: Readings) -> Estimate:
+        self._first_mount, keyframe = seen.state.base_T_camera, seen.images.sensors is not None
+        self._estimator.start(seen.state)
+        self._aids.wheels.start(readings.odom_T_base)
+        if keyframe:
+            front_end.add_keyframe(seen, None)
+        velocity = self._estimator.smoother.marginal(self._estimator.motion.velocity)
         return Estimate(
-            stamp_ns=frame.stamp_ns,
-            odom_T_camera=odom_T_camera.copy(),
-            covariance=self._path.covariance,
-            twist=twist.copy(),
-            twist_covariance=self._predictor.twist_covariance + unmodelled,
-            state=state,
-            sensors=view.sensors or frame.sensors,
-            scale_measured=key is not None and self._allowance.widened(key.scale_spread) < _MEASURED,
+            stamp_ns=seen.frame.stamp_ns,
+            odom_T_camera=np.eye(4),
+            covariance=np.zeros((6, 6)),
+            twist=np.zeros(6),
+            twist_covariance=velocity,
+            state=State.TRACKING if keyframe else State.COASTING,
+            sensors=seen.images.sensors or seen.frame.sensors,
+            scale_measured=front_end.scale_sigma < _MEASURED,
             keyframe=keyframe,
+            reason=Reason.NONE if keyframe else Reason.BLANK,
+            masked=front_end.masked_share(seen),
         )
 
-    def _rehearse(self) -> None:
-        """Run every compiled loop once, so that no real frame waits for the compiler."""
-        camera, depth_m = Camera.from_fov(96, 72, 70), np.ones((72, 96), np.float32)
-        rgb = np.random.default_rng(0).integers(0, 255, (12, 16, 3), np.uint8).repeat(6, 0).repeat(6, 1)
-        intruded_m = np.where(np.arange(96) < 24, np.float32(0.5), depth_m)
-        for depths_m in (depth_m, depth_m, intruded_m, intruded_m), (None, None):
-            self.reset()
-            for number, each_m in enumerate(depths_m):
-                self.track(Frame(number * 20_000_000, camera, rgb, each_m))
-        self.reset()
+    def _hold_heading(self, front_end: FrontEnd, seen: Observation, aiding: Aiding, keyframe: bool) -> None:
+        """On a flat floor with colour alone, the building's edges correct the heading."""
+        if aiding.floor is not None:
+            self._heading.turn(self._estimator.step.covariance[5, 5])
+            if keyframe and front_end.features:
+                self._heading.observe(seen.state, *self._edges.headings(seen.frame, seen.state.base_T_camera))
+
+    def _diagnose(self, seen: Observation, aiding: Aiding, keyframe: bool) -> None:
+        fit, by_wheels = seen.match.depth_fit, self._aids.wheels.step
+        if fit and by_wheels is not None:
+            self._diagnosis.compare_wheels(by_wheels, self._estimator.step.pose)
+        if fit and keyframe:
+            self._diagnosis.compare_intrinsics(fit)
+            if aiding.floor is not None:
+                self._diagnosis.compare_floor(fit, aiding.floor)
+
+    def _publish(
+        self,
+        front_end: FrontEnd,
+        seen: Observation,
+        interval: Interval,
+        ambiguity: Array,
+        reason: Reason,
+        rejected: tuple[Source, ...],
+        keyframe: bool,
+    ) -> Estimate:
+        assert self._first_mount is not None
+        estimator, mount, commanded = self._estimator, seen.state.base_T_camera, seen.frame.action is not None
+        unseen = reason not in (Reason.NONE, Reason.DEGENERATE, Reason.AMBIGUOUS)
+        self._unseen_s = (self._unseen_s + interval.seconds) * unseen
+        state = State.TRACKING if reason is Reason.NONE else State.COASTING
+        scale_sigma, turn_sigma = self._diagnosis.sigmas
+        scale_sigma = math.hypot(scale_sigma, front_end.scale_sigma)
+        unmodelled = Unmodelled(
+            scale_sigma, turn_sigma, ambiguity, seen.cut, front_end.disturbance, commanded
+        )
+        step_covariance, drift = self._inflation.inflate(
+            estimator.step, estimator.growth, interval, unmodelled
+        )
+        self._output.advance(
+            estimator.step, drift, seen.state.value, may_rest=reason is Reason.NONE and not commanded
+        )
+        odom_T_base, to_camera = self._output.odom_T_base, adjoint(invert(mount))
+        on_floor = self.settings.planar and self.base_T_camera is not None
+        camera_step = invert(estimator.previous.base_T_camera) @ estimator.step.pose @ mount
+        return Estimate(
+            stamp_ns=seen.frame.stamp_ns,
+            odom_T_camera=invert(self._first_mount)
+            @ (levelled(odom_T_base.pose) if on_floor else odom_T_base.pose)
+            @ mount,
+            covariance=to_camera @ odom_T_base.covariance @ to_camera.T,
+            twist=logarithm(camera_step) / interval.stamped_s,
+            twist_covariance=to_camera @ step_covariance @ to_camera.T / interval.stamped_s**2,
+            state=State.LOST if self._unseen_s >= _LOST_AFTER_S else state,
+            sensors=seen.images.sensors or seen.frame.sensors,
+            scale_measured=scale_sigma < _MEASURED,
+            keyframe=keyframe,
+            reason=reason,
+            rejected=rejected,
+            masked=front_end.masked_share(seen),
+        )
+
+
+def _load_network(settings: OdometrySettings) -> Vot | None:
+    if settings.method == "geometry":
+        return None
+    try:
+        return Vot(pathlib.Path(settings.model) if settings.model else None, settings.engine)
+    except NoRuntimeError as error:
+        if settings.method == "network":
+            raise
+        log.warning("Going on with geometry alone: %s", error)
+        return None

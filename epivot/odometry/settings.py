@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from epivot.engines import EngineSettings
+from epivot.sensors.rig import Rig
 from epivot.settings import Settings
 
 
@@ -16,3 +17,4 @@ class OdometrySettings(Settings, frozen=True):
     ] = False
     model: Annotated[str, Meta(description="The folder of the network; empty for the shipped one.")] = ""
     engine: EngineSettings = EngineSettings()
+    rig: Rig = Rig()

@@ -4,9 +4,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from epivot.geometry import angle_rad, distance_m, invert
-from epivot.odometry import Odometry, OdometrySettings
-from epivot.sim import SimulatorSettings, Tour, open_simulator
+from epivot.geometry import angle_rad, distance_m, invert, log
+from epivot.odometry import Odometry, OdometrySettings, State
+from epivot.sim import SensorFaults, SimulatorSettings, Tour, open_simulator
 
 PERIOD_S = 1 / 15
 
@@ -39,6 +39,25 @@ class Drive(NamedTuple):
         return self.changed(
             lambda f, _: replace(f, rgb=f.rgb * np.uint8(0), depth_m=f.depth_m * 0), start, stop
         )
+
+    def confident_and_wrong(self, estimates):
+        """The frames that are tracking, but off by more than 5 cm or 3°, and by five of their own sigmas."""
+        count = 0
+        for each, pose in zip(estimates, self.truth, strict=True):
+            miss = log(invert(each.odom_T_camera) @ pose)
+            count += each.state is State.TRACKING and any(
+                miss[part] @ miss[part]
+                > max(
+                    least**2,
+                    25
+                    * miss[part]
+                    @ each.covariance[part, part]
+                    @ miss[part]
+                    / (miss[part] @ miss[part] + 1e-18),
+                )
+                for part, least in ((slice(3), 0.05), (slice(3, 6), np.radians(3)))
+            )
+        return count
 
     def errors(self, estimates):
         """Metres and degrees at each frame."""
@@ -77,6 +96,25 @@ def drive(simulator, record):
     return record(
         lambda command=command: simulator.drive(*command, PERIOD_S) for command in tour.commands[:180]
     )
+
+
+@pytest.fixture(scope="session", params=[2, pytest.param(4, marks=pytest.mark.slow)])
+def outing(request):
+    """Four seconds from rest, on the stretch of a home's tour that goes furthest, with a good camera."""
+    settings = SimulatorSettings(
+        home=request.param, camera="challenge", width_px=320, colour=SensorFaults(noise=0.25)
+    )
+    simulator = open_simulator(settings)
+    tour, frames, poses = Tour(simulator, PERIOD_S), [], []
+    first = int(np.convolve([speed for speed, _ in tour.commands], np.ones(55), "valid").argmax())
+    simulator.reset(tour.start, seed=0)
+    for command in tour.commands[:first]:
+        simulator.drive(*command, PERIOD_S)
+    for number, command in enumerate(tour.commands[first : first + 60]):
+        frames.append(simulator.observe().uncut)
+        poses.append(simulator.world_T_camera)
+        simulator.drive(*np.multiply(command, min(number / 8, 1)), PERIOD_S)
+    return Drive(frames, poses, simulator.base_T_camera, np.eye(4)).part(0, None)
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from epivot.odometry.filters import inverted, local_contrast, noise, pyramid, smoothed
+from epivot.odometry.frontend.filters import inverted, local_contrast, noise, pyramid, smoothed
 
 
 @pytest.mark.parametrize("shape", [(18, 19), (57, 131)])
@@ -21,7 +21,7 @@ def test_noise_is_not_fooled_by_shading_or_an_edge():
 
 def test_depth_out_of_range_is_a_hole_and_a_coarser_level_averages_the_rest():
     depth_m = np.array([[0, 2, np.nan, 0.01], [np.inf, 4, -1, 60]], np.float32)
-    np.testing.assert_allclose(pyramid(inverted(depth_m), 2)[1], [[0.375, np.nan]])
+    np.testing.assert_allclose(pyramid(inverted(depth_m, 0.05, 50.0), 2)[1], [[0.375, np.nan]])
 
 
 def test_smoothing_calms_a_surface_and_keeps_its_edge():

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 HELPER = """
 from epivot.odometry.kernels import inlined
 
@@ -24,6 +26,7 @@ print(ask(), "cached" if ask.stats.cache_hits else "compiled")
 """
 
 
+@pytest.mark.slow
 def test_a_kernel_is_compiled_again_only_when_a_helper_in_another_file_changes(tmp_path):
     (tmp_path / "caller.py").write_text(CALLER)
     answers = []

@@ -2,8 +2,14 @@ import numpy as np
 import pytest
 
 from epivot.geometry import exp, invert
-from epivot.odometry.alignment.residuals import RESIDUAL, empty_terms, products, shading_terms, surface_terms
-from epivot.odometry.alignment.samples import shading_samples, strongest_edges, surface_samples
+from epivot.odometry.frontend.direct.residuals import (
+    RESIDUAL,
+    empty_terms,
+    geometric_terms,
+    photometric_terms,
+    products,
+)
+from epivot.odometry.frontend.direct.samples import geometric_samples, photometric_samples, strongest_edges
 
 LENS = 100.0, 100.0, 79.5, 59.5
 V, U = np.indices((120, 160), np.float32)
@@ -13,7 +19,7 @@ WAVES = 4 * np.sin(U / 9) * np.cos(V / 11)
 
 def on_the_wall(pixels):
     inverse_depth = SLANTED_WALL[pixels[:, 1], pixels[:, 0]]
-    return shading_samples(WAVES, LENS, pixels, inverse_depth, np.zeros_like(inverse_depth))
+    return photometric_samples(WAVES, LENS, pixels, inverse_depth, np.zeros_like(inverse_depth))
 
 
 def terms_at(fill, samples, image, twist):
@@ -26,9 +32,9 @@ def terms_at(fill, samples, image, twist):
 @pytest.mark.parametrize("sensor", ["colour", "depth"])
 def test_the_jacobian_predicts_the_residuals_of_a_small_move(sensor, axis):
     fill, samples, image = (
-        (shading_terms, on_the_wall(strongest_edges(WAVES, 500)), WAVES)
+        (photometric_terms, on_the_wall(strongest_edges(WAVES, 500)), WAVES)
         if sensor == "colour"
-        else (surface_terms, surface_samples(SLANTED_WALL, LENS, 500), SLANTED_WALL)
+        else (geometric_terms, geometric_samples(SLANTED_WALL, LENS, 500), SLANTED_WALL)
     )
     terms = terms_at(fill, samples, image, 0.002 * np.eye(6)[axis])
     equation = terms["equation"][:, : terms["count"]]
@@ -40,14 +46,14 @@ def test_the_jacobian_predicts_the_residuals_of_a_small_move(sensor, axis):
 
 def test_samples_in_holes_or_seen_from_behind_give_no_term():
     samples, holed = (
-        surface_samples(SLANTED_WALL, LENS, 500),
+        geometric_samples(SLANTED_WALL, LENS, 500),
         np.where(U < 80, np.float32(np.nan), SLANTED_WALL),
     )
-    terms = terms_at(surface_terms, samples, holed, np.zeros(6))
+    terms = terms_at(geometric_terms, samples, holed, np.zeros(6))
     assert terms["count"] > 200 and samples[0, terms["sample"][: terms["count"]]].min() > 0
     beyond_the_wall = np.pi * np.array([-2.5, 0, 0, 0, 1, 0])
     assert exp(beyond_the_wall)[:3, 3] == pytest.approx([0, 0, 5])
-    assert terms_at(surface_terms, samples, SLANTED_WALL, beyond_the_wall)["count"] == 0
+    assert terms_at(geometric_terms, samples, SLANTED_WALL, beyond_the_wall)["count"] == 0
 
 
 def test_products_are_the_weighted_normal_equations():

@@ -1,0 +1,190 @@
+"""Holds the factors of one step against each other and against the motion prior.
+
+Each is a mixture of its Gaussian and a heavy-tailed fault. Every combination of faults is tried, and the
+likeliest wins. The others, weighted by their likelihood, give the covariance of having chosen wrongly.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from epivot.geometry import Array, Pose, between, distance_m, exp, invert, transform_covariance
+from epivot.odometry import tuning
+from epivot.odometry.estimate import Source
+from epivot.odometry.estimator.smoother import Smoother
+from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.factors.constant_velocity import MotionPrior
+from epivot.odometry.factors.relative_pose import RelativePose
+from epivot.odometry.gaussian import UncertainPose, along, gate, isotropic, softened, translation_of
+from epivot.odometry.kernels import inverse
+
+_IMAGES = Source.COLOUR, Source.DEPTH
+_LASTING = Source.WHEELS, Source.GYROSCOPE  # a wheel that slips now probably slips at the next frame too
+_ZERO = np.zeros((6, 6))
+
+
+class Step(NamedTuple):
+    """What a factor says about the step from the previous state."""
+
+    factor: RelativePose
+    pose: Pose
+    information: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    step: UncertainPose
+    prior: MotionPrior
+    jolt: Array  # the covariance to add to the prior, if it was outvoted
+    accepted: list[RelativePose]
+    rejected: list[RelativePose]
+    ambiguity: Array  # the covariance of having chosen wrongly
+
+
+def as_steps(
+    smoother: Smoother, previous: BodyState, factors: list[RelativePose], prior: MotionPrior
+) -> list[Step]:
+    """A factor from a keyframe says less about the step, by the uncertainty of the previous pose there."""
+    steps, origins = [], {}
+    expected_m = distance_m(
+        next((f.start_T_end for f in factors if f.source is Source.WHEELS), prior.step.pose)
+    )
+    for factor in factors:
+        pose, covariance = factor.start_T_end, None
+        if factor.start is not previous:
+            if factor.start not in origins:
+                origins[factor.start] = smoother.relative(factor.start, previous)
+            pose = invert(origins[factor.start].pose) @ pose
+            covariance = transform_covariance(invert(pose), origins[factor.start].covariance)
+        if factor.scale_sigma:
+            # A scale multiplies, so its error is linearised on the way to the length that the others expect.
+            ratio = min(max(expected_m / (distance_m(pose) + 1e-9), 1e-3), 10)
+            stretch = (ratio - 1) / math.log(ratio) if ratio != 1 else 1
+            scale = along(translation_of(pose) * stretch * factor.scale_sigma)
+            covariance = scale if covariance is None else scale + covariance
+        if factor.calibration:
+            variable, jacobian = factor.calibration
+            calibration = jacobian @ smoother.marginal(variable) @ jacobian.T
+            covariance = calibration if covariance is None else calibration + covariance
+        information = factor.information if covariance is None else softened(factor.information, covariance)
+        steps.append(Step(factor, pose, information))
+    return steps
+
+
+class ConsistencyTest:
+    def __init__(self) -> None:
+        self._suspended_s = dict.fromkeys(_LASTING, 0.0)  # how much longer each must agree to count again
+        self._errors = dict.fromkeys(_LASTING, np.zeros(6))
+
+    def predict(self, priors: list[MotionPrior], steps: list[Step]) -> UncertainPose:
+        """The step, before the images are looked at. It allows for an aid that is at fault."""
+        prior = priors[0]
+        if not (trusted := self._trusted(steps)):
+            return prior.step
+        step = _vote(priors, trusted).step
+        if any(each.factor.source in _LASTING for each in trusted):
+            return step.widened(prior.noise + along(between(prior.step.pose, step.pose)))
+        return step
+
+    def judge(self, priors: list[MotionPrior], steps: list[Step]) -> Verdict:
+        if any(s.factor.scale_sigma and distance_m(s.pose) > tuning.DEGENERATE_SIGMA / 4 for s in steps):
+            priors = priors[:1]  # a step that was cut short cannot be told from a wrong scale
+        verdict = _vote(priors, self._trusted(steps))
+        for factor, pose, information in steps:
+            if factor.source not in _LASTING or factor in verdict.accepted:
+                continue
+            # A slip that each step alone would excuse shows in their mean.
+            error = self._errors[factor.source] = (
+                self._errors[factor.source] + between(verdict.step.pose, pose)
+            ) / 2
+            agrees = 3 * error @ softened(information, verdict.step.covariance) @ error < gate(
+                10 * tuning.AID_FAULT_PROBABILITY
+            )
+            if factor not in verdict.rejected:
+                verdict.rejected.append(factor)
+            left_s = self._suspended_s[factor.source] - priors[0].seconds
+            self._suspended_s[factor.source] = left_s if agrees else tuning.SUSPENSION_S
+        return verdict
+
+    def _trusted(self, steps: list[Step]) -> list[Step]:
+        return [step for step in steps if self._suspended_s.get(step.factor.source, 0) <= 0]
+
+
+def _vote(priors: list[MotionPrior], steps: list[Step]) -> Verdict:
+    """The terms are the motion priors, then any plausible motion in their place, then the factors."""
+    origin, modes = priors[0].step.pose, len(priors)
+    plausible = isotropic(1 / (tuning.FASTEST_M_S * priors[0].seconds + tuning.DEGENERATE_SIGMA / 2))
+    informations = np.array(
+        [*(prior.step.information for prior in priors), plausible, *(step.information for step in steps)]
+    )
+    poses = [*(prior.step.pose for prior in priors), origin, *(step.pose for step in steps)]
+    errors = np.array([np.zeros(6) if pose is origin else between(origin, pose) for pose in poses])
+    if modes == 1 and (verdict := _unanimous(priors[0], steps, informations, errors)):
+        return verdict
+    kept, faulty = _combinations(modes, len(steps))
+
+    totals = (kept @ informations.reshape(-1, 36)).reshape(-1, 6, 6)
+    pulls = kept @ (informations @ errors[..., None])[..., 0]
+    solutions = np.linalg.solve(totals, pulls[..., None])[..., 0]
+    residuals = solutions[:, None] - errors
+    chi_squares = np.abs(np.einsum("cti,tij,ctj->ct", residuals, informations, residuals))
+    surprisals = [-math.log(tuning.AID_FAULT_PROBABILITY)] * (modes + 1) + [
+        _surprisal(s.factor) for s in steps
+    ]
+    tails = surprisals + tuning.FAULT_TAIL / 2 * np.log1p(chi_squares / tuning.FAULT_TAIL)
+    costs = (kept * chi_squares / 2 + faulty * tails).sum(1)
+    if modes > 1:
+        costs += _mode_costs(priors, totals)
+
+    best = int(costs.argmin())
+    weights, apart = np.exp((costs[best] - costs) / 2), solutions - solutions[best]
+    mode = best % (modes + 1)
+    return Verdict(
+        UncertainPose(origin @ exp(solutions[best]), np.linalg.inv(totals[best])),
+        priors[mode % modes],
+        along(solutions[best]) if mode == modes else _ZERO,
+        [step.factor for step, is_kept in zip(steps, kept[best, modes + 1 :], strict=True) if is_kept],
+        [step.factor for step, is_kept in zip(steps, kept[best, modes + 1 :], strict=True) if not is_kept],
+        (apart.T * weights) @ apart / weights.sum(),
+    )
+
+
+def _unanimous(prior: MotionPrior, steps: list[Step], informations: Array, errors: Array) -> Verdict | None:
+    """The usual case: all agree so well that no fault is likely."""
+    pulls = (informations[2:] @ errors[2:, :, None])[..., 0]
+    covariance, pull = inverse(informations[0] + informations[2:].sum(0)), pulls.sum(0)
+    if np.vdot(pulls, errors[2:]) - pull @ covariance @ pull > -2 * math.log(tuning.AID_FAULT_PROBABILITY):
+        return None
+    step = UncertainPose(prior.step.pose @ exp(covariance @ pull), covariance)
+    return Verdict(step, prior, _ZERO, [each.factor for each in steps], [], _ZERO)
+
+
+def _surprisal(factor: RelativePose) -> float:
+    return -math.log(
+        tuning.IMAGE_FAULT_PROBABILITY if factor.source in _IMAGES else tuning.AID_FAULT_PROBABILITY
+    )
+
+
+def _mode_costs(priors: list[MotionPrior], totals: Array) -> Array:
+    """Of each outcome of a command, against the first: its probability and its Occam factor."""
+    volumes = np.linalg.slogdet(totals)[1].reshape(-1, len(priors) + 1)
+    volumes[:, :-1] += [
+        np.linalg.slogdet(prior.step.covariance)[1] - 2 * math.log(prior.probability) for prior in priors
+    ]
+    volumes[:, -1] = volumes[:, 0]
+    return np.asarray((volumes - volumes[:, :1]).ravel() / 2)
+
+
+@cache
+def _combinations(modes: int, factors: int) -> tuple[Array, Array]:
+    """For each combination, which terms hold and which are at fault."""
+    subsets = itertools.product((1.0, 0.0), repeat=factors)
+    kept = np.array([[*prior, *subset] for subset in subsets for prior in np.eye(modes + 1)])
+    faulty = 1 - kept
+    faulty[:, : modes + 1] = 0
+    faulty[:, 0] = kept[:, modes]
+    return kept, faulty

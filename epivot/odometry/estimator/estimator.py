@@ -1,0 +1,121 @@
+"""Adds each frame's state to the smoother, with the factors that pass the test, and slides the window."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from epivot.geometry import Array, adjoint, between, distance_m, invert
+from epivot.odometry import tuning
+from epivot.odometry.estimate import Source
+from epivot.odometry.estimator.consistency import ConsistencyTest, Verdict, as_steps
+from epivot.odometry.estimator.smoother import Smoother
+from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.factors.constant_velocity import ConstantVelocity, MotionPrior
+from epivot.odometry.factors.relative_pose import RelativePose
+from epivot.odometry.gaussian import UncertainPose, along, gate
+
+
+class Estimator:
+    step: UncertainPose  # from the previous state to the newest, before any loop is closed
+    measured_m: float  # its length by the landmarks alone, if they placed it
+    growth: Array  # what that step added to the uncertainty of the pose in the window
+
+    def __init__(self) -> None:
+        self.smoother, self._test = Smoother(), ConsistencyTest()
+        self.motion = ConstantVelocity(self.smoother)
+        self._transient: list[RelativePose] = []  # open factors of frames that are not keyframes
+
+    def start(self, first: BodyState) -> None:
+        self.smoother.add([first], np.zeros((6, 6)))
+        self.previous = self.newest = first
+
+    def predict(self, priors: list[MotionPrior], aids: list[RelativePose]) -> UncertainPose:
+        return self._test.predict(priors, as_steps(self.smoother, self.newest, aids, priors[0]))
+
+    def update(self, new: BodyState, priors: list[MotionPrior], factors: list[RelativePose]) -> Verdict:
+        steps = as_steps(self.smoother, self.newest, factors, priors[0])
+        verdict = self._test.judge(priors, steps)
+        transient = [factor for factor in verdict.accepted if factor.scale_sigma is not None]
+        # After a gap, most of the measured step corrects the previous pose.
+        chained = self.among_landmarks or any(factor.start is self.newest for factor in transient)
+        if transient:
+            self._withdraw([factor for factor in self._transient if factor.end is not self.newest])
+        else:  # these are the last that is known of the velocity
+            for factor in self._transient:
+                self.smoother.absorb(factor)
+            self._withdraw(self._transient)
+        self.previous, self.newest = self.newest, new
+        # Among landmarks, whatever pulls the path towards a guessed length would shrink the world with it.
+        scale_free = bool(transient) and not verdict.prior.gives_length
+        step = next((each.pose for each in steps if each.factor in transient and chained), verdict.step.pose)
+        self.motion.advance(self.previous, new, verdict.prior, step, verdict.jolt, scale_free)
+        for factor in verdict.accepted:
+            if factor not in transient:
+                self.smoother.absorb(
+                    _scale_free(factor) if transient and factor.source is Source.NETWORK else factor
+                )
+        self._transient += transient
+        self.smoother.open += transient
+        self.measured_m = distance_m(step)
+        self.smoother.solve()
+        self.step, self.growth = self.smoother.relative(self.previous, new), self._growth()
+        return verdict
+
+    def close_loop(self, factors: list[RelativePose]) -> None:
+        """Factors from an older keyframe, verified by alignment. The path since then gives way to them."""
+        if not factors:
+            return
+        for factor in factors:
+            believed = self.smoother.relative(factor.start, factor.end)
+            if believed.chi_square(factor.start_T_end, factor.information) > gate(
+                tuning.AID_FAULT_PROBABILITY
+            ):
+                error = adjoint(factor.end.value) @ between(believed.pose, factor.start_T_end)
+                self.smoother.diffuse([factor.end], along(error))
+                break
+        self._withdraw(self._transient)
+        for factor in factors:
+            self.smoother.absorb(factor)
+        self.smoother.solve()
+
+    @property
+    def among_landmarks(self) -> bool:
+        """Whether the newest state was placed by the landmarks of bundle adjustment."""
+        return bool(self._transient) and self._transient[-1].end is self.newest
+
+    def adjust_bundle(self, adjust: Callable[[], None]) -> None:
+        """The landmarks replace the poses that were measured from them. Only the last step stays."""
+        last = self._transient[-1]
+        self._withdraw(self._transient)
+        if last.start is not self.previous:
+            step = invert(self.previous.value) @ self.newest.value
+            self._transient = [
+                RelativePose(Source.COLOUR, self.previous, self.newest, step, last.information / 2)
+            ]
+            self.smoother.open += self._transient
+        adjust()
+        self.step = UncertainPose(invert(self.previous.value) @ self.newest.value, self.step.covariance)
+
+    def slide(self, needed: Iterable[BodyState | None]) -> None:
+        keep = {self.previous, self.newest, *needed}
+        keep.update(factor.start for factor in self._transient)
+        for state in [state for state in self.smoother.states if state not in keep]:
+            self.smoother.marginalise(state)
+
+    def _growth(self) -> Array:
+        to_body = adjoint(invert(self.newest.value))
+        gained = self.smoother.marginal(self.newest) - self.smoother.marginal(self.previous)
+        variances, axes = np.linalg.eigh(to_body @ gained @ to_body.T)
+        return np.asarray((axes * np.maximum(variances, 0)) @ axes.T)
+
+    def _withdraw(self, factors: list[RelativePose]) -> None:
+        self.smoother.open = [factor for factor in self.smoother.open if factor not in factors]
+        self._transient = [factor for factor in self._transient if factor not in factors]
+
+
+def _scale_free(factor: RelativePose) -> RelativePose:
+    """With the translation that its states have now."""
+    pose = factor.start_T_end.copy()
+    pose[:3, 3] = (invert(factor.start.value) @ factor.end.value)[:3, 3]
+    return replace(factor, start_T_end=pose)

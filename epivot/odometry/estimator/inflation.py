@@ -1,0 +1,66 @@
+"""The one model of what the smoother leaves out. It widens the covariance, and never moves a pose."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from epivot.geometry import Array, log
+from epivot.odometry import tuning
+from epivot.odometry.clock import Interval
+from epivot.odometry.gaussian import UncertainPose, along, diagonal, isotropic
+from epivot.sensors.rig import Rig
+
+
+class Unmodelled(NamedTuple):
+    scale_sigma: float  # the relative errors that all lengths share,
+    turn_sigma: float  # and all turns
+    ambiguity: Array  # the covariance of having chosen the wrong one of two motions
+    cut: bool  # whether the camera may have been moved anywhere
+    disturbance: float  # the share of the image that moves by itself
+    at_rest: bool  # whether both images were taken at rest, as after a command
+
+
+class Inflation:
+    def __init__(self, rig: Rig) -> None:
+        self._shutter_s = rig.shutter_s
+        self._velocity, self._shake = np.zeros(6), np.zeros(6)
+        self._systematic = np.zeros((2, 3))  # the error so far from a wrong scale of lengths and of turns
+
+    def inflate(
+        self, step: UncertainPose, growth: Array, interval: Interval, unmodelled: Unmodelled
+    ) -> tuple[Array, Array]:
+        """The covariance of a step, and what it adds to that of the path. `growth` is the smoother's."""
+        twist, seconds = log(step.pose), interval.seconds
+        own, repeated = self._miscalibration(twist, step, unmodelled)
+        # What is masked too late has pulled at the pose already.
+        drag = (
+            isotropic(tuning.DRAG_PER_ROOT_S * max(unmodelled.disturbance - 2 * tuning.RIVAL_SHARE, 0))
+            * seconds
+        )
+        both = own + drag + unmodelled.ambiguity + unmodelled.cut * diagonal(tuning.CUT_M, math.pi / 3)
+        # Errors against one keyframe mostly cancel, so more frames a second make no more drift.
+        drift = growth + step.covariance * min(1, seconds / tuning.DRIFT_PERIOD_S) / 4 + both + repeated
+        if unmodelled.at_rest:
+            return step.covariance + both, drift
+        # A rolling shutter or a late stamp shifts a pose by the velocity, and so a step by its change.
+        velocity = twist / seconds
+        self._shake += ((velocity - self._velocity) ** 2 - self._shake) / tuning.CLOCK_FRAMES
+        self._velocity, speeds = velocity, (math.hypot(*velocity[:3]), math.hypot(*velocity[3:]))
+        timing = along(velocity * interval.sigma_s) + np.diag(self._shake) * self._shutter_s**2
+        skew = diagonal(*speeds) * self._shutter_s**2 * min(seconds / tuning.VELOCITY_MEMORY_S, 1)
+        return step.covariance + both + timing + skew, drift + skew
+
+    def _miscalibration(
+        self, twist: Array, step: UncertainPose, unmodelled: Unmodelled
+    ) -> tuple[Array, Array]:
+        """A wrong scale errs alike at every step, so its variance grows with the distance squared."""
+        own, repeated = np.zeros((2, 6, 6))
+        for k, sigma in enumerate(unmodelled[:2]):
+            part, block = slice(3 * k, 3 * k + 3), self._systematic[k]
+            error = twist[part] * math.hypot(sigma, tuning.CALIBRATION_SIGMA)
+            own[part, part] = along(error)
+            repeated[part, part] = 2 * math.hypot(*block) / (math.hypot(*error) + 1e-12) * own[part, part]
+            block += error
+        self._systematic = self._systematic @ step.pose[:3, :3]
+        return own, repeated

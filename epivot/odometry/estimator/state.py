@@ -1,0 +1,54 @@
+"""What the smoother estimates, and what it asks of a factor."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epivot.geometry import Array, Pose
+
+
+@dataclass(eq=False)
+class Variable:
+    """A vector: a velocity, a bias or a scale. Once it is in the smoother, that updates `value` in place."""
+
+    value: Array
+    rows: NDArray[np.int64] = field(init=False)  # in the smoother's covariance
+
+
+@dataclass(eq=False)
+class BodyState(Variable):
+    """The body's pose at one frame. Its error is a twist on the left: the truth is `exp(error) @ value`.
+
+    On the left, moving the whole window is the same twist of every pose, wherever they are linearised. So no
+    factor can seem to measure it, and first-estimate Jacobians are not needed.
+    """
+
+    base_T_camera: Pose = field(default_factory=lambda: np.eye(4))
+
+    @property
+    def world_T_base(self) -> Pose:
+        return self.value
+
+    @property
+    def world_T_camera(self) -> Pose:
+        return self.value @ self.base_T_camera
+
+
+class Linearisation(NamedTuple):
+    """The cost `y·information·y / 2 − pull·y`, where `y = jacobian @ errors[rows]`."""
+
+    rows: NDArray[np.int64]
+    jacobian: Array
+    information: Array
+    pull: Array
+
+
+class Factor(Protocol):
+    def linearise(self) -> Linearisation: ...
+
+
+class OpenFactor(Factor, Protocol):
+    def moved(self, errors: Array) -> None:
+        """Told of each step of the smoother, for any unknowns that it has eliminated."""

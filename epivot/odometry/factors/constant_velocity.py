@@ -1,0 +1,78 @@
+"""The motion model: each state follows from the last by a velocity that changes at random.
+
+The body's twist is a first-order Gauss-Markov process. A step is that twist times an uncertain interval.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from epivot.geometry import Array, Pose, adjoint, between, exp, log
+from epivot.odometry import tuning
+from epivot.odometry.clock import Interval
+from epivot.odometry.estimator.smoother import Smoother
+from epivot.odometry.estimator.state import BodyState, Variable
+from epivot.odometry.gaussian import UncertainPose, along, diagonal
+
+_IDENTITY = np.eye(6)
+
+
+@dataclass(frozen=True, eq=False)
+class MotionPrior:
+    """One hypothesis about a step: `exp(kept · the last velocity · seconds + noise)`, or a command's mean."""
+
+    probability: float
+    step: UncertainPose
+    seconds: float
+    kept: float
+    noise: Array  # of the step, from the change of velocity
+    jitter: Array  # and from the interval, which leaves the velocity alone
+    gives_length: bool = False  # whether its mean is far enough from zero to tell the scale
+
+
+class ConstantVelocity:
+    def __init__(self, smoother: Smoother) -> None:
+        self._smoother, self.velocity = smoother, Variable(np.zeros(6))
+        self._stationary = diagonal(tuning.SPEED_SIGMA_M_S, tuning.TURN_SIGMA_RAD_S)
+        smoother.add([self.velocity], self._stationary)
+
+    def predict(self, interval: Interval) -> list[MotionPrior]:
+        kept = math.exp(-interval.seconds / tuning.VELOCITY_MEMORY_S)
+        seconds = min(interval.seconds, tuning.VELOCITY_MEMORY_S)
+        twist, noise = kept * self.velocity.value, (1 - kept**2) * seconds**2 * self._stationary
+        jitter = along(twist * interval.sigma_s)
+        covariance = (kept * seconds) ** 2 * self._smoother.marginal(self.velocity) + noise + jitter
+        return [
+            MotionPrior(1.0, UncertainPose(exp(twist * seconds), covariance), seconds, kept, noise, jitter)
+        ]
+
+    def advance(
+        self,
+        previous: BodyState,
+        new: BodyState,
+        prior: MotionPrior,
+        step: Pose,
+        jolt: Array,
+        scale_free: bool,
+    ) -> None:
+        """Adds the new state and its velocity, linearised at `step`. `jolt` is further noise of the step.
+
+        Where nothing measures lengths, a prior for small accelerations would shrink the world. So if
+        `scale_free`, the prior's translation is centred on the step's.
+        """
+        last, seconds = self.velocity, prior.seconds
+        mean = prior.step.pose.copy()
+        if scale_free:
+            mean[:3, 3] = step[:3, 3]
+        new.value, self.velocity = previous.value @ step, Variable(log(mean) / seconds)
+        to_world = adjoint(new.value)
+        # The errors of the new velocity and pose, from those of the change of velocity, in units of a step.
+        from_change = np.concatenate([_IDENTITY / seconds, to_world])
+        noise = from_change @ (prior.noise + jolt) @ from_change.T
+        noise[6:, 6:] += to_world @ (prior.jitter + jolt) @ to_world.T
+        jacobian, offset = np.zeros((12, 12)), np.zeros(12)
+        jacobian[:, :6], jacobian[6:, 6:] = from_change * (prior.kept * seconds), _IDENTITY
+        offset[6:] = to_world @ between(step, mean)
+        self._smoother.add([self.velocity, new], noise, [last, previous], jacobian, offset)
+        self._smoother.marginalise(last)

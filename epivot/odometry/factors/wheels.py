@@ -1,0 +1,40 @@
+"""Wheel odometry: the step that it reports, times a scale that is learnt while depth measures lengths."""
+
+import math
+
+import numpy as np
+
+from epivot.geometry import Pose, angle_rad, distance_m, invert
+from epivot.odometry import tuning
+from epivot.odometry.estimate import Source
+from epivot.odometry.estimator.smoother import Smoother
+from epivot.odometry.estimator.state import BodyState, Variable
+from epivot.odometry.factors.relative_pose import RelativePose
+from epivot.odometry.gaussian import diagonal, translation_of
+from epivot.sensors.rig import Rig
+
+
+class Wheels:
+    def __init__(self, smoother: Smoother, rig: Rig) -> None:
+        self._slip, self._log_scale = rig.wheel_slip, Variable(np.zeros(1))
+        self._odom_T_base: Pose | None = None
+        self.step: Pose | None = None  # the last one, as it was reported
+        smoother.add([self._log_scale], np.array([[rig.wheel_slip**2]]))
+
+    def start(self, odom_T_base: Pose | None) -> None:
+        self._odom_T_base = odom_T_base
+
+    def factors(
+        self, after: Pose | None, start: BodyState, end: BodyState, learn: bool
+    ) -> list[RelativePose]:
+        """`after` is the wheels' `odom_T_base` at the end of the step."""
+        before, self._odom_T_base = self._odom_T_base, after
+        self.step = None if before is None or after is None else invert(before) @ after
+        if self.step is None:
+            return []
+        step = self.step.copy()
+        step[:3, 3] *= math.exp(self._log_scale.value[0])
+        metres, radians = distance_m(step), angle_rad(step)
+        sigmas = tuning.BUMP_M + self._slip * metres, tuning.BUMP_M + self._slip * (radians + metres)
+        calibration = (self._log_scale, translation_of(step)[:, None]) if learn else None
+        return [RelativePose(Source.WHEELS, start, end, step, diagonal(*np.reciprocal(sigmas)), calibration)]

@@ -1,0 +1,1 @@
+"""From images to measurements of motion. Start at `front_end.py`."""

@@ -1,0 +1,1 @@
+"""Landmarks tracked as patches, for colour without depth."""

@@ -1,0 +1,246 @@
+"""Tracks colour without depth. The first landmarks take remembered depth, and pass its scale on."""
+
+import math
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from epivot.geometry import Array, Pose, exp, invert
+from epivot.odometry import tuning
+from epivot.odometry.estimate import Source
+from epivot.odometry.estimator.estimator import Estimator
+from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.factors.landmark import observed
+from epivot.odometry.factors.reprojection import Reprojection
+from epivot.odometry.factors.reprojection_kernels import locate
+from epivot.odometry.frontend.direct.alignment import Pair, align
+from epivot.odometry.frontend.direct.information import PoseMeasurement
+from epivot.odometry.frontend.direct.search import agrees, is_vague, multi_start
+from epivot.odometry.frontend.features.landmarks import LEVELS, new_landmarks
+from epivot.odometry.frontend.features.patches import track_patches
+from epivot.odometry.frontend.keyframe import Keyframe
+from epivot.odometry.frontend.network import Guess
+from epivot.odometry.frontend.observation import Match
+from epivot.odometry.frontend.pyramid import Pyramid
+from epivot.odometry.gaussian import UncertainPose, along, diagonal, far_gate, translation_of
+
+
+class FeatureTracker:
+    """This is also the one place where the scale of colour alone is kept."""
+
+    def __init__(self, estimator: Estimator, key: Keyframe, state: BodyState) -> None:
+        self._estimator, self._keys = estimator, [key]
+        self.factor = Reprojection(estimator.smoother, state)
+        self._remembered = key.scale_sigma < tuning.GUESSED_SCALE_SIGMA  # whether depth gave the scale
+        self._anchored, self._metric, self._guessed = self._remembered, False, not self._remembered
+        self._log_scale: float | None = None  # of the last keyframe's guessed depths
+        self._wrong_steps = 0
+
+    @property
+    def scale_sigma(self) -> float:
+        if self._guessed:
+            return tuning.GUESSED_SCALE_SIGMA
+        return min(
+            math.hypot(self.factor.scale_sigma, tuning.LANDMARK_SCALE_SIGMA), tuning.GUESSED_SCALE_SIGMA
+        )
+
+    @property
+    def needs_landmarks(self) -> bool:
+        return len(self.factor.log_scales) < len(self._keys)
+
+    def set_metric(self, metric: bool) -> None:
+        """Whether the floor, wheels or commands give lengths."""
+        if metric and self._guessed:
+            self._guessed = False
+            self._forget_scale()
+        self._metric = metric
+
+    def note_step(self, over_commanded: float) -> None:
+        """Two steps in a row of quite the wrong length mean a wrong scale, not two collisions."""
+        self._wrong_steps = 0 if 2 / 3 < over_commanded < 3 / 2 else self._wrong_steps + 1
+        if self._wrong_steps >= 2:
+            self._forget_scale()
+
+    def measure(
+        self,
+        pair: Pair,
+        prior: UncertainPose,
+        guess: Callable[[], Guess | None],
+    ) -> Match:
+        """From the last keyframe, whose landmarks give the inlier score."""
+        vague, results, last = is_vague(prior, pair.images), [], len(self._keys) - 1
+        confirmed = False
+        if vague and (found := guess()):
+            close = self._rescaled(found, tuning.NETWORK_SCALE_SIGMA)
+            loose = self._rescaled(found, 2.0).widened(diagonal(10 * tuning.SMALLEST_SIGMA, 0))
+            results.append(PoseMeasurement(Source.NETWORK, loose.pose, loose.information))
+            confirmed = found.overlap > tuning.SURE_OVERLAP and agrees(
+                prior.widened(close.covariance), close.pose
+            )
+            prior = prior.updated(close.pose, close.information)
+
+        # Landmarks that have been found again are not on something that moves, so they choose the start.
+        landmarks = self.factor.landmarks
+        verified = (
+            observed(landmarks, last) & (landmarks["level"] == LEVELS[-1]) & (landmarks["host"] >= last - 3)
+        )
+        guides = verified if np.count_nonzero(verified) >= tuning.FEW_SAMPLES else landmarks["host"] == last
+        guides = guides | (landmarks["host"] == last) if vague else guides
+
+        def merit(start: Pose) -> float:
+            surprise = min(prior.chi_square(start), far_gate() / 3)
+            return self._find(guides, LEVELS[1:], pair.images, start, reach_px=2)[:, 1].sum() - surprise / 4
+
+        starts = [align(pair, prior.pose, prior, pair.levels[:-1]).key_T_new, prior.pose]
+        starts += multi_start(prior, tuning.STARTS) if vague and not results else []
+        key_T_new, everything = max(starts, key=merit), np.ones(len(landmarks), bool)
+        for chosen, levels, reach_px in (
+            (everything if vague else guides, LEVELS[1:], 2),
+            (everything, LEVELS, 1),
+        ):
+            landmarks["observations"][:, last + 1] = 0
+            in_view, scores = self._find(chosen, levels, pair.images, key_T_new, reach_px)[last]
+            if levels is LEVELS and not last and self._guessed:
+                key_T_new = self._unreversed(key_T_new, prior)
+            key_T_hosts = self.factor.poses_from(self.factor.states[-1].world_T_camera)
+            found_at = invert(key_T_new)
+            new_T_key, information, pull, _ = locate(
+                landmarks, last + 1, key_T_hosts, found_at, (prior.pose, prior.information)
+            )
+            key_T_new = invert(new_T_key)
+        score, correlation = scores / (in_view + 3), tuning.LANDMARK_CORRELATION
+        if fits := score > tuning.LEAST_SCORE / 2:
+            results.append(
+                PoseMeasurement.solving(
+                    Source.COLOUR, key_T_new, information / correlation, pull / correlation
+                )
+            )
+        return Match(results, key_T_new if fits else None, score, confirmed)
+
+    def add_keyframe(self, state: BodyState, floor: Array | None) -> Array:
+        """Adjusts the window with the newest frame. Returns the known landmarks in that frame."""
+        if matched := self._estimator.among_landmarks:
+            if self._metric:
+                self.factor.loosen_scale(tuning.SCALE_DRIFT)
+            self._estimator.adjust_bundle(lambda: self.factor.add_keyframe(state, floor))
+        landmarks = self.factor.landmarks
+        known = observed(landmarks, len(self.factor.states) - 1) & (
+            landmarks["variance"] < tuning.KNOWN_DEPTH_SIGMA**2
+        )
+        was_anchored, self._anchored = (
+            self._anchored,
+            matched and int(np.count_nonzero(known)) >= tuning.SCALE_LANDMARKS,
+        )
+        if self.factor.log_scales:
+            self._log_scale = float(self.factor.log_scales[-1].value[0])
+        points = self.factor.points(state)
+        # After a turn on the spot the window only believes that it knows the scale. Let it be found anew.
+        if not matched or (self._metric and was_anchored and not self._anchored):
+            self.factor.close()
+            scale_sigma, self.factor = self.factor.scale_sigma, Reprojection(self._estimator.smoother, state)
+            self.factor.scale_sigma = max(scale_sigma, tuning.NETWORK_SCALE_SIGMA)
+        return points
+
+    def host(self, key: Keyframe) -> None:
+        """The keyframe that was made from the last state."""
+        self._keys = [*self._keys, key][-len(self.factor.states) :]
+
+    def initialise_landmarks(self, images: Pyramid, guess: Guess | None) -> None:
+        """It waits for the frame after a keyframe, since the network guesses depth only from a pair."""
+        key, new = self._keys[-1], new_landmarks(images)
+        sigma = np.full(len(new), tuning.GUESSED_SCALE_SIGMA)
+        for level in LEVELS:
+            own = new["level"] == level
+            new["guess"][own], filled = key.depth_at(new["pixel"][own].astype(int), level)
+            if self._remembered:
+                sigma[own] = np.where(
+                    filled < tuning.KNOWN_DEPTH_SIGMA / 2, 2 * tuning.CALIBRATION_SIGMA, sigma[own]
+                )
+        start = mean = 0.0
+        # With nothing to give lengths, the first scale is the gauge and is held fixed.
+        free = 1.0 if self._metric or len(self._keys) > 1 else tuning.CALIBRATION_SIGMA
+        prior_sigma = tuning.CALIBRATION_SIGMA if self._remembered else free
+        if guess and not self._remembered:
+            depth_m = cv2.resize(guess.key_depth_m, images.shape[::-1])
+            u, v = (new["pixel"] * 2 ** new["level"][:, None]).astype(int).T
+            new["guess"] = 1 / depth_m[v, u]
+            if self._log_scale is not None:
+                # The network repeats most of its error of scale, which steadies ours.
+                start, mean = self._log_scale, tuning.NETWORK_SCALE_MEMORY * self._log_scale
+                prior_sigma = tuning.GUESSED_SCALE_SIGMA if self._metric else tuning.NETWORK_SCALE_SIGMA
+            start = self._network_log_scale(guess, start)
+            if np.count_nonzero(key.inverse_depth > 0) < 2 * tuning.SCALE_LANDMARKS:
+                key.assume_depth(np.float32(math.exp(start)) / depth_m)
+        new["guess_weight"], self._remembered = sigma**-2, False
+        self.factor.add_landmarks(new, start, mean, prior_sigma)
+
+    def _forget_scale(self) -> None:
+        self.factor.scale_sigma, self.factor.landmarks["floor_weight"] = tuning.GUESSED_SCALE_SIGMA, 0
+        self.factor.loosen_scale(1.0)
+
+    def _unreversed(self, key_T_new: Pose, prior: UncertainPose) -> Pose:
+        """Over a short baseline, reversed relief seen from the other side looks the same (Necker reversal).
+
+        The first guesses of depth choose between the two. Once perspective tells them apart, it decides.
+        """
+        if self._keys[0].parallax_rad(key_T_new) < tuning.PARALLAX_RAD / 2:
+            return key_T_new
+        landmarks = self.factor.landmarks
+        middle, (x, y, _) = np.median(landmarks["inverse_depth"]), translation_of(key_T_new)[:3]
+        other_side = key_T_new @ exp(2 * np.array([-x, -y, 0, -middle * y, middle * x, 0]))
+        results = []
+        for start, depths in (
+            (key_T_new, landmarks["inverse_depth"]),
+            (other_side, middle**2 / landmarks["inverse_depth"]),
+        ):
+            trial = landmarks.copy()
+            trial["inverse_depth"] = trial["tracked"][:, 0] = depths
+            trial["variance"] *= tuning.LANDMARK_CORRELATION
+            pose, _, _, cost = locate(
+                trial, 1, np.eye(4)[None], invert(start), (start, prior.information / 100)
+            )
+            results.append((cost, invert(pose), depths))
+        if results[1][0] > (1 - tuning.PATCH_EDGE_SHARE) * results[0][0]:
+            return key_T_new
+        landmarks["guess"] *= results[1][2] / landmarks["inverse_depth"]
+        landmarks["inverse_depth"] = landmarks["tracked"][:, 0] = results[1][2]
+        return results[1][1]
+
+    def _network_log_scale(self, guess: Guess, otherwise: float) -> float:
+        """The logarithm of how much nearer the last keyframe's known points are than the network thinks."""
+        known = self._keys[-1].inverse_depth
+        v, u = np.nonzero(known > 0)
+        if len(u) < 2 * tuning.SCALE_LANDMARKS:
+            return otherwise
+        (height, width), (rows, columns) = known.shape, guess.key_depth_m.shape
+        return float(
+            np.median(np.log(known[v, u] * guess.key_depth_m[v * rows // height, u * columns // width]))
+        )
+
+    def _rescaled(self, guess: Guess, scale_sigma: float) -> UncertainPose:
+        pose = guess.key_T_new.pose.copy()
+        pose[:3, 3] *= math.exp(-self._network_log_scale(guess, 0.0))
+        return UncertainPose(pose, guess.key_T_new.covariance + along(translation_of(pose) * scale_sigma))
+
+    def _find(
+        self, chosen: np.ndarray, levels: tuple[int, ...], images: Pyramid, key_T_new: Pose, reach_px: int
+    ) -> Array:
+        """Writes the observations of some landmarks. Returns each host's number in view and their scores."""
+        new_T_hosts = self.factor.poses_from(self.factor.states[-1].world_T_camera @ key_T_new)
+        tally, landmarks, slot = np.zeros((len(self._keys), 2)), self.factor.landmarks, len(self._keys)
+        for host, key in enumerate(self._keys):
+            own = self.factor.hosted_by(host)
+            for level in levels if chosen[own].any() else ():
+                both = key.images.contrast[level], images.contrast[level]
+                tally[host] += track_patches(
+                    landmarks[own],
+                    chosen[own],
+                    level,
+                    *both,
+                    images.intrinsics[level],
+                    new_T_hosts[host],
+                    slot,
+                    reach_px,
+                )
+        return tally

@@ -1,0 +1,238 @@
+"""Turns each frame into factors between a keyframe and the new state, and keeps the keyframes."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epivot.frame import Frame, Sensors
+from epivot.geometry import Array, Pose, adjoint, distance_m, invert
+from epivot.odometry import tuning
+from epivot.odometry.estimate import Source
+from epivot.odometry.estimator.estimator import Estimator
+from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.factors.constant_velocity import MotionPrior
+from epivot.odometry.factors.relative_pose import RelativePose
+from epivot.odometry.frontend.calibration import Calibration
+from epivot.odometry.frontend.direct.alignment import Pair
+from epivot.odometry.frontend.features.tracker import FeatureTracker
+from epivot.odometry.frontend.keyframe import AT_REST, Keyframe, Timing, splat
+from epivot.odometry.frontend.local_map import LocalMap, is_wide, serves
+from epivot.odometry.frontend.mask import DynamicMask, union
+from epivot.odometry.frontend.network import Network
+from epivot.odometry.frontend.observation import Match, Observation
+from epivot.odometry.frontend.pyramid import NO_IMAGES, Pyramid
+from epivot.odometry.frontend.registration import Registration
+from epivot.odometry.frontend.streams import Streams
+from epivot.odometry.gaussian import UncertainPose, isotropic
+from epivot.range_limits import RangeLimits
+from epivot.sensors.rig import Rig
+
+
+class FrontEnd:
+    """For one camera."""
+
+    def __init__(
+        self,
+        estimator: Estimator,
+        calibration: Calibration,
+        rig: Rig,
+        excluded: NDArray[np.bool_] | None,
+        network: Network | None,
+        aligns: bool,
+    ) -> None:
+        self._estimator, self._calibration, self._rig, self._excluded = estimator, calibration, rig, excluded
+        self._streams, self._range, self._mask, self._map = (
+            Streams(),
+            RangeLimits(),
+            DynamicMask(),
+            LocalMap(),
+        )
+        self._registration, self._aligns = Registration(network, aligns, calibration, self._mask), aligns
+        self.features: FeatureTracker | None = None  # while the camera is beyond every keyframe with depth
+        self._frames, self._last_score = 0, 0.0
+
+    @property
+    def states(self) -> list[BodyState]:
+        """Those that must stay in the smoother's window."""
+        return [*self._map.states.values(), *(self.features.factor.states if self.features else ())]
+
+    @property
+    def scale_sigma(self) -> float:
+        """The relative uncertainty of lengths."""
+        if self.features:
+            return self.features.scale_sigma
+        return self._map.reference.scale_sigma if self._map.reference else tuning.GUESSED_SCALE_SIGMA
+
+    @property
+    def disturbance(self) -> float:
+        """The share of the keyframe that moves otherwise than the world, and is not known to be attached."""
+        return self._mask.disturbance
+
+    def masked_share(self, seen: Observation) -> float:
+        mask = union(
+            self._mask.moving_pixels(self._map.reference) if self._map.reference else None, seen.mask
+        )
+        return 0.0 if mask is None else np.count_nonzero(mask) / mask.size
+
+    def prepare(self, frame: Frame, state: BodyState) -> Observation:
+        live, frozen = self._streams.live(frame)
+        images = NO_IMAGES
+        if live:
+            frame = live if live.depth_m is None else replace(live, depth_m=self._range.cleared(live.depth_m))
+            images = Pyramid.of(frame, self._calibration.distortion, self._rig)
+            if self._excluded is not None:
+                images = images.without(self._excluded)
+            images = images.without_blanks()
+        self._frames += 1
+        seen = Observation(self._frames, frame, frozen, state, self._timing(frame, state), images, images)
+        self._apply_mask(seen)
+        return seen
+
+    def measure(
+        self, seen: Observation, step: UncertainPose, elapsed_s: float, metric: bool
+    ) -> list[RelativePose]:
+        """The factors from the reference keyframe. `metric` is whether an aid gives lengths."""
+        key, previous = self._map.reference, self._estimator.newest
+        if key is None or not seen.unmasked.sensors:
+            return []
+        if self.features:
+            self.features.set_metric(metric)
+        prior = self._camera_motion(
+            key, seen, self._estimator.smoother.relative(self._map.states[key], previous).then(step)
+        )
+        key_T_previous = self._pose_in(key, previous)
+        match = self._registration.register(key, seen, prior, key_T_previous, self.features)
+        comparable = key.images.shares_a_sensor(seen.unmasked)
+        if match.key_T_new is None:
+            self._mask.fade(elapsed_s)
+        elif self._aligns and comparable and self._mask.is_due(elapsed_s):
+            whole = Pair(key, key.samples, seen.unmasked, self._calibration.lag(key, seen.timing))
+            world, overruled, rival = self._mask.update(whole, match.key_T_new, self._calibration.distortion)
+            seen.rival = adjoint(seen.state.base_T_camera) @ rival
+            if overruled:
+                self._apply_mask(seen)
+                near_world = UncertainPose(world, prior.covariance + isotropic(tuning.DEGENERATE_SIGMA / 10))
+                match = self._registration.register(key, seen, near_world, world, self.features)
+        # A scene does not change from one frame to the next, unless the camera was carried off.
+        collapsed = match.inlier_score < min(tuning.GOOD_SCORE, tuning.CUT_SCORE_RATIO * self._last_score)
+        if seen.images.sensors is Sensors.DEPTH:  # floors match everywhere, but light cannot change the score
+            collapsed |= match.inlier_score < self._last_score - tuning.OUTLIER_SHARE
+        if comparable and not match.confirmed and (collapsed or match.key_T_new is None):
+            seen.cut = key.covisibility(invert(prior.pose)) > tuning.GOOD_SCORE
+        seen.match = Match([]) if seen.cut else match
+        self._last_score = self._last_score if seen.cut else match.inlier_score
+        seen.factors = self._factors(key, seen, seen.match)
+        return seen.factors
+
+    def check_scale(self, prior: MotionPrior) -> None:
+        if self.features and prior.gives_length and self._estimator.among_landmarks:
+            self.features.note_step(self._estimator.measured_m / distance_m(prior.step.pose))
+
+    def revisit(self, seen: Observation, matched: bool) -> list[RelativePose]:
+        """Factors from another keyframe, if one serves better. It becomes the reference."""
+        reference = self._map.reference
+        if not matched:
+            seen.match = Match([])
+        if reference is None or not seen.images.sensors:
+            return []
+        serving = bool(reference.images.inverse_depth) and self._serves(reference, seen)
+        key = self._map.other(seen.images, seen.state.world_T_camera, older_only=serving)
+        if key is None:
+            return []
+        prior = self._camera_motion(
+            key, seen, self._estimator.smoother.relative(self._map.states[key], seen.state)
+        )
+        match = self._registration.register(key, seen, prior, prior.pose, None)
+        if match.inlier_score <= tuning.GOOD_SCORE:
+            if matched:  # the frame is sound, so the place has changed or the map has drifted too far
+                del self._map.states[key]
+            return []
+        self.stop_features()
+        self._map.refer_to(key)
+        seen.match, seen.cut, self._last_score = match, False, match.inlier_score
+        return self._factors(key, seen, match)
+
+    def needs_keyframe(self, seen: Observation, step: Pose) -> bool:
+        key = self._map.reference
+        if not seen.images.sensors:
+            return False
+        return key is None or not self._serves(key, seen) or bool(seen.images.inverse_depth and is_wide(step))
+
+    def add_keyframe(self, seen: Observation, floor: Array | None) -> None:
+        images, last, state, matched = (
+            seen.unmasked,
+            self._map.reference,
+            seen.state,
+            bool(seen.match.measurements),
+        )
+        if images.inverse_depth:
+            self.stop_features()
+            inverse_depth, scale_sigma = images.inverse_depth[0], 0.0
+        elif self.features:
+            inverse_depth = splat(self.features.add_keyframe(state, floor), images)
+            scale_sigma = self.features.scale_sigma
+        elif last:
+            inverse_depth, scale_sigma = last.depth_seen_from(self._pose_in(last, state)), last.scale_sigma
+        else:
+            inverse_depth, scale_sigma = splat(np.zeros((0, 3)), images), tuning.GUESSED_SCALE_SIGMA
+        key = Keyframe(
+            seen.number,
+            seen.frame.stamp_ns,
+            images,
+            inverse_depth,
+            scale_sigma,
+            self._timing(seen.frame, state),
+            self._calibration.depth_offset_s,
+            self._calibration.distortion.offsets,
+            self._registration.thumbnail(seen),
+        )
+        self._mask.add(key, last, self._pose_in(last, state) if last and matched else None)
+        self._calibration.learn_distortion(seen.match)
+        # A hand over the lens must not crowd out real places.
+        self._map.add(key, state, lasting=bool(images.inverse_depth) and (matched or last is None))
+        if self.features:
+            self.features.host(key)
+        elif self._aligns and not images.inverse_depth:
+            self.features = FeatureTracker(self._estimator, key, state)
+
+    def stop_features(self) -> None:
+        if self.features:
+            self.features.factor.close()
+        self.features = None
+
+    def _factors(self, key: Keyframe, seen: Observation, match: Match) -> list[RelativePose]:
+        factors, sources = [], {each.source for each in match.measurements}
+        for source, key_T_new, information in match.measurements:
+            timed = source is Source.DEPTH and Source.COLOUR in sources  # the offset is one against the other
+            calibration = self._calibration.by_offset(key, seen.timing, key_T_new) if timed else None
+            factor = RelativePose.of_camera(
+                source, self._map.states[key], seen.state, key_T_new, information, calibration
+            )
+            if source is Source.COLOUR and self.features and not key.images.inverse_depth:
+                factor = replace(factor, scale_sigma=self.features.scale_sigma)
+            factors.append(factor)
+        return factors
+
+    def _timing(self, frame: Frame, state: BodyState) -> Timing:
+        if frame.action is not None:  # a command leaves the camera at rest
+            return AT_REST
+        velocity, to_camera = self._estimator.motion.velocity, adjoint(invert(state.base_T_camera))
+        covariance = to_camera @ self._estimator.smoother.marginal(velocity) @ to_camera.T
+        return Timing(to_camera @ velocity.value, covariance, frame.depth_delay_s)
+
+    def _apply_mask(self, seen: Observation) -> None:
+        attached = self._mask.attached_pixels(seen.unmasked)
+        seen.images = seen.unmasked if attached is None else seen.unmasked.without(attached).without_blanks()
+        seen.mask = union(attached, self._excluded)
+
+    def _serves(self, key: Keyframe, seen: Observation) -> bool:
+        return serves(key, seen.images, self._pose_in(key, seen.state), seen.match.inlier_score)
+
+    def _pose_in(self, key: Keyframe, state: BodyState) -> Pose:
+        return invert(self._map.states[key].world_T_camera) @ state.world_T_camera
+
+    def _camera_motion(self, key: Keyframe, seen: Observation, of_body: UncertainPose) -> UncertainPose:
+        return of_body.between_frames(
+            invert(self._map.states[key].base_T_camera), invert(seen.state.base_T_camera)
+        )

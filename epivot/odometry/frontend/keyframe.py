@@ -1,0 +1,160 @@
+"""Frames as the front end keeps them. They are plain data: their poses are the smoother's."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from epivot.geometry import Array, Pose, distance_m, exp, invert, transform
+from epivot.odometry import tuning
+from epivot.odometry.frontend.direct.samples import (
+    GRADIENT,
+    POINT,
+    geometric_samples,
+    photometric_samples,
+    strongest_edges,
+)
+from epivot.odometry.frontend.filters import pyramid
+from epivot.odometry.frontend.pyramid import Pyramid
+from epivot.odometry.gaussian import UncertainPose, along, diagonal
+from epivot.odometry.kernels import Image, Intrinsics, kernel, move, project
+from epivot.odometry.preprocess import View
+
+
+class Timing(NamedTuple):
+    """How the camera moved between a frame's colour and its depth, which are rarely exposed together."""
+
+    twist: Array
+    twist_covariance: Array
+    depth_delay_s: float
+
+    def depth_T_colour(self, offset_s: float) -> UncertainPose:
+        """`offset_s` is how much later than stamped the depth is taken."""
+        delay_s = self.depth_delay_s + offset_s
+        velocity = self.twist_covariance + diagonal(tuning.SPEED_SIGMA_M_S, tuning.TURN_SIGMA_RAD_S) / 8
+        jitter = (along(self.twist) + np.diag(self.twist**2) / 4) * tuning.STAMP_SIGMA_S**2
+        floor = diagonal(tuning.REGISTRATION_SIGMA, tuning.REGISTRATION_SIGMA)
+        return UncertainPose(exp(-self.twist * delay_s), velocity * delay_s**2 + jitter + floor)
+
+
+AT_REST = Timing(np.zeros(6), np.zeros((6, 6)), 0.0)
+
+
+class Samples(NamedTuple):
+    """For each level. Geometric samples are in the depth camera's frame, at its own instant."""
+
+    photometric: list[Image]
+    geometric: list[Image]
+
+
+@dataclass(eq=False)
+class Keyframe:
+    number: int  # of the frame
+    stamp_ns: int
+    images: Pyramid
+    inverse_depth: Image  # at the finest level, with holes: measured, or else from landmarks
+    scale_sigma: float = 0.0  # the relative uncertainty of its lengths
+    timing: Timing = AT_REST
+    depth_offset_s: float = 0.0  # the time offset, and
+    depth_offsets: Array | float = 0.0  # the distortion, that were believed when it was made
+    thumbnail: View | None = None  # the network's input
+
+    @cached_property
+    def samples(self) -> Samples:
+        images, photometric, geometric = self.images, [], []
+        for level, contrast in enumerate(images.contrast):
+            pixels = strongest_edges(contrast, _sample_count(level))
+            depths = self.depth_at(pixels, level)
+            photometric.append(photometric_samples(contrast, images.intrinsics[level], pixels, *depths))
+        # Single readings are too noisy to give a normal, so the finest level repeats the next.
+        for level, image in enumerate(images.inverse_depth[1:], 1):
+            geometric.append(geometric_samples(image, images.intrinsics[level], _sample_count(level - 1)))
+        return Samples(photometric, geometric[:1] + geometric)
+
+    @property
+    def points(self) -> Image:
+        """(N, 3), wherever it has samples."""
+        return (self.samples.geometric or self.samples.photometric)[1][POINT:GRADIENT].T
+
+    @cached_property
+    def median_inverse_depth(self) -> float:
+        return float(np.median(self._filled[0][::8, ::8]))
+
+    def depth_at(self, pixels: np.ndarray, level: int) -> tuple[Image, Image]:
+        """The inverse depth at (N, 2) pixels of a level of the colour image, and its relative sigma."""
+        (inverse_depth, sigma), (fx, fy, cx, cy) = self._filled, self.images.intrinsics[0]
+        u, v = (pixels * 2**level + 2**level // 2).T
+        delay_s = self.timing.depth_delay_s + self.depth_offset_s
+        if not (self.images.inverse_depth and delay_s):
+            return inverse_depth[v, u], sigma[v, u]
+        depth_T_colour, first = exp(-self.timing.twist * delay_s), inverse_depth[v, u]
+        rays = np.array([(u - cx) / fx, (v - cy) / fy, np.ones(len(u))])
+        x, y, z = depth_T_colour[:3, :3] @ rays + depth_T_colour[:3, 3:] * first
+        z = np.maximum(z, 0.5)
+        u = np.rint(fx * x / z + cx).astype(int).clip(0, sigma.shape[1] - 1)
+        v = np.rint(fy * y / z + cy).astype(int).clip(0, sigma.shape[0] - 1)
+        return (inverse_depth[v, u] * z).astype(np.float32), sigma[v, u]
+
+    def covisibility(self, new_T_key: Pose) -> float:
+        """From 0 to 1: how much of this keyframe a camera would see, and from how nearly the same side."""
+        samples = (self.samples.geometric or self.samples.photometric)[-1]
+        return _covisibility(samples, self.images.intrinsics[0], self.inverse_depth.shape, new_T_key)
+
+    def parallax_rad(self, key_T_new: Pose) -> float:
+        return distance_m(key_T_new) * self.median_inverse_depth
+
+    def assume_depth(self, inverse_depth: Image) -> None:
+        """For a keyframe that knew none."""
+        self.inverse_depth = inverse_depth
+        for name in "samples", "median_inverse_depth", "_filled":
+            vars(self).pop(name, None)
+
+    def depth_seen_from(self, key_T_new: Pose) -> Image:
+        return splat(transform(invert(key_T_new), self.points), self.images)
+
+    @cached_property
+    def _filled(self) -> tuple[Image, Image]:
+        """Inverse depth everywhere, and its relative sigma, which grows with the distance from a reading."""
+        known = np.fmax(self.inverse_depth, np.float32(0))
+        # An edge in the colour image belongs to the nearer of the two surfaces that meet there.
+        nearest = cv2.dilate(known, np.ones((5, 5), np.uint8))
+        levels = pyramid(
+            np.where(nearest > (1 + tuning.KNOWN_DEPTH_SIGMA) * known, nearest, self.inverse_depth), 7
+        )
+        dense = np.full((1, 1), 1 / tuning.USUAL_DEPTH_M, np.float32)
+        sigma = np.ones((1, 1), np.float32)
+        for level, image in reversed(list(enumerate(levels))):
+            if image.size:
+                hole, here = np.isnan(image), max(tuning.CALIBRATION_SIGMA, tuning.KNOWN_DEPTH_SIGMA * level)
+                dense = np.where(hole, cv2.resize(dense, image.shape[::-1]), image)
+                sigma = np.where(hole, cv2.resize(sigma, image.shape[::-1]), np.float32(here))
+        return dense, sigma
+
+
+def splat(points: Array, images: Pyramid) -> Image:
+    """The inverse depth of (N, 3) points, at the finest level."""
+    inverse_depth = np.full(images.shape, np.nan, np.float32)
+    (fx, fy, cx, cy), (x, y, z) = images.intrinsics[0], points[points[:, 2] > 1e-2].T
+    u, v = np.rint(fx * x / z + cx).astype(int), np.rint(fy * y / z + cy).astype(int)
+    seen = (u >= 0) & (v >= 0) & (u < inverse_depth.shape[1]) & (v < inverse_depth.shape[0])
+    inverse_depth[v[seen], u[seen]] = 1 / z[seen]
+    return inverse_depth
+
+
+def _sample_count(level: int) -> int:
+    return tuning.SAMPLES // min(2**level, 6)
+
+
+@kernel
+def _covisibility(samples: Image, intrinsics: Intrinsics, shape: tuple[int, int], new_T_key: Pose) -> float:
+    baseline = np.sqrt(new_T_key[0, 3] ** 2 + new_T_key[1, 3] ** 2 + new_T_key[2, 3] ** 2)
+    total, count = 0.0, 0
+    for i in range(0, samples.shape[1], 5):
+        point = move(new_T_key, (float(samples[0, i]), float(samples[1, i]), float(samples[2, i])), 1.0)
+        u, v = project(intrinsics, point)
+        count += 1
+        if -1 < u < shape[1] and -1 < v < shape[0]:
+            total += 1 / (1 + 3 * baseline**2 / (point[2] * samples[POINT + 2, i]))
+    return total / max(count, 1)

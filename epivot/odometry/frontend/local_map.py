@@ -1,0 +1,61 @@
+"""The keyframes that frames are aligned with, and the one rule for making another."""
+
+from epivot.geometry import Pose, angle_rad, distance_m, invert
+from epivot.odometry import tuning
+from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.frontend.keyframe import Keyframe
+from epivot.odometry.frontend.pyramid import Pyramid
+
+
+class LocalMap:
+    def __init__(self) -> None:
+        self.states: dict[Keyframe, BodyState] = {}  # oldest first
+        self.reference: Keyframe | None = None  # the one that the next frame is aligned with
+        self._temporary: Keyframe | None = None
+
+    def add(self, key: Keyframe, state: BodyState, lasting: bool) -> None:
+        """One that is not lasting is kept only while it is the reference."""
+        self.refer_to(key)
+        self.states[key], self._temporary = state, None if lasting else key
+        if len(self.states) > tuning.LOCAL_MAP_KEYFRAMES:
+            del self.states[next(iter(self.states))]
+
+    def refer_to(self, key: Keyframe) -> None:
+        if self._temporary and self._temporary is not key:
+            del self.states[self._temporary]
+            self._temporary = None
+        self.reference = key
+
+    def other(self, images: Pyramid, world_T_camera: Pose, older_only: bool) -> Keyframe | None:
+        """The oldest keyframe but the reference that should serve: it has drifted least."""
+        camera_T_world = invert(world_T_camera)
+        # The margin keeps a camera at the limit from going back and forth.
+        least = tuning.LEAST_COVISIBILITY + (1 - tuning.LEAST_COVISIBILITY) / 6
+        for key, state in self.states.items():
+            if key is self.reference:
+                if older_only:
+                    break
+            elif (
+                key.images.has_every_sensor_of(images)
+                and key.covisibility(camera_T_world @ state.world_T_camera) > least
+            ):
+                return key
+        return None
+
+
+def serves(key: Keyframe, images: Pyramid, key_T_new: Pose, inlier_score: float) -> bool:
+    """The keyframe rule. Landmarks need keyframes closer together than measured depth does."""
+    if inlier_score <= tuning.GOOD_SCORE or not key.images.has_every_sensor_of(images):
+        return False
+    covisibility = key.covisibility(invert(key_T_new))
+    if key.images.inverse_depth:
+        return covisibility > tuning.LEAST_COVISIBILITY
+    return (
+        covisibility > (1 + tuning.LEAST_COVISIBILITY) / 2
+        and key.parallax_rad(key_T_new) < tuning.PARALLAX_RAD
+    )
+
+
+def is_wide(step: Pose) -> bool:
+    """After such a step the next is as wide, and the reference would no longer serve for it."""
+    return angle_rad(step) + distance_m(step) / 2 > tuning.WIDE_STEP

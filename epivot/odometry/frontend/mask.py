@@ -1,0 +1,187 @@
+"""The one mask, of what does not move as the world does.
+
+Cells of a keyframe that move otherwise, or are hidden, are masked in that keyframe. Those that also hold
+still in the image are attached to the robot. They are masked in every frame, until they change.
+"""
+
+import math
+from weakref import WeakKeyDictionary
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from epivot.geometry import Array, Pose, between, invert
+from epivot.odometry import tuning
+from epivot.odometry.frontend.direct.alignment import Lag, Pair
+from epivot.odometry.frontend.direct.distortion import DepthDistortion
+from epivot.odometry.frontend.grid import Grid
+from epivot.odometry.frontend.keyframe import Keyframe, Samples
+from epivot.odometry.frontend.outliers import KeyframeCells
+from epivot.odometry.frontend.pyramid import Pyramid
+from epivot.odometry.frontend.segmentation import Segmentation, segment, support
+
+Flags = NDArray[np.bool_]
+
+
+class DynamicMask:
+    """Each cell holds the seconds for which it is yet to be masked."""
+
+    def __init__(self) -> None:
+        self._attached_s: Array | None = None
+        self._moving_s: WeakKeyDictionary[Keyframe, Array] = WeakKeyDictionary()
+        self._cells: KeyframeCells | None = None
+        self._static: tuple[Samples, bytes, Samples] | None = None
+        self._moving: tuple[Array, Flags | None] | None = None
+        self._since_s, self._has_changed = math.inf, np.zeros(1, bool)
+        self._rival: tuple[Keyframe | None, float] = None, 0.0  # how far it has been from the world, squared
+        self.disturbance = 0.0  # the share of the last keyframe's samples that moved otherwise
+
+    def attached_pixels(self, images: Pyramid) -> Flags | None:
+        mask = None if self._attached_s is None or not images.sensors else _pixels(self._attached_s, images)
+        # Without the keyframe's samples on it, a small thing does no harm in the new image.
+        return mask if mask is not None and np.count_nonzero(mask) > tuning.RIVAL_SHARE * mask.size else None
+
+    def moving_pixels(self, key: Keyframe) -> Flags | None:
+        if not (self._moving and self._moving[0] is self._moving_s[key]):
+            self._moving = self._moving_s[key], _pixels(self._moving_s[key], key.images)
+        return self._moving[1]
+
+    def static_samples(self, key: Keyframe) -> Samples:
+        assert self._attached_s is not None
+        masked = self._moving_s[key] + self._attached_s > 0
+        if not masked.any():
+            return key.samples
+        if not key.images.inverse_depth:
+            masked[..., 0] = masked.any(2)
+        if not (self._static and self._static[0] is key.samples and self._static[1] == masked.tobytes()):
+            self._static = key.samples, masked.tobytes(), self._cells_of(key).select(~masked)
+        return self._static[2]
+
+    def is_due(self, elapsed_s: float) -> bool:
+        self._since_s += elapsed_s
+        return self._since_s >= tuning.MASK_PERIOD_S * (1 if self.disturbance > tuning.RIVAL_SHARE else 2)
+
+    def update(self, pair: Pair, key_T_new: Pose, distortion: DepthDistortion) -> tuple[Pose, bool, Array]:
+        """`pair` has every sample and the unmasked images. `key_T_new` is the motion that was measured.
+
+        Returns the world's motion, whether that is another, and the error if it was chosen wrongly.
+        """
+        assert self._attached_s is not None
+        key, cells, elapsed_s, self._since_s = (
+            pair.key,
+            self._cells_of(pair.key),
+            min(self._since_s, 1.0),
+            0.0,
+        )
+        free = self._attached_s == 0
+        result = segment(cells, pair, key_T_new, free, distortion)
+        found, foreign = result.outliers, result.foreign
+        self.disturbance = float(np.sum(found.in_view, where=foreign & free) / (found.in_view.sum() + 1))
+        # A part of the thing may fit by chance, and being near, it would have a large say.
+        moving = _grown(foreign, found.around > 0) if result.overruled and cells.measured else foreign
+        left_s = np.maximum(
+            self._moving_s[key] - elapsed_s,
+            moving * (tuning.MOVING_MEMORY_S if cells.measured or result.overruled else 0),
+        )
+        self._moving_s[key] = np.maximum(left_s, (found.occluded > tuning.OUTLIER_SHARE) * 1e-9)
+        if foreign.any() or not free.all() or not cells.measured:
+            self._attached_s = self._attached_after(cells, pair, result, elapsed_s)
+        return result.world, result.overruled, self._charge(key, result)
+
+    def static_images(self, key: Keyframe) -> Pyramid:
+        mask = union(self.moving_pixels(key), self.attached_pixels(key.images))
+        return key.images if mask is None else key.images.without(mask)
+
+    def fade(self, elapsed_s: float) -> None:
+        """Without a measurement: the mask may be what hides the world."""
+        if self._attached_s is not None:
+            self._attached_s = np.maximum(self._attached_s - elapsed_s / 4, 0)
+
+    def add(self, key: Keyframe, last: Keyframe | None, last_T_key: Pose | None) -> None:
+        """A new keyframe is masked where it does not fit the last one."""
+        cells = self._cells_of(key)
+        self._moving_s[key] = cells.grid.zeros()
+        if self._attached_s is None:
+            # Until it is seen to move, whatever is near and in front of the scene may be the robot.
+            near = Grid.layer_depths_m() < min(
+                tuning.ATTACHED_WITHIN_M, cells.background_m / tuning.MASK_DEPTH_RATIO**2
+            )
+            self._attached_s = np.where(cells.occupied() & near, tuning.MOVING_MEMORY_S, 0.0)
+        elif (
+            last
+            and last_T_key is not None
+            and (self.disturbance or self._moving_s[last].any() or not cells.measured)
+        ):
+            pair = Pair(
+                key, key.samples, last.images, Lag.between(key.timing, last.timing, key.depth_offset_s)
+            )
+            found = cells.outliers(pair, invert(last_T_key), cells.level_for(last_T_key))
+            self._moving_s[key][found.misfit(occluded=False)] = tuning.MOVING_MEMORY_S
+
+    def _attached_after(
+        self, cells: KeyframeCells, pair: Pair, result: Segmentation, elapsed_s: float
+    ) -> Array:
+        assert self._attached_s is not None
+        changed = cells.changed(pair)
+        still, gone = changed.fit(), changed.share > tuning.OUTLIER_SHARE
+        if cells.measured:
+            within_reach = Grid.layer_depths_m() < tuning.ATTACHED_WITHIN_M * tuning.MASK_DEPTH_RATIO
+            within_reach[0] = True
+            still &= within_reach
+            # A floor holds still in the depth image too, but it goes on fitting however far the camera moves.
+            harmless = result.outliers.fit() * (pair.key.parallax_rad(result.world) > tuning.PARALLAX_RAD / 2)
+            left_s, found = np.maximum(self._attached_s - elapsed_s * harmless, 0), result.foreign & still
+        else:
+            # Without depth, some motion fits both the scene and a thing that holds still. So it is enough
+            # that the scene moves, and that this part of the image has never been seen to.
+            left_s, found = self._attached_s.copy(), result.foreign & still
+            if support(changed.in_view * gone) > support(changed.in_view * still * ~self._has_changed) / 2:
+                self._has_changed = self._has_changed | gone
+                found |= still & ~self._has_changed
+            gone = changed.share > tuning.OUTLIER_SHARE * 2 / 3
+        left_s[gone | (changed.around == 0)] = 0
+        return np.where(_grown(found, still) if cells.measured else found, tuning.MOVING_MEMORY_S, left_s)
+
+    def _charge(self, key: Keyframe, result: Segmentation) -> Array:
+        """Two motions part gradually, and each frame is charged only what it adds."""
+        if result.rival is None:
+            return np.zeros(6)
+        apart = between(result.world, result.rival) * result.odds**0.5
+        before = self._rival[1] if self._rival[0] is key else 0.0
+        self._rival = key, max(before, apart @ apart)
+        return np.asarray(apart * max(1 - before / (apart @ apart + 1e-12), 0) ** 0.5)
+
+    def _cells_of(self, key: Keyframe) -> KeyframeCells:
+        if not self._cells or self._cells.samples is not key.samples:
+            self._cells = KeyframeCells(key)
+        return self._cells
+
+
+def union(first: Flags | None, second: Flags | None) -> Flags | None:
+    """Of two masks, at the size of the first."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first | _resized(second, first.shape)
+
+
+def _resized(mask: Flags, shape: tuple[int, ...]) -> Flags:
+    return np.asarray(cv2.resize(mask.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST) > 0)
+
+
+def _pixels(left_s: Array, images: Pyramid) -> Flags | None:
+    if not left_s.any():
+        return None
+    level = min(2, len(images.intrinsics) - 1)
+    if images.inverse_depth:
+        return np.asarray(
+            left_s.ravel()[Grid.over(images.shape).pixel_cells(images.inverse_depth[level], level)] > 0
+        )
+    return _resized(left_s.max(2) > 0, images.contrast[level].shape)
+
+
+def _grown(seeds: Flags, allowed: Flags) -> Flags:
+    """Across the image by a few cells, at the same depth."""
+    for _ in range(3 if seeds.any() else 0):
+        seeds = (cv2.dilate(seeds.view(np.uint8), np.ones((3, 3), np.uint8)) > 0) & allowed
+    return seeds

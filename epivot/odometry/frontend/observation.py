@@ -1,0 +1,55 @@
+"""One frame on its way through the front end."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epivot.frame import Frame
+from epivot.geometry import Array, Pose
+from epivot.odometry.estimate import Source
+from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.factors.relative_pose import RelativePose
+from epivot.odometry.frontend.direct.alignment import Alignment, Pair
+from epivot.odometry.frontend.direct.information import PoseMeasurement
+from epivot.odometry.frontend.keyframe import Timing
+from epivot.odometry.frontend.pyramid import Pyramid
+from epivot.odometry.gaussian import UncertainPose
+from epivot.odometry.preprocess import View
+
+
+class DepthFit(NamedTuple):
+    """What calibration needs of an alignment with depth."""
+
+    pair: Pair
+    alignment: Alignment
+    equations: Array  # over the pose, the residual and the distortion
+    prior: UncertainPose
+
+
+class Match(NamedTuple):
+    """A frame's registration with a keyframe."""
+
+    measurements: list[PoseMeasurement]
+    key_T_new: Pose | None = None  # if the images fit together
+    inlier_score: float = 0.0
+    confirmed: bool = False  # whether the network is sure of the same motion
+    depth_fit: DepthFit | None = None
+
+
+@dataclass(eq=False)
+class Observation:
+    number: int
+    frame: Frame  # without its frozen streams, unless all are
+    frozen: tuple[Source, ...]
+    state: BodyState
+    timing: Timing
+    unmasked: Pyramid
+    images: Pyramid
+    mask: NDArray[np.bool_] | None = None  # what is cut out of them
+    thumbnail: View | None = None  # the network's input, once it has been needed
+    match: Match = field(default_factory=lambda: Match([]))
+    factors: list[RelativePose] = field(default_factory=list)
+    cut: bool = False  # whether the camera may have been moved anywhere
+    rival: Array = field(default_factory=lambda: np.zeros(6))  # of the body, towards another motion that fits

@@ -1,0 +1,100 @@
+"""Finds a frame from a keyframe: the network proposes if need be, and geometry refines."""
+
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from epivot.geometry import Pose, distance_m
+from epivot.odometry import tuning
+from epivot.odometry.estimate import Source
+from epivot.odometry.frontend.calibration import Calibration
+from epivot.odometry.frontend.direct.alignment import Pair
+from epivot.odometry.frontend.direct.information import PoseMeasurement, measurements
+from epivot.odometry.frontend.direct.search import agrees, search
+from epivot.odometry.frontend.features.tracker import FeatureTracker
+from epivot.odometry.frontend.filters import opened
+from epivot.odometry.frontend.keyframe import Keyframe
+from epivot.odometry.frontend.mask import DynamicMask
+from epivot.odometry.frontend.network import Guess, Network
+from epivot.odometry.frontend.observation import DepthFit, Match, Observation
+from epivot.odometry.gaussian import UncertainPose, far_gate, gate
+from epivot.odometry.preprocess import View
+
+
+class Registration:
+    def __init__(
+        self, network: Network | None, aligns: bool, calibration: Calibration, mask: DynamicMask
+    ) -> None:
+        self._network, self._aligns, self._calibration, self._mask = network, aligns, calibration, mask
+
+    def register(
+        self,
+        key: Keyframe,
+        seen: Observation,
+        prior: UncertainPose,
+        previous: Pose,
+        features: FeatureTracker | None,
+    ) -> Match:
+        """`previous` is where the camera was a frame ago. `features` serves a keyframe without depth."""
+        if not seen.images.sensors:
+            return Match([])
+        if not (self._aligns and key.images.shares_a_sensor(seen.images)):
+            guess = self._guess(key, seen)
+            return (
+                Match([_measured(guess)], guess.key_T_new.pose, guess.overlap, True) if guess else Match([])
+            )
+        if not features or key.images.inverse_depth:
+            return self._align(self._pair(key, seen), seen, prior, previous)
+        ask = cache(partial(self._guess, key, seen))
+        if features.needs_landmarks:
+            features.initialise_landmarks(self._mask.static_images(key), ask())
+        return features.measure(self._pair(key, seen), prior, ask)
+
+    def thumbnail(self, seen: Observation) -> View | None:
+        if self._network and seen.thumbnail is None:
+            frame = seen.frame
+            if seen.unmasked.dotted and seen.unmasked.sensors and frame.rgb is not None:
+                frame = replace(frame, rgb=opened(frame.rgb, frame.camera.width / seen.unmasked.shape[1]))
+            seen.thumbnail = self._network.thumbnail(frame)
+        return seen.thumbnail
+
+    def _pair(self, key: Keyframe, seen: Observation) -> Pair:
+        return Pair(key, self._mask.static_samples(key), seen.images, self._calibration.lag(key, seen.timing))
+
+    def _align(self, pair: Pair, seen: Observation, prior: UncertainPose, previous: Pose) -> Match:
+        best, guess = search(pair, prior, previous, partial(self._guess, pair.key, seen))
+        fits = best.inlier_score > tuning.LEAST_SCORE
+        found, equations = (
+            measurements(pair, best, self._calibration.distortion, prior) if fits else ([], None)
+        )
+        fit = None if equations is None else DepthFit(pair, best, equations, prior)
+        if not guess:
+            return Match(found, best.key_T_new, best.inlier_score, False, fit) if fits else Match([])
+        sure, proposed = guess.overlap > tuning.SURE_OVERLAP, guess.key_T_new
+        apart = max((proposed.chi_square(*each[1:]) for each in found), default=np.inf)
+        if apart > far_gate() and sure:
+            return Match(
+                [_measured(guess)], confirmed=agrees(prior.widened(proposed.covariance), proposed.pose)
+            )
+        if not fits:
+            return Match([])
+        agreed = apart < gate(tuning.IMAGE_FAULT_PROBABILITY)
+        # Where the images are degenerate the network answers from habit, which only a command makes apt.
+        habit = 2 * np.sqrt(proposed.covariance[:3, :3].trace()) > distance_m(proposed.pose)
+        if agreed and (seen.frame.action is not None or not habit):
+            found.append(_measured(guess))
+        return Match(found, best.key_T_new, best.inlier_score, sure and agreed, fit)
+
+    def _guess(self, key: Keyframe, seen: Observation) -> Guess | None:
+        """The network's answer, if there is a network and it thinks that the two frames overlap."""
+        thumbnail = self.thumbnail(seen)
+        if not (self._network and key.thumbnail and thumbnail):
+            return None
+        action = seen.frame.action if key.number == seen.number - 1 else None  # it tells of one step only
+        guess = self._network.guess(key.thumbnail, thumbnail, action, seen.mask)
+        return guess if guess.overlap > tuning.LEAST_SCORE else None
+
+
+def _measured(guess: Guess) -> PoseMeasurement:
+    return PoseMeasurement(Source.NETWORK, guess.key_T_new.pose, guess.key_T_new.information)

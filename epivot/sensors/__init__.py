@@ -1,0 +1,1 @@
+"""Facts about the sensors on a robot."""
