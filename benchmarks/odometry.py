@@ -49,10 +49,11 @@ class Case:
     change: Change | None = None
 
     def frames(self, folder: Path) -> Iterator[Frame]:
+        return self.changed(open_recording(folder / self.recording).frames(self.sensors, self.stride))
+
+    def changed(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         start_ns = None
-        for number, frame in enumerate(
-            open_recording(folder / self.recording).frames(self.sensors, self.stride)
-        ):
+        for number, frame in enumerate(frames):
             start_ns = start_ns or frame.stamp_ns
             if (
                 changed := self.change(frame, number, (frame.stamp_ns - start_ns) / 1e9)
