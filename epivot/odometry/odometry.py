@@ -12,6 +12,7 @@ from epivot.errors import NoRuntimeError
 from epivot.frame import Frame
 from epivot.geometry import BODY_T_OPTICAL, Array, Pose, adjoint, invert
 from epivot.geometry import log as logarithm
+from epivot.odometry import tuning
 from epivot.odometry.aids import Aiding, Aids, Readings
 from epivot.odometry.clock import Clock, Interval
 from epivot.odometry.diagnosis import Diagnosis
@@ -208,7 +209,12 @@ class Odometry:
             estimator.step, estimator.growth, interval, unmodelled
         )
         self._output.advance(
-            estimator.step, drift, seen.state.value, may_rest=reason is Reason.NONE and not commanded
+            estimator.step,
+            drift,
+            seen.state.value,
+            may_rest=reason is Reason.NONE
+            and not commanded
+            and front_end.disturbance < 2 * tuning.RIVAL_SHARE,
         )
         odom_T_base, to_camera = self._output.odom_T_base, adjoint(invert(mount))
         on_floor = self.settings.planar and self.base_T_camera is not None

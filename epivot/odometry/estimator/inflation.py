@@ -11,6 +11,8 @@ from epivot.odometry.clock import Interval
 from epivot.odometry.gaussian import UncertainPose, along, diagonal, isotropic
 from epivot.sensors.rig import Rig
 
+_IDENTITY = np.eye(3)
+
 
 class Unmodelled(NamedTuple):
     scale_sigma: float  # the relative errors that all lengths share,
@@ -59,7 +61,11 @@ class Inflation:
         for k, sigma in enumerate(unmodelled[:2]):
             part, block = slice(3 * k, 3 * k + 3), self._systematic[k]
             error = twist[part] * math.hypot(sigma, tuning.CALIBRATION_SIGMA)
-            own[part, part] = along(error)
+            # Wrong intrinsics also turn the path aside.
+            aside = max(2 * unmodelled.turn_sigma - 2 * tuning.INTRINSICS_TOLERANCE, 0) * math.hypot(
+                *twist[part]
+            )
+            own[part, part] = along(error) + aside**2 * _IDENTITY
             repeated[part, part] = 2 * math.hypot(*block) / (math.hypot(*error) + 1e-12) * own[part, part]
             block += error
         self._systematic = self._systematic @ step.pose[:3, :3]

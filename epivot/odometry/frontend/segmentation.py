@@ -32,20 +32,35 @@ def segment(
     cells: KeyframeCells, pair: Pair, key_T_new: Pose, free: NDArray[np.bool_], distortion: DepthDistortion
 ) -> Segmentation:
     """`pair` has every sample and the unmasked images. `free` is the cells not known to be attached."""
-    if cells.measured:
-        return _deepest(cells, pair, key_T_new, free, distortion)
-    return _widest(cells, pair, key_T_new, free)
+    found = cells.outliers(pair, key_T_new, cells.level_for(key_T_new))
+    if not cells.measured:
+        return _widest(cells, pair, key_T_new, found, free)
+    result = _deepest(cells, pair, key_T_new, found, free, distortion)
+    # Depth alone often leaves the background open, as along a corridor. It then cannot judge the rest.
+    if result.overruled or pair.images.contrast:
+        return result
+    second = _widest(cells, pair, key_T_new, found, free)
+    # Something that moves by itself does not leave every other surface in place.
+    return (
+        second._replace(foreign=second.foreign & result.foreign)
+        if second.overruled and not second.odds
+        else result
+    )
 
 
 def _deepest(
-    cells: KeyframeCells, pair: Pair, key_T_new: Pose, free: NDArray[np.bool_], distortion: DepthDistortion
+    cells: KeyframeCells,
+    pair: Pair,
+    key_T_new: Pose,
+    found: Outliers,
+    free: NDArray[np.bool_],
+    distortion: DepthDistortion,
 ) -> Segmentation:
     """Aligns the background by itself, which then judges the foreground.
 
     A near thing that moves sideways can carry the pose with it while the background still nearly fits.
     """
     level = cells.level_for(key_T_new)
-    found = cells.outliers(pair, key_T_new, level)
     in_front = Grid.layer_depths_m() < cells.background_m * tuning.MASK_DEPTH_RATIO**0.5
     in_front[0] = True
     misfit = found.misfit(occluded=False)
@@ -79,14 +94,18 @@ def _deepest(
     return Segmentation(key_T_new, found, misfit & in_front)
 
 
-def _widest(cells: KeyframeCells, pair: Pair, key_T_new: Pose, free: NDArray[np.bool_]) -> Segmentation:
+def _widest(
+    cells: KeyframeCells, pair: Pair, key_T_new: Pose, found: Outliers, free: NDArray[np.bool_]
+) -> Segmentation:
     """Aligns the outliers by themselves. The two motions compete with the cells that only one explains."""
-    found = cells.outliers(pair, key_T_new, cells.level_for(key_T_new))
     misfit, count = found.misfit(), found.in_view * free
     if np.sum(count, where=misfit) < tuning.RIVAL_SHARE * count.sum() + 1:
         return Segmentation(key_T_new, found, misfit)
+    behind = cells.measured & (Grid.layer_depths_m() > cells.background_m)
     near = UncertainPose(key_T_new, isotropic(tuning.DEGENERATE_SIGMA))
-    second = align(replace(pair, samples=cells.select(misfit & free)), key_T_new, near, pair.levels).key_T_new
+    second = align(
+        replace(pair, samples=cells.select((misfit | behind) & free)), key_T_new, near, pair.levels
+    ).key_T_new
     level = cells.level_for(key_T_new, second)
     first = found if level == cells.level_for(key_T_new) else cells.outliers(pair, key_T_new, level)
     other = cells.outliers(pair, second, level)

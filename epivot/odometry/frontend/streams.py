@@ -12,7 +12,7 @@ from epivot.frame import Frame, Sensors
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 
-_SPARSE = np.s_[4::8, 4::8]  # enough pixels for any noise to show
+_SPARSE = np.s_[8::16, 8::16]  # enough pixels for any noise to show
 
 
 class Streams:

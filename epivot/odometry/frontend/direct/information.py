@@ -31,6 +31,8 @@ class PoseMeasurement(NamedTuple):
         seem to know is the keyframe's own noise, and would add up from frame to frame.
         """
         values, axes, _ = lapack.dsyev(information)
+        if values[0] > 1e3 * tuning.DEGENERATE_SIGMA**-2:
+            return cls(source, start @ exp(solved(information, pull)), information)
         known = values > tuning.DEGENERATE_SIGMA**-2
         twist = axes[:, known] @ (pull @ axes[:, known] / values[known])
         kept = known * values**2 / (np.abs(values) + 10 * tuning.DEGENERATE_SIGMA**-2)
@@ -58,10 +60,9 @@ def measurements(
         tilts = terms["point"][2, used] * terms["scale"][used] * tuning.RIPPLE_RAD_M
         ripples = float(terms["weight"][used] @ tilts**2) * _TRANSLATION
         reduced, start = distortion.marginalised(equations), found.key_T_new @ exp(-found.depth_twist)
-        for size in (
-            distortion.uncertainty,
-            3,
-        ):  # a surprising answer must stand against ripples of three sigmas
+        # An answer that is surprising, or that the prior cannot check, must stand against the worst ripples.
+        unchecked = prior.covariance[:3, :3].trace() > tuning.DEGENERATE_SIGMA**2
+        for size in (distortion.uncertainty, 3)[int(unchecked) :]:
             noise = (found.noise[DEPTH] + size**2 * ripples) / tuning.GEOMETRIC_CORRELATION
             own = PoseMeasurement.solving(Source.DEPTH, start, *_signal(reduced, noise, tuning.LEAST_SIGNAL))
             own = own._replace(information=softened(own.information, pair.lag.covariance))
