@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from epivot.camera import Camera
 from epivot.errors import NoRuntimeError
 from epivot.frame import Frame
-from epivot.geometry import BODY_T_OPTICAL, Array, Pose, adjoint, invert
+from epivot.geometry import BODY_T_OPTICAL, Array, Pose, invert
 from epivot.geometry import log as logarithm
 from epivot.odometry import tuning
 from epivot.odometry.aids import Aiding, Aids, Readings
@@ -216,9 +216,9 @@ class Odometry:
             and not commanded
             and front_end.disturbance < 2 * tuning.RIVAL_SHARE,
         )
-        odom_T_base, to_camera = self._output.odom_T_base, adjoint(invert(mount))
+        odom_T_base, to_camera = self._output.odom_T_base, seen.state.to_camera
         on_floor = self.settings.planar and self.base_T_camera is not None
-        camera_step = invert(estimator.previous.base_T_camera) @ estimator.step.pose @ mount
+        camera_step = estimator.previous.camera_T_base @ estimator.step.pose @ mount
         return Estimate(
             stamp_ns=seen.frame.stamp_ns,
             odom_T_camera=invert(self._first_mount)

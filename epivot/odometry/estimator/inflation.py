@@ -11,8 +11,6 @@ from epivot.odometry.clock import Interval
 from epivot.odometry.gaussian import UncertainPose, along, diagonal, isotropic
 from epivot.sensors.rig import Rig
 
-_IDENTITY = np.eye(3)
-
 
 class Unmodelled(NamedTuple):
     scale_sigma: float  # the relative errors that all lengths share,
@@ -27,6 +25,7 @@ class Inflation:
     def __init__(self, rig: Rig) -> None:
         self._shutter_s = rig.shutter_s
         self._velocity, self._shake = np.zeros(6), np.zeros(6)
+        self._aside = np.zeros(6)
         self._systematic = np.zeros((2, 3))  # the error so far from a wrong scale of lengths and of turns
 
     def inflate(
@@ -61,12 +60,14 @@ class Inflation:
         for k, sigma in enumerate(unmodelled[:2]):
             part, block = slice(3 * k, 3 * k + 3), self._systematic[k]
             error = twist[part] * math.hypot(sigma, tuning.CALIBRATION_SIGMA)
-            # Wrong intrinsics also turn the path aside.
-            aside = max(2 * unmodelled.turn_sigma - 2 * tuning.INTRINSICS_TOLERANCE, 0) * math.hypot(
-                *twist[part]
-            )
-            own[part, part] = along(error) + aside**2 * _IDENTITY
+            own[part, part] = along(error)
             repeated[part, part] = 2 * math.hypot(*block) / (math.hypot(*error) + 1e-12) * own[part, part]
             block += error
         self._systematic = self._systematic @ step.pose[:3, :3]
+        # Wrong intrinsics also turn the path aside, and make a turn look like a move.
+        if (share := 2 * (unmodelled.turn_sigma - tuning.INTRINSICS_TOLERANCE)) > 0:
+            metres, radians = math.hypot(*twist[:3]), math.hypot(*twist[3:])
+            aside = share * np.repeat([metres + radians * tuning.USUAL_DEPTH_M / 2, radians], 3)
+            repeated += np.diag(aside * (aside + 2 * self._aside))
+            self._aside += aside
         return own, repeated

@@ -16,8 +16,9 @@ class ContinuousPose:
 
     def advance(self, step: UncertainPose, drift: Array, world_T_base: Pose, may_rest: bool) -> None:
         """The pose is held while the smoother's is within noise of it, so a still camera does not drift."""
-        pose = self.odom_T_base.pose
-        away = between(pose, world_T_base)
+        pose, twist = self.odom_T_base.pose, log(step.pose)
+        may_rest &= self._resting or math.hypot(*twist) < 4 * tuning.SMALLEST_SIGMA
+        away = between(pose, world_T_base) if may_rest else self._pending
         chi_square = float(away @ step.information @ away + away @ away / tuning.SMALLEST_SIGMA**2)
         self._resting = may_rest and chi_square < gate(
             tuning.IMAGE_FAULT_PROBABILITY if self._resting else 0.5
@@ -26,7 +27,7 @@ class ContinuousPose:
             self._pending = away
             return
         correction = between(pose @ step.pose, world_T_base)
-        allowed = math.hypot(*log(step.pose)) / 2 + tuning.SMALLEST_SIGMA / 2
+        allowed = math.hypot(*twist) / 2 + tuning.SMALLEST_SIGMA / 2
         share, old = min(1.0, allowed / (math.hypot(*correction) + 1e-12)), self._pending
         if share < 1 or old.any():
             # A correction that waits is an error of the pose now, and of the motion while it is applied.

@@ -1,12 +1,13 @@
 """What the smoother estimates, and what it asks of a factor."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from epivot.geometry import Array, Pose
+from epivot.geometry import Array, Pose, adjoint, invert
 
 
 @dataclass(eq=False)
@@ -19,7 +20,7 @@ class Variable:
 
 @dataclass(eq=False)
 class BodyState(Variable):
-    """The body's pose at one frame. Its error is a twist on the left: the truth is `exp(error) @ value`.
+    """`world_T_base` at one frame. Its error is a twist on the left: the truth is `exp(error) @ value`.
 
     On the left, moving the whole window is the same twist of every pose, wherever they are linearised. So no
     factor can seem to measure it, and first-estimate Jacobians are not needed.
@@ -27,9 +28,14 @@ class BodyState(Variable):
 
     base_T_camera: Pose = field(default_factory=lambda: np.eye(4))
 
-    @property
-    def world_T_base(self) -> Pose:
-        return self.value
+    @cached_property
+    def camera_T_base(self) -> Pose:
+        return invert(self.base_T_camera)
+
+    @cached_property
+    def to_camera(self) -> Array:
+        """Takes a twist of the body to one of the camera."""
+        return adjoint(self.camera_T_base)
 
     @property
     def world_T_camera(self) -> Pose:

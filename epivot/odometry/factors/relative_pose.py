@@ -34,8 +34,7 @@ class RelativePose:
         information: Array,
         calibration: tuple[Variable, Array] | None = None,
     ) -> "RelativePose":
-        camera_T_base = invert(end.base_T_camera)
-        to_camera = adjoint(camera_T_base)
+        camera_T_base, to_camera = end.camera_T_base, end.to_camera
         if calibration:
             calibration = calibration[0], adjoint(end.base_T_camera) @ calibration[1]
         pose = start.base_T_camera @ start_T_end @ camera_T_base

@@ -79,7 +79,17 @@ class FrontEnd:
         live, frozen = self._streams.live(frame)
         images = NO_IMAGES
         if live:
-            frame = live if live.depth_m is None else replace(live, depth_m=self._range.cleared(live.depth_m))
+            # Clipping is a property of the source, so a few frames a second find it.
+            due = (
+                self._range.found_m
+                or self._frames % tuning.CLOCK_FRAMES == 0
+                or self._frames < tuning.CLOCK_FRAMES
+            )
+            frame = (
+                replace(live, depth_m=self._range.cleared(live.depth_m))
+                if due and live.depth_m is not None
+                else live
+            )
             images = Pyramid.of(frame, self._calibration.distortion, self._rig)
             if self._excluded is not None:
                 images = images.without(self._excluded)
@@ -217,7 +227,7 @@ class FrontEnd:
     def _timing(self, frame: Frame, state: BodyState) -> Timing:
         if frame.action is not None:  # a command leaves the camera at rest
             return AT_REST
-        velocity, to_camera = self._estimator.motion.velocity, adjoint(invert(state.base_T_camera))
+        velocity, to_camera = self._estimator.motion.velocity, state.to_camera
         covariance = to_camera @ self._estimator.smoother.marginal(velocity) @ to_camera.T
         return Timing(to_camera @ velocity.value, covariance, frame.depth_delay_s)
 
@@ -233,6 +243,4 @@ class FrontEnd:
         return invert(self._map.states[key].world_T_camera) @ state.world_T_camera
 
     def _camera_motion(self, key: Keyframe, seen: Observation, of_body: UncertainPose) -> UncertainPose:
-        return of_body.between_frames(
-            invert(self._map.states[key].base_T_camera), invert(seen.state.base_T_camera)
-        )
+        return of_body.between_frames(self._map.states[key].camera_T_base, seen.state.camera_T_base)

@@ -85,7 +85,7 @@ class DynamicMask:
             moving * (tuning.MOVING_MEMORY_S if cells.measured or result.overruled else 0),
         )
         self._moving_s[key] = np.maximum(left_s, (found.occluded > tuning.OUTLIER_SHARE) * 1e-9)
-        if foreign.any() or not free.all() or not cells.measured:
+        if self.disturbance > tuning.RIVAL_SHARE / 3 or not free.all() or not cells.measured:
             self._attached_s = self._attached_after(cells, pair, result, elapsed_s)
         return result.world, result.overruled, self._charge(key, result)
 
