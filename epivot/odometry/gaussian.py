@@ -6,9 +6,10 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.special import chdtri
 
-from epivot.geometry import Array, Pose, between, exp, invert, transform_covariance
+from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.kernels import inverse, solved
+from epivot.odometry.se3 import between, exp, invert, transform_covariance
 
 _IDENTITY = np.eye(6)
 

@@ -39,6 +39,18 @@ def kernel(function: Function) -> Function:
     )
 
 
+def kernel_for(*arguments: Any) -> Callable[[Function], Function]:
+    """A kernel for exactly these types, so that another layout of an array does not compile it again."""
+
+    def compiled(function: Function) -> Function:
+        dispatcher: Any = kernel(function)
+        dispatcher.compile(arguments)
+        dispatcher.disable_compile()
+        return cast(Function, dispatcher)
+
+    return compiled
+
+
 def inlined(function: Function) -> Function:
     """For the helpers of a loop over pixels, where a call would cost more than their work."""
     return cast(Function, numba.njit(function, error_model="numpy", fastmath=_FAST_MATH, forceinline=True))

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from epivot.camera import Camera
 from epivot.errors import NoRuntimeError
 from epivot.frame import Frame
-from epivot.geometry import BODY_T_OPTICAL, Array, Pose, invert
-from epivot.geometry import log as logarithm
+from epivot.geometry import BODY_T_OPTICAL, Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.aids import Aiding, Aids, Readings
 from epivot.odometry.clock import Clock, Interval
@@ -34,6 +33,8 @@ from epivot.odometry.gaussian import along
 from epivot.odometry.propose import Vot
 from epivot.odometry.quality import VISUAL, why_not_tracking
 from epivot.odometry.rehearsal import rehearse
+from epivot.odometry.se3 import invert
+from epivot.odometry.se3 import log as logarithm
 from epivot.odometry.settings import OdometrySettings
 from epivot.sensors.rig import fitted_mask
 

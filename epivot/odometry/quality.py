@@ -1,6 +1,7 @@
 """Whether the images fix a frame's motion, and if they do not, why."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from epivot.geometry import Array
 from epivot.odometry import tuning
@@ -21,6 +22,6 @@ def why_not_tracking(seen: Observation, accepted: list[RelativePose], ambiguity:
     information = np.add.reduce(
         [each.information for each in accepted if each.source in (*VISUAL, Source.FLOOR)]
     )
-    if np.linalg.eigvalsh(information)[0] < tuning.DEGENERATE_SIGMA**-2 / 2:
+    if lapack.dsyev(information, compute_v=False)[0][0] < tuning.DEGENERATE_SIGMA**-2 / 2:
         return Reason.DEGENERATE
     return Reason.AMBIGUOUS if ambiguity.trace() > (tuning.DEGENERATE_SIGMA / 2) ** 2 else Reason.NONE

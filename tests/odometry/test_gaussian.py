@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from epivot import geometry
 from epivot.geometry import exp, log
+from epivot.odometry import se3
 from epivot.odometry.gaussian import UncertainPose, diagonal, gate, softened
 from epivot.odometry.kernels import eliminate, retraction, solved
 
@@ -51,3 +53,20 @@ def test_softening_adds_covariances_and_leaves_blind_directions_blind():
 def test_a_gate_is_exceeded_as_often_as_it_says():
     errors = np.random.default_rng(0).normal(size=(100_000, 6))
     assert np.mean(np.square(errors).sum(1) > gate(0.01)) == pytest.approx(0.01, rel=0.1)
+
+
+@given(twists, twists)
+def test_the_compiled_geometry_is_the_plain_one(first, second):
+    a, b = exp(first * 1.8), exp(second)
+    assert se3.exp(first * 1.8) == pytest.approx(a, abs=1e-9)
+    for name, arguments in {"invert": [a], "log": [a], "adjoint": [a], "between": [b, b @ a]}.items():
+        assert getattr(se3, name)(*arguments) == pytest.approx(getattr(geometry, name)(*arguments), abs=1e-8)
+    covariance = np.outer(second, second)
+    assert se3.transform_covariance(a, covariance) == pytest.approx(
+        geometry.transform_covariance(a, covariance), abs=1e-9
+    )
+
+
+def test_the_compiled_logarithm_of_half_a_turn():
+    pose = exp([1, 2, 3, *np.pi * np.array([0.6, 0, -0.8])])
+    assert se3.exp(se3.log(pose)) == pytest.approx(pose, abs=1e-6)

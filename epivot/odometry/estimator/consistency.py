@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, between, distance_m, exp, invert, transform_covariance
+from epivot.geometry import Array, Pose, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.smoother import Smoother
@@ -21,6 +21,7 @@ from epivot.odometry.factors.constant_velocity import MotionPrior
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.gaussian import UncertainPose, along, gate, isotropic, softened, translation_of
 from epivot.odometry.kernels import inverse
+from epivot.odometry.se3 import between, exp, invert, transform_covariance
 
 _IMAGES = Source.COLOUR, Source.DEPTH
 _LASTING = Source.WHEELS, Source.GYROSCOPE  # a wheel that slips now probably slips at the next frame too

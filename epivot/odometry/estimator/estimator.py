@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
 
-from epivot.geometry import Array, adjoint, between, distance_m, invert
+from epivot.geometry import Array, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.consistency import ConsistencyTest, Verdict, as_steps
@@ -14,6 +15,7 @@ from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.factors.constant_velocity import ConstantVelocity, MotionPrior
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.gaussian import UncertainPose, along, gate
+from epivot.odometry.se3 import adjoint, between, invert
 
 
 class Estimator:
@@ -106,7 +108,7 @@ class Estimator:
     def _growth(self) -> Array:
         to_body = adjoint(invert(self.newest.value))
         gained = self.smoother.marginal(self.newest) - self.smoother.marginal(self.previous)
-        variances, axes = np.linalg.eigh(to_body @ gained @ to_body.T)
+        variances, axes, _ = lapack.dsyev(to_body @ gained @ to_body.T)
         return np.asarray((axes * np.maximum(variances, 0)) @ axes.T)
 
     def _withdraw(self, factors: list[RelativePose]) -> None:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epivot.geometry import Array, log
+from epivot.geometry import Array
 from epivot.odometry import tuning
 from epivot.odometry.clock import Interval
 from epivot.odometry.gaussian import UncertainPose, along, diagonal, isotropic
+from epivot.odometry.se3 import log
 from epivot.sensors.rig import Rig
 
 

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, between, exp, log
+from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.gaussian import UncertainPose, along, gate
+from epivot.odometry.se3 import between, exp, log
 
 
 class ContinuousPose:

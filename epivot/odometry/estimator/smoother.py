@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from epivot.geometry import Array, adjoint, invert
+from epivot.geometry import Array
 from epivot.odometry import tuning
 from epivot.odometry.estimator.covariance import augment, condition, projected, retract, subtract
 from epivot.odometry.estimator.state import BodyState, Factor, OpenFactor, Variable
 from epivot.odometry.gaussian import UncertainPose
+from epivot.odometry.se3 import adjoint, invert
 
 _VECTOR_ROWS = 6 * 5  # two velocities, the calibration, and a scale for each keyframe of bundle adjustment
 _NONE = np.zeros(0, np.int64)

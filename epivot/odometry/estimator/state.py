@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from epivot.geometry import Array, Pose, adjoint, invert
+from epivot.geometry import Array, Pose
+from epivot.odometry.se3 import adjoint, invert
 
 
 @dataclass(eq=False)

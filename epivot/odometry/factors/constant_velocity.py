@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, adjoint, between, exp, log
+from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.clock import Interval
 from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import BodyState, Variable
 from epivot.odometry.gaussian import UncertainPose, along, diagonal
+from epivot.odometry.se3 import adjoint, between, exp, log
 
 _IDENTITY = np.eye(6)
 

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from epivot.geometry import Array, angle_rad, exp
+from epivot.geometry import Array, angle_rad
 from epivot.odometry.clock import Interval
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import BodyState, Variable
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.gaussian import diagonal
+from epivot.odometry.se3 import exp
 from epivot.sensors.rig import Rig
 
 _WARM_UP_S = 1e3  # in which a bias may change by as much as it has at the start

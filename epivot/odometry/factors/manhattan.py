@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epivot.geometry import Array, adjoint, invert, planar_pose, yaw_rad
+from epivot.geometry import Array, planar_pose, yaw_rad
 from epivot.odometry import tuning
 from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import BodyState, Linearisation
 from epivot.odometry.gaussian import along
+from epivot.odometry.se3 import adjoint, invert
 
 _QUARTER_RAD = math.pi / 2
 _OFFSETS = np.fft.fftfreq(900) * _QUARTER_RAD  # of the true heading from the believed one

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, adjoint, between, invert
+from epivot.geometry import Array, Pose
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.state import BodyState, Linearisation, Variable
+from epivot.odometry.se3 import adjoint, between, invert
 
 
 @dataclass(frozen=True, eq=False)

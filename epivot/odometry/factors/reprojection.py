@@ -8,13 +8,14 @@ import math
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, adjoint, invert
+from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import BodyState, Linearisation, Variable
 from epivot.odometry.factors.ground_plane import floor_weights
 from epivot.odometry.factors.landmark import LANDMARK, observed
 from epivot.odometry.factors.reprojection_kernels import UNKNOWNS, normal_equations
+from epivot.odometry.se3 import adjoint, invert
 
 
 class Reprojection:

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from epivot.geometry import Pose, angle_rad, distance_m, invert
+from epivot.geometry import Pose, angle_rad, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import BodyState, Variable
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.gaussian import diagonal, translation_of
+from epivot.odometry.se3 import invert
 from epivot.sensors.rig import Rig
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, adjoint, invert
+from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.smoother import Smoother
@@ -13,6 +13,7 @@ from epivot.odometry.frontend.direct.information import recalibrated
 from epivot.odometry.frontend.keyframe import Keyframe, Timing
 from epivot.odometry.frontend.observation import Match
 from epivot.odometry.gaussian import along
+from epivot.odometry.se3 import adjoint, invert
 
 
 class Calibration:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epivot.frame import Frame, Sensors
-from epivot.geometry import Array, Pose, adjoint, distance_m, invert
+from epivot.geometry import Array, Pose, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.estimator import Estimator
@@ -25,6 +25,7 @@ from epivot.odometry.frontend.pyramid import NO_IMAGES, Pyramid
 from epivot.odometry.frontend.registration import Registration
 from epivot.odometry.frontend.streams import Streams
 from epivot.odometry.gaussian import UncertainPose, isotropic
+from epivot.odometry.se3 import adjoint, invert
 from epivot.range_limits import RangeLimits
 from epivot.sensors.rig import Rig
 

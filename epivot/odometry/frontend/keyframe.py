@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from epivot.geometry import Array, Pose, distance_m, exp, invert, transform
+from epivot.geometry import Array, Pose, distance_m, transform
 from epivot.odometry import tuning
 from epivot.odometry.frontend.direct.samples import (
     GRADIENT,
@@ -21,6 +21,10 @@ from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.gaussian import UncertainPose, along, diagonal
 from epivot.odometry.kernels import Image, Intrinsics, kernel, move, project
 from epivot.odometry.preprocess import View
+from epivot.odometry.se3 import exp, invert
+
+_SHAKE = diagonal(tuning.SPEED_SIGMA_M_S, tuning.TURN_SIGMA_RAD_S) / 8  # of the velocity within a frame
+_REGISTRATION = diagonal(tuning.REGISTRATION_SIGMA, tuning.REGISTRATION_SIGMA)
 
 
 class Timing(NamedTuple):
@@ -33,10 +37,9 @@ class Timing(NamedTuple):
     def depth_T_colour(self, offset_s: float) -> UncertainPose:
         """`offset_s` is how much later than stamped the depth is taken."""
         delay_s = self.depth_delay_s + offset_s
-        velocity = self.twist_covariance + diagonal(tuning.SPEED_SIGMA_M_S, tuning.TURN_SIGMA_RAD_S) / 8
+        velocity = self.twist_covariance + _SHAKE
         jitter = (along(self.twist) + np.diag(self.twist**2) / 4) * tuning.STAMP_SIGMA_S**2
-        floor = diagonal(tuning.REGISTRATION_SIGMA, tuning.REGISTRATION_SIGMA)
-        return UncertainPose(exp(-self.twist * delay_s), velocity * delay_s**2 + jitter + floor)
+        return UncertainPose(exp(-self.twist * delay_s), velocity * delay_s**2 + jitter + _REGISTRATION)
 
 
 AT_REST = Timing(np.zeros(6), np.zeros((6, 6)), 0.0)

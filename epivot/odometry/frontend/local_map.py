@@ -1,10 +1,11 @@
 """The keyframes that frames are aligned with, and the one rule for making another."""
 
-from epivot.geometry import Pose, angle_rad, distance_m, invert
+from epivot.geometry import Pose, angle_rad, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.frontend.keyframe import Keyframe
 from epivot.odometry.frontend.pyramid import Pyramid
+from epivot.odometry.se3 import invert
 
 
 class LocalMap:

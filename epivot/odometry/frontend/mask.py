@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from epivot.geometry import Array, Pose, between, invert
+from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.frontend.direct.alignment import Lag, Pair
 from epivot.odometry.frontend.direct.distortion import DepthDistortion
@@ -20,6 +20,7 @@ from epivot.odometry.frontend.keyframe import Keyframe, Samples
 from epivot.odometry.frontend.outliers import KeyframeCells
 from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.frontend.segmentation import Segmentation, segment, support
+from epivot.odometry.se3 import between, invert
 
 Flags = NDArray[np.bool_]
 

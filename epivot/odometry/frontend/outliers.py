@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from epivot.geometry import Array, Pose, angle_rad, invert
+from epivot.geometry import Array, Pose, angle_rad
 from epivot.odometry import tuning
 from epivot.odometry.frontend.direct.alignment import COLOUR, DEPTH, Lag, Pair
 from epivot.odometry.frontend.direct.residuals import (
@@ -22,6 +22,7 @@ from epivot.odometry.frontend.direct.samples import GRADIENT, POINT, VALUE
 from epivot.odometry.frontend.grid import LAYERS, Grid, pooled
 from epivot.odometry.frontend.keyframe import Keyframe, Samples
 from epivot.odometry.kernels import Image, kernel, solved
+from epivot.odometry.se3 import invert
 
 _NO_LAG = Lag(np.eye(4), np.eye(4), np.eye(6))
 _NO_DEPTH: Image = np.zeros((0, 0), np.float32)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, invert
+from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.frontend.direct.residuals import (
     RESIDUAL,
@@ -33,6 +33,7 @@ from epivot.odometry.kernels import (
     retraction,
     small_twist,
 )
+from epivot.odometry.se3 import invert
 
 COLOUR, DEPTH = 0, 1
 _NOTHING: Image = np.zeros((0, 0), np.float32)

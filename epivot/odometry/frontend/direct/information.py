@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from epivot.geometry import Array, Pose, between, exp
+from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.frontend.direct.alignment import COLOUR, DEPTH, Alignment, Pair
@@ -14,6 +14,7 @@ from epivot.odometry.frontend.direct.distortion import DepthDistortion, distorti
 from epivot.odometry.frontend.direct.residuals import RESIDUAL
 from epivot.odometry.gaussian import UncertainPose, gate, softened
 from epivot.odometry.kernels import solved
+from epivot.odometry.se3 import between, exp
 
 _IDENTITY, _TRANSLATION = np.eye(6), np.diag([1.0, 1, 1, 0, 0, 0])
 

@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
-from epivot.geometry import Pose, exp
+from epivot.geometry import Pose
 from epivot.odometry import tuning
 from epivot.odometry.frontend.direct.alignment import Alignment, Pair, align
 from epivot.odometry.frontend.network import Guess
 from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.gaussian import UncertainPose, far_gate, gate
+from epivot.odometry.se3 import exp
 
 _PRIMES = 2, 3, 5, 7, 11, 13
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from epivot.geometry import Array, Pose, exp, invert
+from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.estimator import Estimator
@@ -24,6 +24,7 @@ from epivot.odometry.frontend.network import Guess
 from epivot.odometry.frontend.observation import Match
 from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.gaussian import UncertainPose, along, diagonal, far_gate, translation_of
+from epivot.odometry.se3 import exp, invert
 
 
 class FeatureTracker:
