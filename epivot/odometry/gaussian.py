@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 from scipy.special import chdtri
 
 from epivot.geometry import Array, Pose
@@ -45,6 +46,12 @@ def translation_of(pose: Pose) -> Array:
     twist = np.zeros(6)
     twist[:3] = pose[:3, 3] @ pose[:3, :3]
     return twist
+
+
+def positive_part(matrix: Array) -> Array:
+    """The nearest covariance to a symmetric matrix."""
+    variances, axes, _ = lapack.dsyev(matrix)
+    return np.asarray((axes * np.maximum(variances, 1e-12)) @ axes.T)
 
 
 def softened(information: Array, covariance: Array) -> Array:

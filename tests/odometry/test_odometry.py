@@ -238,6 +238,28 @@ def test_a_panning_head_leaves_the_wheels_in_agreement(simulator, drive):
     assert np.linalg.norm(estimates[-1].twist[3:]) == pytest.approx(0.3, abs=0.02)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_any_mix_of_sizes_sensors_gaps_and_aids_gives_a_finite_estimate(drive, seed):
+    rng = np.random.default_rng(seed)
+    size = [(64, 36), (110, 62), (341, 192)][seed % 3]
+    odometry, number = Odometry(OdometrySettings(planar=seed > 2), drive.base_T_camera), 0
+    for _ in range(12):
+        sensors, kind = rng.choice([each.value for each in Sensors]), rng.integers(6)
+        for _ in range(rng.integers(1, 8)):
+            frame = drive.frames[number := (number + rng.choice([0, 1, 1, 1, 3, 40])) % len(drive.frames)]
+            rgb, depth_m = cv2.resize(frame.rgb, size), frame.depth_m.copy()
+            if kind == 0:  # readings too scattered for a normal
+                depth_m[rng.random(depth_m.shape) > 0.01] = 0
+            elif kind == 1:
+                rgb[:, size[0] // 6 :] = 255
+            action = Action(rng.integers(4)) if kind == 2 else None
+            frame = Frame(frame.stamp_ns, frame.camera.resized(*size), rgb, depth_m, action=action)
+            aids = (drive.world_T_base(number), rng.normal(size=3)) if kind == 3 else ()
+            estimate = odometry.track(frame.only(Sensors(sensors)), *aids)
+            assert np.isfinite([*estimate.odom_T_camera.flat, *estimate.covariance.flat]).all()
+            assert np.linalg.eigvalsh(estimate.twist_covariance)[0] > 0
+
+
 def test_a_bent_depth_image_does_not_fix_a_slide_along_a_bare_wall():
     camera, mount, rng = Camera.from_fov(341, 192, 70), camera_mount(0.88), np.random.default_rng(0)
     rays = camera.rays(np.dstack(np.meshgrid(range(341), range(192)))).reshape(192, 341, 3)

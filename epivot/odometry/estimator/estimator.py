@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from epivot.geometry import Array, distance_m
 from epivot.odometry import tuning
@@ -14,7 +13,7 @@ from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.factors.constant_velocity import ConstantVelocity, MotionPrior
 from epivot.odometry.factors.relative_pose import RelativePose
-from epivot.odometry.gaussian import UncertainPose, along, gate
+from epivot.odometry.gaussian import UncertainPose, along, gate, positive_part
 from epivot.odometry.se3 import adjoint, between, invert
 
 
@@ -61,7 +60,9 @@ class Estimator:
         self.smoother.open += transient
         self.measured_m = distance_m(step)
         self.smoother.solve()
-        self.step, self.growth = self.smoother.relative(self.previous, new), self._growth()
+        found = self.smoother.relative(self.previous, new)
+        # After a long blackout its covariance is a small difference of large ones.
+        self.step, self.growth = UncertainPose(found.pose, positive_part(found.covariance)), self._growth()
         return verdict
 
     def close_loop(self, factors: list[RelativePose]) -> None:
@@ -108,8 +109,7 @@ class Estimator:
     def _growth(self) -> Array:
         to_body = adjoint(invert(self.newest.value))
         gained = self.smoother.marginal(self.newest) - self.smoother.marginal(self.previous)
-        variances, axes, _ = lapack.dsyev(to_body @ gained @ to_body.T)
-        return np.asarray((axes * np.maximum(variances, 0)) @ axes.T)
+        return positive_part(to_body @ gained @ to_body.T)
 
     def _withdraw(self, factors: list[RelativePose]) -> None:
         self.smoother.open = [factor for factor in self.smoother.open if factor not in factors]

@@ -113,8 +113,9 @@ class Smoother:
             first, store = _VECTOR_ROWS + 6 * slot, self._poses[slot]
             self.states.append(variable)
         else:
-            count = len(variable.value)
-            first = self._used[:_VECTOR_ROWS].tobytes().index(bytes(count))
+            count, used = len(variable.value), self._used[:_VECTOR_ROWS].tobytes()
+            # Scalars are taken from the far end, so that they never split the room for a velocity.
+            first = used.rindex(0) if count == 1 else used.index(bytes(count))
             store = self._values[first : first + count]
         store[:] = variable.value
         variable.value, variable.rows = store, np.arange(first, first + count)

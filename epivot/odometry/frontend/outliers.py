@@ -71,8 +71,8 @@ class KeyframeCells:
             self._weights[COLOUR].append((slope / tuning.STRONG_EDGE - 1).clip(0, 1).astype(np.float32))
         self._terms = empty_terms()
         self.background_m = 0.0  # the depth beyond which the samples are background
-        if self.measured:
-            near, middle, far = np.percentile(key.samples.geometric[2][POINT + 2], (10, 50, 90))
+        if self.measured and key.samples.geometric[0].size:
+            near, middle, far = np.percentile(key.samples.geometric[0][POINT + 2, ::3], (10, 50, 90))
             self.background_m = max(middle, math.sqrt(near * far))
 
     def occupied(self) -> NDArray[np.bool_]:

@@ -61,9 +61,8 @@ def measurements(
         tilts = terms["point"][2, used] * terms["scale"][used] * tuning.RIPPLE_RAD_M
         ripples = float(terms["weight"][used] @ tilts**2) * _TRANSLATION
         reduced, start = distortion.marginalised(equations), found.key_T_new @ exp(-found.depth_twist)
-        # An answer that is surprising, or that the prior cannot check, must stand against the worst ripples.
-        unchecked = prior.covariance[:3, :3].trace() > tuning.DEGENERATE_SIGMA**2
-        for size in (distortion.uncertainty, 3)[int(unchecked) :]:
+        # A surprising answer must stand against ripples of three sigmas.
+        for size in distortion.uncertainty, 3:
             noise = (found.noise[DEPTH] + size**2 * ripples) / tuning.GEOMETRIC_CORRELATION
             own = PoseMeasurement.solving(Source.DEPTH, start, *_signal(reduced, noise, tuning.LEAST_SIGNAL))
             own = own._replace(information=softened(own.information, pair.lag.covariance))
