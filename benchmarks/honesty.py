@@ -53,14 +53,24 @@ def surprises(estimates: list[Estimate], truth: list[Pose]) -> Array:
     return np.array(lengths)
 
 
+def twist_surprises(estimates: list[Estimate], truth: list[Pose]) -> Array:
+    """The same for each twist, with no allowance for the ground truth."""
+    lengths = []
+    for (start, end), (before, after) in zip(pairwise(estimates), pairwise(truth), strict=True):
+        error = log(invert(before) @ after) * 1e9 / (end.stamp_ns - start.stamp_ns) - end.twist
+        lengths.append(error @ np.linalg.solve(end.twist_covariance, error))
+    return np.array(lengths)
+
+
 def honesty_on_recordings(folder: Path) -> None:
-    header("Recording", "Tracking, %", "Errors over 1 s inside the 95 % region, %")
+    header("Recording", "Tracking, %", "Inside the 95 % region: over 1 s, %", "Twist, %")
     for case in RECORDINGS:
         estimates, truth = run(Odometry(), case.frames(folder))[0], case.truth(folder)
         poses = [pose for each in estimates if (pose := truth.at(each.stamp_ns)) is not None]
         tracking = np.mean([each.state is State.TRACKING for each in estimates])
         inside = np.mean(surprises(estimates, poses)[:, 1] < CHI_SQUARED_95[6])
-        row(case.name, f"{100 * tracking:.0f}", f"{100 * inside:.1f}")
+        twists = np.mean(twist_surprises(estimates, poses) < CHI_SQUARED_95[6])
+        row(case.name, f"{100 * tracking:.0f}", f"{100 * inside:.1f}", f"{100 * twists:.1f}")
 
 
 class Outcome(NamedTuple):

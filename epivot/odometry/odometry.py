@@ -29,6 +29,7 @@ from epivot.odometry.frontend.edges import Edges
 from epivot.odometry.frontend.front_end import FrontEnd
 from epivot.odometry.frontend.network import Network
 from epivot.odometry.frontend.observation import Observation
+from epivot.odometry.frontend.pyramid import layout
 from epivot.odometry.gaussian import along
 from epivot.odometry.propose import Vot
 from epivot.odometry.quality import VISUAL, why_not_tracking
@@ -135,6 +136,7 @@ class Odometry:
     def _front_end_for(self, camera: Camera) -> FrontEnd:
         """Another camera starts without keyframes or calibration."""
         if camera != self._camera:
+            layout(camera)  # a frame that is refused must not cost the keyframes
             if self._front_end:
                 self._front_end.stop_features()
             self._camera, self._front_end, self._calibration.distortion = camera, None, UNCALIBRATED

@@ -33,7 +33,7 @@ class Pyramid:
 
     @classmethod
     def of(cls, frame: Frame, distortion: DepthDistortion, rig: Rig) -> "Pyramid":
-        width, height, intrinsics, unseen = _layout(frame.camera)
+        width, height, intrinsics, unseen = layout(frame.camera)
         contrast, inverse_depth, too_near, dots = [], [], None, 0.0
         if frame.rgb is not None:
             grey = resample_colour(cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2GRAY), frame.camera, width, height)
@@ -99,7 +99,7 @@ NO_IMAGES = Pyramid([], [], [])
 
 
 @lru_cache(maxsize=4)
-def _layout(camera: Camera) -> tuple[int, int, list[Intrinsics], list[Image]]:
+def layout(camera: Camera) -> tuple[int, int, list[Intrinsics], list[Image]]:
     """The finest level's size; each level's intrinsics; NaN where undistortion leaves it empty, else 0."""
     width, height = camera.width, camera.height
     while width * height > tuning.MAX_PIXELS:

@@ -41,7 +41,7 @@ class Streams:
     def _repeats(self, source: Source, image: NDArray) -> bool:
         seen = self._seen[source]
         if seen and seen[-1].tobytes() == image.tobytes():
-            return bool(np.any(image != image.flat[0]))  # a blank image is missing, and not frozen
+            return bool(np.any(image != image.flat[:1]))  # a blank image is missing, and not frozen
         if seen and seen[-1].shape != image.shape:
             seen.clear()
         seen.append(image)
