@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -51,3 +52,10 @@ def slide(tmp_path):
     truth = ((10**9 + i * 40_000_000, exp([i * 0.01, 0, 0, 0, 0, 0])) for i in range(12))
     Trajectory.from_poses(truth).write(folder / "groundtruth.txt")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def log_levels():
+    """`epivot doctor` silences a logger, which would outlast its test in this process."""
+    yield
+    logging.getLogger("epivot.engines.loading").setLevel(logging.NOTSET)

@@ -1,6 +1,6 @@
 """Every tuned number of the odometry, with its reason. Facts about the hardware are in the rig instead.
 
-They were chosen on generated scenes where those show the effect, and `benchmarks/ensemble.py` moves them all.
+`benchmarks/ensemble.py` moves them all by up to 10 %, to show that no result rests on their exact values.
 A score is the mean over samples of how well each fits, from 0 to 1.
 """
 

@@ -9,6 +9,7 @@ from epivot.cli import main
 from epivot.report import Picture
 from epivot.retrieval import Gallery
 from epivot.retrieval.boxes import overlap
+from epivot.retrieval.describe import Description
 from epivot.sim.homes import textures
 
 
@@ -66,8 +67,10 @@ def test_enrolled_views_are_described_as_a_node_would(run, photos, loaded_once, 
         [counts] = run("gallery", "add", "g.db", "photos")[1]
         assert (counts["added"], counts["already_enrolled"]) == (4, 1)
         for view in gallery.views():
-            expected = reranker.describer.describe(gallery.crop(view)).to_bytes()
-            assert gallery.details(reranker.describer.model_id, view) == expected
+            stored = Description.from_bytes(gallery.details(reranker.describer.model_id, view))
+            # BLAS rounds differently when several threads call it.
+            for name, expected in vars(reranker.describer.describe(gallery.crop(view))).items():
+                np.testing.assert_allclose(getattr(stored, name), expected, atol=1e-4, err_msg=name)
 
 
 def test_one_bad_photograph_is_named_and_costs_no_other(run, photos, loaded_once, tmp_path):
