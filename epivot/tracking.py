@@ -9,13 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TextIO
 
-from tqdm import tqdm
-
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
 from epivot.odometry import Odometry, State
-from epivot.readahead import ReadAhead, cores
 from epivot.recordings import Recording
+from epivot.recordings.frame_reader import FrameReader
 from epivot.track_log import TrackLog
 from epivot.trajectory import TUM_HEADER, Comparison, Trajectory, compare, tum_line
 
@@ -23,7 +21,6 @@ log = logging.getLogger(__name__)
 
 _SAMPLE_VIEWS = 4
 _WIDE_STEP_NS = 300_000_000
-_MOST_DECODERS = 6  # enough to keep up with the odometry on 1920×1080 PNGs
 
 
 @dataclass
@@ -87,16 +84,10 @@ def track_recording(
 ) -> TrackedRecording:
     """Writes a pose for every frame to `output`, in TUM's format."""
     result = TrackedRecording(recording, truth)
-    decoders = ReadAhead(cores(_MOST_DECODERS))
-    frames, count = recording.frames(sensors, stride, decoders.map), recording.frame_count(sensors, stride)
-    sampled = {(2 * part + 1) * count // (2 * _SAMPLE_VIEWS) for part in range(_SAMPLE_VIEWS)}
-    with (
-        closing(frames),
-        _replacing(output) as file,
-        tqdm(frames, total=count, unit="frame", leave=False, disable=None) as bar,
-    ):
-        started_cpu_s = time.process_time()
-        for index, frame in enumerate(bar):
+    reader = FrameReader(recording, sensors, stride)
+    sampled = {(2 * part + 1) * reader.expected // (2 * _SAMPLE_VIEWS) for part in range(_SAMPLE_VIEWS)}
+    with _replacing(output) as file, closing(iter(reader)) as frames:
+        for index, frame in enumerate(frames):
             if recording.mount_moves:
                 odometry.base_T_camera = recording.base_T_camera(frame.stamp_ns)
             started_s = time.perf_counter()
@@ -114,9 +105,7 @@ def track_recording(
                 result.later_samples.append(frame)
             if index in sampled:
                 result.samples.append(frame)
-        result.cpu_s = time.process_time() - started_cpu_s - decoders.cpu_s
-        if not result.track.poses:
-            raise InputError(f"{recording.path} gave no frames")
+        result.cpu_s = reader.cpu_s
     return result
 
 

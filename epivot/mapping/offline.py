@@ -1,14 +1,11 @@
 """Maps a whole recording, or locates it in a map, and measures the run."""
 
 import time
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
-from tqdm import tqdm
-
 from epivot.errors import InputError
-from epivot.frame import Frame, Sensors
+from epivot.frame import Sensors
 from epivot.mapping.map import Map
 from epivot.mapping.mapper import Mapper
 from epivot.mapping.objects import ObjectPlaces
@@ -16,14 +13,13 @@ from epivot.mapping.path import PathLog
 from epivot.mapping.relocaliser import locate_frame
 from epivot.mapping.settings import MappingSettings
 from epivot.odometry import Odometry, OdometrySettings
-from epivot.readahead import ReadAhead, cores
 from epivot.recordings import Recording
+from epivot.recordings.frame_reader import FrameReader
 from epivot.retrieval import RetrievalSettings
 from epivot.retrieval.spotter import Spotter
 from epivot.settings import Settings
 from epivot.trajectory import Trajectory, compare
 
-_MOST_DECODERS = 6
 _SAVE_EVERY_S = 1.0
 _SPOT_EVERY_NS = 180_000_000
 
@@ -72,28 +68,6 @@ class Run:
         }
 
 
-class _Frames:
-    """A recording's frames, decoded ahead and counted, with a progress bar."""
-
-    def __init__(self, recording: Recording, sensors: Sensors, stride: int) -> None:
-        self._recording, self._choice = recording, (sensors, stride)
-        self._decoders, self._started_s = ReadAhead(cores(_MOST_DECODERS)), time.process_time()
-        self.count = 0
-
-    def __iter__(self) -> Iterator[Frame]:
-        total = self._recording.frame_count(*self._choice)
-        with closing(self._recording.frames(*self._choice, self._decoders.map)) as frames:
-            for frame in tqdm(frames, total=total, unit="frame", leave=False, disable=None):
-                self.count += 1
-                yield frame
-        if not self.count:
-            raise InputError(f"{self._recording.path} gave no frames")
-
-    @property
-    def cpu_s(self) -> float:
-        return time.process_time() - self._started_s - self._decoders.cpu_s
-
-
 def map_recording(
     recording: Recording,
     odometry: Odometry,
@@ -105,7 +79,7 @@ def map_recording(
 ) -> Run:
     """Adds to the map, whose file is written as it grows. With a spotter, it remembers objects too."""
     frames, mapper, path = (
-        _Frames(recording, sensors, stride),
+        FrameReader(recording, sensors, stride),
         Mapper(map_, odometry.base_T_camera),
         PathLog(),
     )
@@ -139,7 +113,7 @@ def locate_recording(
     truth: Trajectory | None = None,
 ) -> Run:
     """The poses as a robot would have had them. Without an odometry, each frame is located by itself."""
-    frames, mapper, poses = _Frames(recording, sensors, stride), Mapper(map_), []
+    frames, mapper, poses = FrameReader(recording, sensors, stride), Mapper(map_), []
     for frame in frames:
         if odometry is None:
             pose = locate_frame(map_, frame)
