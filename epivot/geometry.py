@@ -36,6 +36,11 @@ def make_pose(rotation: ArrayLike, position: ArrayLike) -> Pose:
     return pose
 
 
+def rotation_only(a_T_b: Pose) -> Pose:
+    """From b to a frame with a's axes and b's origin, in which ROS states the covariance of a pose."""
+    return make_pose(a_T_b[:3, :3], np.zeros(3))
+
+
 def invert(a_T_b: Pose) -> Pose:
     (a, b, c, x), (d, e, f, y), (g, h, i, z), _ = a_T_b.tolist()
     u, v, w = a * x + d * y + g * z, b * x + e * y + h * z, c * x + f * y + i * z

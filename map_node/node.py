@@ -185,7 +185,7 @@ class MapNode(ManagedNode[MapSettings]):
     def _place(self, message: PoseWithCovarianceStamped, base_T_camera: Pose) -> None:
         self._initial, map_T_base = None, messages.read_pose(message.pose.pose)
         assert map_T_base is not None
-        camera_T_axes = invert(geometry.make_pose(map_T_base[:3, :3], np.zeros(3)) @ base_T_camera)
+        camera_T_axes = invert(geometry.rotation_only(map_T_base) @ base_T_camera)
         variances = np.abs(np.reshape(message.pose.covariance, (6, 6)).diagonal())
         self._mapper.place(
             map_T_base @ base_T_camera, geometry.transform_covariance(camera_T_axes, np.diag(variances))

@@ -61,7 +61,7 @@ class OdometryFeed:
             return None
         camera_T_base, camera_T_axes = (
             invert(base_T_camera),
-            invert(_axes_T_base(odom_T_base) @ base_T_camera),
+            invert(geometry.rotation_only(odom_T_base) @ base_T_camera),
         )
         states = {status.message for status in statuses}
         sensors = {pair.value for status in statuses[-1:] for pair in status.values if pair.key == "sensors"}
@@ -95,7 +95,3 @@ class OdometryFeed:
 def starts_afresh(message: Odometry) -> bool:
     """vot_node marks its first pose after a start or a reset as RTAB-Map does."""
     return bool(message.twist.covariance[0] >= 9999)
-
-
-def _axes_T_base(fixed_T_base: Pose) -> Pose:
-    return geometry.make_pose(fixed_T_base[:3, :3], np.zeros(3))

@@ -2,7 +2,6 @@
 
 import array
 
-import numpy as np
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from nav_msgs.msg import OccupancyGrid
 from rclpy.node import Node
@@ -35,9 +34,7 @@ class Outputs:
         """The covariance is on the right. ROS wants it along the map's axes, about the robot's position."""
         message = PoseWithCovarianceStamped(header=messages.header(at_ns, self._settings.map_frame_id))
         message.pose.pose = messages.pose(map_T_base)
-        turned = geometry.transform_covariance(
-            geometry.make_pose(map_T_base[:3, :3], np.zeros(3)), covariance
-        )
+        turned = geometry.transform_covariance(geometry.rotation_only(map_T_base), covariance)
         message.pose.covariance = ((turned + turned.T) / 2).ravel()
         self._poses.publish(message)
 

@@ -42,7 +42,7 @@ class Outputs:
         message = Odometry(header=messages.header(estimate.stamp_ns, odom), child_frame_id=base)
         message.pose.pose = messages.pose(odom_T_base)
         # ROS wants a pose's uncertainty along the fixed axes, but about the robot's own position.
-        odom_axes_T_camera = geometry.make_pose(odom_T_base[:3, :3], np.zeros(3)) @ base_T_camera
+        odom_axes_T_camera = geometry.rotation_only(odom_T_base) @ base_T_camera
         message.pose.covariance = _covariance(odom_axes_T_camera, estimate.covariance)
         message.twist.twist = messages.twist(motion.twist)
         message.twist.covariance = (
