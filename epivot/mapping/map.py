@@ -21,8 +21,9 @@ from epivot.mapping.features import Description, Features, descriptors_of, model
 from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.map_file import EdgeKind, MapFile, StoredKeyframe
 from epivot.mapping.place_index import PlaceIndex
-from epivot.mapping.pose_graph import Edge, cost, inverted, isotropic, optimise
+from epivot.mapping.pose_graph import Edge, cost, inverted, optimise
 from epivot.mapping.settings import MappingSettings
+from epivot.odometry.gaussian import diagonal
 from epivot.odometry.propose import Vot
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ _CACHED_KEYFRAMES = 48
 _ITERATIONS = 4  # it starts near the optimum
 _LOOP_CHI_SQUARE = 60.0  # generous, since the odometry is sometimes surer than it should be
 _DRIFT_PER_M, _DRIFT_M_PER_RAD = 0.02, 0.02  # beyond what an edge's own covariance admits
-_UNCONSTRAINED = np.linalg.inv(isotropic(10.0, 3.0))
+_UNCONSTRAINED = np.linalg.inv(diagonal(10.0, 3.0))
 _PROBES = np.mgrid[0.1:0.9:5j, 0.125:0.875:4j].reshape(2, -1).T  # as shares of the image
 
 

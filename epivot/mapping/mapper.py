@@ -14,10 +14,11 @@ from epivot.mapping.features import Features
 from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.map import Map
 from epivot.mapping.map_file import EdgeKind
-from epivot.mapping.pose_graph import Edge, isotropic
+from epivot.mapping.pose_graph import Edge
 from epivot.mapping.relocaliser import Hypothesis, Relocaliser
 from epivot.mapping.track import NEAR_DRIFT_M, Observation, Track
 from epivot.odometry import Estimate, State
+from epivot.odometry.gaussian import diagonal
 
 # A frame is looked at after this motion or this time; sooner while the place or the odometry is in doubt.
 _STEP_SHARE_OF_DEPTH, _STEP_M, _STEP_RAD = 0.12, (0.1, 0.35), 0.2
@@ -29,9 +30,9 @@ _SMALLEST_MAP = 4  # keyframes; a smaller map is too small to be found again, so
 _LOST_AFTER_LOOKS, _LOST_AFTER_M = 3, 2.0  # of contradiction: after a sudden change, and otherwise
 _OPEN = 0.02  # a step that is less open than this is taken as the odometry gives it
 _SURE_M, _UNLOCATED_M = 0.05, 1.0  # standard deviations
-_LEAST_STEP_ERROR = isotropic(5e-4, 3e-4)
-_MAP_ERROR = isotropic(0.02, 0.007)  # of the keyframes themselves
-_RESTART_ERROR = isotropic(0.2, 0.2)
+_LEAST_STEP_ERROR = diagonal(5e-4, 3e-4)
+_MAP_ERROR = diagonal(0.02, 0.007)  # of the keyframes themselves
+_RESTART_ERROR = diagonal(0.2, 0.2)
 
 
 class Location(NamedTuple):

@@ -8,13 +8,14 @@ from epivot.geometry import Array, Pose
 from epivot.mapping.degeneracy import LEVER_M
 from epivot.mapping.features import Features
 from epivot.mapping.map import Map
-from epivot.mapping.pose_graph import isotropic, softened
+from epivot.mapping.pose_graph import softened
 from epivot.mapping.registration import register
 from epivot.mapping.verification import Comparison, compare
+from epivot.odometry.gaussian import diagonal
 
 _LIKELY_OVERLAP = 0.5
-_UNMODELLED = isotropic(0.002, 0.001)  # calibration errors, which the alignment's residuals do not show
-_GUESS_ERROR = isotropic(0.1, 0.1)
+_UNMODELLED = diagonal(0.002, 0.001)  # calibration errors, which the alignment's residuals do not show
+_GUESS_ERROR = diagonal(0.1, 0.1)
 _LEAST_OVERLAP = 0.15
 _FIRM_M = 0.05  # a standard deviation
 _SLIDE_M = 0.5  # how far alignment may slide in a direction that a view leaves open

@@ -10,12 +10,12 @@ from epivot.mapping.features import Features
 from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.map import Map
 from epivot.mapping.mapper import Anchoring, Mapper
-from epivot.mapping.pose_graph import isotropic
 from epivot.odometry import Estimate
+from epivot.odometry.gaussian import diagonal
 from epivot.trajectory import Trajectory
 
 _EARLY_FRAMES = 30
-_EARLY_STEP_ERROR = isotropic(0.03, 0.02)
+_EARLY_STEP_ERROR = diagonal(0.03, 0.02)
 
 
 class PathLog:

@@ -71,11 +71,6 @@ def softened(information: Array, covariance: Array) -> Array:
     return (result + result.T) / 2
 
 
-def isotropic(metres: float, radians: float) -> Array:
-    """The covariance with these standard deviations on every axis."""
-    return np.diag([metres**2] * 3 + [radians**2] * 3)
-
-
 def inverted(poses: Array) -> Array:
     """(N, 4, 4) inverses."""
     result = poses.copy()

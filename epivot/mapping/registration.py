@@ -1,4 +1,4 @@
-"""Dense alignment of two views. It is all that mapping takes from inside the odometry."""
+"""Dense alignment of two views."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -22,7 +22,6 @@ _UNKNOWN_TWIST = diagonal(0.3, 0.5)
 class Registration(NamedTuple):
     key_T_new: Pose
     information: Array  # 6×6, on the right; singular in the directions that the images leave open
-    inlier_score: float  # from 0 to 1
 
 
 class Pyramid:
@@ -67,4 +66,4 @@ def register(key: Pyramid, new: Pyramid, key_T_guess: Pose, covariance: Array) -
         information += stream.information
         pull += stream.information @ between(found.key_T_new, stream.key_T_new)
     both = PoseMeasurement.solving(Source.DEPTH, found.key_T_new, information, pull)
-    return Registration(both.key_T_new, information, found.inlier_score)
+    return Registration(both.key_T_new, information)

@@ -17,12 +17,12 @@ from epivot.mapping.features import Features
 from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.map import Map
 from epivot.mapping.matching import Match, match
-from epivot.mapping.pose_graph import isotropic
 from epivot.mapping.track import Track
+from epivot.odometry.gaussian import diagonal
 
 _SHORTLIST, _MOST_PROPOSED, _MOST_HYPOTHESES = 16, 6, 6
 _WITNESSES = 3  # keyframes that a hypothesis is tested against
-_FIRST_GUESS = isotropic(0.7, 0.2)
+_FIRST_GUESS = diagonal(0.7, 0.2)
 _SAME_PLACE_M, _SAME_PLACE_RAD = 0.3, 0.15
 _LOCATED_M = 0.08  # the largest standard deviation of a pose that is accepted
 _CONSTRAINED_M = 0.06, 0.15  # a view's own, from full weight to none: along a bare corridor every place fits

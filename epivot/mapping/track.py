@@ -8,13 +8,14 @@ from epivot.geometry import Array, Pose, between, exp, invert, transform_covaria
 from epivot.mapping.features import Features
 from epivot.mapping.map import Map
 from epivot.mapping.matching import Match, match, match_as_guessed
-from epivot.mapping.pose_graph import isotropic, softened
+from epivot.mapping.pose_graph import softened
+from epivot.odometry.gaussian import diagonal
 
 NEAR_DRIFT_M = 0.5  # keyframes that may have drifted further from the anchor are found by place recognition
 _NEIGHBOUR_DRIFT_M = 0.25
 _LEAST_COVISIBILITY, _CLEAR_COVISIBILITY, _COVERED = 0.2, 0.35, 0.6
 _CLEAR_SUPPORT, _CLEAR_OVERLAP = 0.05, 0.4
-_MAP_ERROR = isotropic(0.08, 0.04)  # how far neighbouring keyframes may disagree
+_MAP_ERROR = diagonal(0.08, 0.04)  # how far neighbouring keyframes may disagree
 _GATE = 25.0  # chi-square
 _MOST_FAILURES = 2
 

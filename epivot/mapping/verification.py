@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from epivot.geometry import Array, Pose, invert
 from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.planes import BLOCK_PX, BlockPlanes
-from epivot.odometry.kernels import kernel
+from epivot.odometry.kernels import Intrinsics, kernel
 
 _Image: TypeAlias = NDArray[np.float32]
-_Intrinsics: TypeAlias = tuple[float, float, float, float]
 
 _NONE: _Image = np.zeros((0, 0), np.float32)
 _FAINTEST_GREY = 1.5
@@ -41,7 +40,7 @@ class Appearance:
 
     def __init__(self, keyframe: Keyframe) -> None:
         self._keyframe, camera, frame = keyframe, keyframe.depth_camera, keyframe.frame
-        self.intrinsics: _Intrinsics = camera.fx, camera.fy, camera.cx, camera.cy
+        self.intrinsics: Intrinsics = camera.fx, camera.fy, camera.cx, camera.cy
         self.texture = self.inverse_depth = self.nearest = _NONE
         if frame.rgb is not None:
             self.texture = _texture(frame.rgb)
@@ -104,11 +103,11 @@ def _block_sums(source: Appearance, target: Appearance, target_T_source: Pose, t
 def _project(
     inverse_depth: _Image,
     texture: _Image,
-    intrinsics: _Intrinsics,
+    intrinsics: Intrinsics,
     new_inverse_depth: _Image,
     new_nearest: _Image,
     new_texture: _Image,
-    new_intrinsics: _Intrinsics,
+    new_intrinsics: Intrinsics,
     pose: Pose,
 ) -> Array:
     (fx, fy, cx, cy), (new_fx, new_fy, new_cx, new_cy) = intrinsics, new_intrinsics

@@ -16,9 +16,9 @@ _IDENTITY = np.eye(6)
 
 
 @cache
-def gate(probability: float, dimensions: int = 6) -> float:
-    """The squared Mahalanobis distance that a Gaussian error exceeds with this probability."""
-    return float(chdtri(dimensions, probability))
+def gate(probability: float) -> float:
+    """The squared Mahalanobis distance that a pose's Gaussian error exceeds with this probability."""
+    return float(chdtri(6, probability))
 
 
 def far_gate() -> float:

@@ -6,8 +6,8 @@ from epivot.frame import Frame
 from epivot.geometry import exp, log
 from epivot.mapping.degeneracy import MotionPrior, open_directions
 from epivot.mapping.keyframe import Keyframe
-from epivot.mapping.pose_graph import isotropic
 from epivot.mapping.verification import Appearance
+from epivot.odometry.gaussian import diagonal
 
 
 def openness(grey):
@@ -33,7 +33,7 @@ def test_a_slide_is_not_believed_of_a_robot_that_never_slides(freedoms, kept_m):
     for twist in np.random.default_rng(0).normal(0, 0.1, (50, 6)) * freedoms:
         prior.learn(exp(twist))
     step, covariance = prior.corrected(
-        exp([0.2, 0, 0.1, 0, 0.2, 0]), isotropic(0.01, 0.01), np.diag([1.0, 0, 0])
+        exp([0.2, 0, 0.1, 0, 0.2, 0]), diagonal(0.01, 0.01), np.diag([1.0, 0, 0])
     )
     assert kept_m[0] <= abs(log(step)[0]) < kept_m[1]
     assert log(step)[1:] == pytest.approx([0, 0.1, 0, 0.2, 0])

@@ -8,7 +8,8 @@ import pytest
 from epivot.frame import Sensors
 from epivot.geometry import between, exp, invert, planar_pose
 from epivot.mapping import Map, Mapper, locate_frame
-from epivot.mapping.pose_graph import Edge, isotropic
+from epivot.mapping.pose_graph import Edge
+from epivot.odometry.gaussian import diagonal
 from epivot.trajectory import Trajectory, compare
 
 
@@ -138,7 +139,7 @@ def test_after_a_long_blackout_nothing_is_added_to_the_map_at_a_guessed_place(ho
             if index >= 40:
                 coasted = estimate.odom_T_camera @ exp([5, 0, 0, 0, 0, 0])
                 estimate = replace(
-                    estimate, odom_T_camera=coasted, covariance=estimate.covariance + isotropic(2, 1)
+                    estimate, odom_T_camera=coasted, covariance=estimate.covariance + diagonal(2, 1)
                 )
             assert (mapper.update(frame, estimate) is None) == (index >= 40)
         assert not map_.joined[-1]
@@ -172,7 +173,7 @@ def test_a_rough_initial_pose_counts_at_once_and_is_refined_and_a_wrong_one_is_d
         for index, (frame, estimate) in enumerate(home.estimates(range(20, 40))):
             if index == 0:
                 mapper.move(estimate)
-                mapper.place(told @ base_T_camera, isotropic(0.3, 0.2))
+                mapper.place(told @ base_T_camera, diagonal(0.3, 0.2))
                 assert np.allclose(mapper.location.map_T_camera, told @ base_T_camera)
             location = mapper.update(frame, estimate)
         assert home.error_m(location.map_T_camera, 39) < 0.1
@@ -196,7 +197,7 @@ def test_a_later_run_that_starts_outside_the_map_joins_it_with_all_its_frames(ho
 
 def test_a_loop_that_the_graph_would_have_to_bend_for_is_refused(own_copy):
     with Map(own_copy, growing=True) as map_:
-        before, information = map_.poses.copy(), np.linalg.inv(isotropic(0.02, 0.01))
+        before, information = map_.poses.copy(), np.linalg.inv(diagonal(0.02, 0.01))
         true = Edge(0, 30, invert(before[0]) @ before[30], information, robust=True)
         assert not map_.close_loop(true._replace(a_T_b=true.a_T_b @ exp([2, 0, 0, 0, 0, 0])))
         assert np.array_equal(map_.poses, before)

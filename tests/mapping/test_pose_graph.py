@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from epivot.geometry import between, exp, invert
-from epivot.mapping.pose_graph import Edge, chi_squares, isotropic, optimise, softened
+from epivot.mapping.pose_graph import Edge, chi_squares, optimise, softened
+from epivot.odometry.gaussian import diagonal
 
 
 def helix(seed, count=40):
@@ -11,7 +12,7 @@ def helix(seed, count=40):
     for _ in range(count - 1):
         truth.append(truth[-1] @ exp([0.5, 0, 0.02, 0.02, 0, np.pi / 8]))
     for a, b in [(a, a + 1) for a in range(count - 1)] + [(a, a + 16) for a in range(0, count - 16, 3)]:
-        root = np.sqrt(isotropic(0.03, 0.02)) @ (np.eye(6) + 0.2 * rng.normal(size=(6, 6)))
+        root = np.sqrt(diagonal(0.03, 0.02)) @ (np.eye(6) + 0.2 * rng.normal(size=(6, 6)))
         measured = invert(truth[a]) @ truth[b] @ exp(root @ rng.normal(size=6))
         edges.append(Edge(a, b, measured, np.linalg.inv(root @ root.T)))
     start = [np.eye(4)]
@@ -45,7 +46,7 @@ def test_the_optimum_is_that_of_gtsam(seed):
 def test_a_false_loop_cannot_fold_the_map():
     _, edges, start, free = helix(0)
     sound = optimise(start, edges, free)
-    false = Edge(2, 26, np.eye(4), np.linalg.inv(isotropic(0.01, 0.01)))
+    false = Edge(2, 26, np.eye(4), np.linalg.inv(diagonal(0.01, 0.01)))
     assert np.abs(optimise(sound, [*edges, false], free) - sound).max() > 1
     assert np.abs(optimise(sound, [*edges, false._replace(robust=True)], free) - sound).max() < 0.01
 
@@ -59,5 +60,5 @@ def test_fixed_poses_stay_and_a_singular_edge_moves_only_what_it_measures():
 
 
 def test_softening_adds_covariances():
-    first, second = isotropic(0.1, 0.2), isotropic(0.3, 0.1)
+    first, second = diagonal(0.1, 0.2), diagonal(0.3, 0.1)
     assert softened(np.linalg.inv(first), second) == pytest.approx(np.linalg.inv(first + second))
