@@ -9,6 +9,7 @@ from importlib.metadata import distributions, packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from epivot.retrieval.backbone import open_backbone
 from tests.manual.installs import copy_checkout, files, lend_compiled_loops, offline, track_and_identify
@@ -49,11 +50,11 @@ def test_a_wheel_compiles_and_runs_without_torch_or_the_network(clone, site):
     assert subprocess.run(identify, env=never_online).returncode == 99, "a download must be noticed"
 
     [installed] = distributions(name="epivot", path=[str(site)])
-    required = {_normal(re.match(r"[\w-]+", line)[0]) for line in installed.requires}
+    required = {canonicalize_name(re.match(r"[\w-]+", line)[0]) for line in installed.requires}
     imported = runpy.run_path(str(ROOT / "tests/test_imports.py"))["imported_packages"]("epivot")
     providers = packages_distributions()
     for package in imported - set(sys.stdlib_module_names) - {"epivot", "google"}:  # onnx brings protobuf
-        assert package not in providers or required & set(map(_normal, providers[package])), package
+        assert package not in providers or required & set(map(canonicalize_name, providers[package])), package
     assert not required & {"torch", "timm"}
 
 
@@ -66,7 +67,3 @@ def test_both_packages_install_from_git(clone, site):
     collect = [site / "bin/epivot-train", "collect", "my_bag", "--truth", "map", "--output", "shards"]
     subprocess.run(collect, env=offline(site), check=True)
     assert list(Path("shards").iterdir())
-
-
-def _normal(name):
-    return name.lower().replace("_", "-")
