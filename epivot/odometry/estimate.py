@@ -1,6 +1,9 @@
 import enum
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from epivot.frame import Sensors
 from epivot.geometry import Array, Pose
 
@@ -48,4 +51,11 @@ class Estimate:
     keyframe: bool  # whether this frame became one
     reason: Reason = Reason.NONE
     rejected: tuple[Source, ...] = ()  # frozen, or outvoted by the others
-    masked: float = 0.0  # the share of the image that is ignored: attached, moving, or in the rig's mask
+    mask: NDArray[np.bool_] | None = (
+        None  # small, and spans the image: attached, moving, or in the rig's mask
+    )
+
+    @property
+    def masked(self) -> float:
+        """The share of the image that is ignored."""
+        return 0.0 if self.mask is None else np.count_nonzero(self.mask) / self.mask.size

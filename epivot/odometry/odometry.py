@@ -169,7 +169,7 @@ class Odometry:
             scale_measured=front_end.scale_sigma < _MEASURED,
             keyframe=keyframe,
             reason=Reason.NONE if keyframe else Reason.BLANK,
-            masked=front_end.masked_share(seen),
+            mask=front_end.mask(seen),
         )
 
     def _hold_heading(self, front_end: FrontEnd, seen: Observation, aiding: Aiding, keyframe: bool) -> None:
@@ -236,7 +236,7 @@ class Odometry:
             keyframe=keyframe,
             reason=reason,
             rejected=rejected,
-            masked=front_end.masked_share(seen),
+            mask=front_end.mask(seen),
         )
 
 

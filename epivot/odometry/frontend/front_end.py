@@ -70,11 +70,9 @@ class FrontEnd:
         """The share of the keyframe that moves otherwise than the world, and is not known to be attached."""
         return self._mask.disturbance
 
-    def masked_share(self, seen: Observation) -> float:
-        mask = union(
-            self._mask.moving_pixels(self._map.reference) if self._map.reference else None, seen.mask
-        )
-        return 0.0 if mask is None else np.count_nonzero(mask) / mask.size
+    def mask(self, seen: Observation) -> NDArray[np.bool_] | None:
+        key = self._map.reference
+        return union(self._mask.moving_pixels(key) if key else None, seen.mask)
 
     def prepare(self, frame: Frame, state: BodyState) -> Observation:
         live, frozen = self._streams.live(frame)
