@@ -67,8 +67,7 @@ class Bag(Recording):
             self._find_transform(*(topic.frame for topic in self._images.values()))
             self._match_clocks()
         self.unused |= other_images(storage, self._images)
-        for name in filter(None, (find_wheels(storage), *storage.named(IMU))):
-            self.unused[name] = "wheels and IMUs are not read by this command"
+        self._imu_frame = ""
 
     @cached_property
     def ground_truth(self) -> Trajectory | None:
@@ -103,7 +102,10 @@ class Bag(Recording):
 
     @cached_property
     def wheels(self) -> Trajectory | None:
-        if (topic := find_wheels(self._storage)) is None or self.base_T_camera(0) is None:
+        if (topic := find_wheels(self._storage)) is None:
+            return None
+        if self.base_T_camera(0) is None:
+            self.unused[topic] = "the camera's place on the robot is unknown: pass --mount or --base-frame"
             return None
         stamped = []
         for message in self._storage.messages([topic]):
@@ -111,14 +113,25 @@ class Bag(Recording):
             child_T_base = self._find_transform(child, self._base) if child and self._base else np.eye(4)
             if child_T_base is not None and (pose := _pose_in(message)) is not None:
                 stamped.append((stamp_ns(message), pose @ child_T_base))
-        return Trajectory.from_poses(stamped) or None
+        if not stamped:
+            self.unused[topic] = f"it has no valid pose of a frame with TF to {self._base!r}"
+            return None
+        self.facts["Wheel odometry"] = topic
+        return Trajectory.from_poses(stamped)
 
     @cached_property
     def imu(self) -> Imu | None:
         topic = find_imu(self._storage)
-        samples = sorted(self._storage.messages([topic] if topic else []), key=stamp_ns)
-        if not samples or (imu_T_camera := self._camera_in(frame_id(samples[0]))) is None:
+        others = [name for name in self._storage.named(IMU) if name != topic]
+        self.unused |= dict.fromkeys(others, "only one gyroscope is used, and no accelerometer")
+        if topic is None:
             return None
+        samples = sorted(self._storage.messages([topic]), key=stamp_ns)
+        self._imu_frame = frame_id(samples[0]) or self._base or ""
+        if (imu_T_camera := self._camera_in(self._imu_frame)) is None:
+            self.unused[topic] = f"there is no TF from {self._imu_frame!r} to the camera"
+            return None
+        self.facts["IMU"] = topic
         gyro, accel = (
             np.array([(vector.x, vector.y, vector.z) for vector in vectors])
             for vectors in zip(
@@ -126,6 +139,9 @@ class Bag(Recording):
             )
         )
         return Imu(np.array(list(map(stamp_ns, samples)), np.int64), gyro, accel, invert(imu_T_camera))
+
+    def imu_T_camera(self, stamp_ns: int) -> Pose | None:
+        return self.imu and self._camera_in(self._imu_frame, stamp_ns)
 
     def _shots(self, streams: Collection[Stream]) -> Iterator[Shot]:
         rig = copy.copy(self._rig)

@@ -170,7 +170,7 @@ def _euroc(path: Path, hints: Hints) -> Layout:
 
     layout.truth = truth if (states / "data.csv").exists() else None
     if (imu / "data.csv").exists():
-        layout.imu, layout.unused["imu0"] = samples, "the IMU is not read by this command"
+        layout.imu = samples
     return layout
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
-from epivot.geometry import Array, Pose
+from epivot.geometry import Array, Pose, invert
 from epivot.range_limits import RangeLimits
 from epivot.recordings.depth_scale import implausible
 from epivot.recordings.hints import Hints
@@ -68,6 +68,10 @@ class Recording(ABC):
     @property
     def imu(self) -> Imu | None:
         return None
+
+    def imu_T_camera(self, stamp_ns: int) -> Pose | None:
+        """At that time: a joint may lie between the two."""
+        return self.imu and invert(self.imu.camera_T_imu)
 
     @property
     def mount_moves(self) -> bool:
