@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import expit, huber
 
 from epivot.engines import Engine
 from epivot.errors import ModelError
@@ -19,11 +19,8 @@ from epivot.retrieval.rerank import Reranker
 MOST_VIEWS = 5  # of one object that a query is compared with
 _ALIGNED_VIEWS = 3
 _HOPELESS = -4.0  # a view with a lower logit is not worth aligning
-_SIZE_TOLERANCE, _SIZE_DEVIATION, _MOST_SIZE_PENALTY = (
-    0.3,
-    0.15,
-    6.0,
-)  # on a logarithmic scale, and in log odds
+_SIZE_TOLERANCE, _SIZE_DEVIATION = 0.3, 0.15  # on a logarithmic scale
+_SIZE_HUBER = 3.5  # deviations; a larger misfit may come from occlusion or bad depth, and counts linearly
 
 Pair: TypeAlias = dict[str, float]  # from `Reranker.compare`
 
@@ -143,7 +140,7 @@ def _own_best(own_pairs: Sequence[Sequence[Pair]], name: str) -> float:
 def size_penalty(size_m: float, enrolled_m: Sequence[float]) -> float:
     """In log odds. A box is loose and an object has long and short sides, so only a clear misfit counts."""
     misfit = min(abs(math.log(size_m / one)) for one in enrolled_m) - _SIZE_TOLERANCE
-    return min((max(misfit, 0) / _SIZE_DEVIATION) ** 2 / 2, _MOST_SIZE_PENALTY)
+    return float(huber(_SIZE_HUBER, max(misfit, 0) / _SIZE_DEVIATION))
 
 
 def probabilities(logits: NDArray) -> NDArray:

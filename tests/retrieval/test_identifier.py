@@ -48,8 +48,9 @@ def test_another_flavour_is_a_candidate_but_gets_no_name(identifier):
 def test_a_model_of_another_size_gets_no_name(identifier, views):
     for view in views("toy_truck")[::2]:
         identifier.enrol("truck", view, size_m=0.4)
-    found = [identifier.identify_crop(views("toy_truck")[2], size_m).object for size_m in (None, 0.35, 0.1)]
-    assert found == ["truck", "truck", None]
+    found = [identifier.identify_crop(views("toy_truck")[2], size_m) for size_m in (None, 0.35, 0.1, 1.6)]
+    assert [one.object for one in found] == ["truck", "truck", None, None]
+    assert max(one.score for one in found[2:]) < 0.01
 
 
 @pytest.mark.parametrize(("name", "half"), [("grocery", 0), ("grocery", 1), ("eth80", 0)])
