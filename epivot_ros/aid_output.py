@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
+from geometry_msgs.msg import TransformStamped
 from nav_msgs.msg import Odometry
 from numpy.typing import NDArray
 from rclpy.node import Node
 from sensor_msgs.msg import Imu
 from tf2_msgs.msg import TFMessage
 
+from epivot.geometry import invert
 from epivot.recordings import Recording
 from epivot_ros import messages, qos
 from epivot_ros.frames import beside
@@ -18,6 +20,7 @@ _BEFORE_START_NS = 100_000_000
 
 class AidOutput:
     def __init__(self, node: Node, recording: Recording, base: str, optical: str) -> None:
+        self._recording, self._optical, self._imu_frame = recording, optical, beside(base, "imu_link")
         self._streams: list[_Stream] = []
         if wheels := recording.wheels:
             odometry = node.create_publisher(Odometry, "wheel_odom", qos.streaming(200))
@@ -30,13 +33,14 @@ class AidOutput:
 
             self._streams.append(_Stream(wheels.stamps_ns, send_pose))
         if imu := recording.imu:
-            samples, frame = node.create_publisher(Imu, "imu", qos.streaming(200)), beside(base, "imu_link")
-            mount = TFMessage(transforms=[messages.transform(0, optical, frame, imu.camera_T_imu)])
-            node.create_publisher(TFMessage, "/tf_static", qos.latched()).publish(mount)
+            samples = node.create_publisher(Imu, "imu", qos.streaming(200))
+            if not recording.mount_moves:
+                mount = TFMessage(transforms=self.mounts(0))
+                node.create_publisher(TFMessage, "/tf_static", qos.latched()).publish(mount)
 
             def send_sample(index: int) -> None:
                 message = Imu(
-                    header=messages.header(imu.stamps_ns[index], frame),
+                    header=messages.header(imu.stamps_ns[index], self._imu_frame),
                     angular_velocity=messages.vector(imu.gyro[index]),
                     linear_acceleration=messages.vector(imu.accel[index]),
                 )
@@ -44,6 +48,12 @@ class AidOutput:
                 samples.publish(message)
 
             self._streams.append(_Stream(imu.stamps_ns, send_sample))
+
+    def mounts(self, stamp_ns: int) -> list[TransformStamped]:
+        """The IMU's place at that time, if there is one. A head may turn the camera without it."""
+        if (imu_T_camera := self._recording.imu_T_camera(stamp_ns)) is None:
+            return []
+        return [messages.transform(stamp_ns, self._optical, self._imu_frame, invert(imu_T_camera))]
 
     def publish_until(self, stamp_ns: int) -> None:
         for stream in self._streams:

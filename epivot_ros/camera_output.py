@@ -1,5 +1,6 @@
 """Frames as a camera driver publishes them, with the clock that they were taken by."""
 
+from geometry_msgs.msg import TransformStamped
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, Image
@@ -44,9 +45,10 @@ class CameraOutput:
     def has_audience(self) -> bool:
         return any(images.get_subscription_count() for _, images in self._streams)
 
-    def publish_mount(self, stamp_ns: int, base_T_camera: Pose) -> None:
+    def publish_mount(self, stamp_ns: int, base_T_camera: Pose, *others: TransformStamped) -> None:
+        """The other edges go in the same message, so that no node has one without the other."""
         edge = messages.transform(stamp_ns, self.base, self.optical, base_T_camera)
-        self._mounts.publish(TFMessage(transforms=[edge]))
+        self._mounts.publish(TFMessage(transforms=[edge, *others]))
 
     def announce(self, step: Step) -> None:
         self._clock.publish(Clock(clock=messages.time(step.stamp_ns)))

@@ -121,7 +121,8 @@ class Player(Node):
 
     def _publish_mount(self) -> None:
         if self._moves:
-            self._camera.publish_mount(self._played_ns, self._mount(self._played_ns))
+            at_ns = self._played_ns
+            self._camera.publish_mount(at_ns, self._mount(at_ns), *self._aids.mounts(at_ns))
 
     def _schedule(self) -> None:
         now_s = time.monotonic()
