@@ -52,11 +52,18 @@ def serve(node: Node, name: str, action: Callable[[], None]) -> None:
 
 def run(make_node: Callable[[], Node]) -> int:
     """Spin the node on one thread: a multi-threaded executor triples the cost and the delay of an image."""
-    signal.signal(signal.SIGINT, _interrupt_once)
+    node = None
+
+    def interrupt(*_: object) -> None:
+        """Only the start is cut short. Later rclpy ends the spin, so a callback finishes what it stores."""
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal and a launcher each send the signal
+        if node is None:
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
     # These libraries' threads wait by spinning, which on a busy robot costs ten times the work itself.
     threadpool_limits(1, "blas")
     cv2.setNumThreads(1)
-    node = None
     try:
         rclpy.init()
         node = make_node()
@@ -75,9 +82,3 @@ def run(make_node: Callable[[], Node]) -> int:
             node.destroy_node()
         rclpy.try_shutdown()
     return 0
-
-
-def _interrupt_once(*_: object) -> None:
-    """A terminal and a launcher each send the signal."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    raise KeyboardInterrupt

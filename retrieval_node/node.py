@@ -150,9 +150,11 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         self._outputs.publish_view(header, frame, spotted)
         self._replies.report_finished()
         if odom_T_camera is not None:
-            self._publish_memory(frame.stamp_ns)
-            if self._places:
-                self._places.remember(self._spotter.memory.objects, frame, odom_T_camera)
+            try:
+                if self._places:  # first, so that whatever has been published survives a stop
+                    self._places.remember(self._spotter.memory.objects, frame, odom_T_camera)
+            finally:
+                self._publish_memory(frame.stamp_ns)
 
     def _in_map(self, odom_T_camera: Pose | None, at_ns: int) -> Pose | None:
         """With a map, its frame takes the place of the odometry's."""
