@@ -29,19 +29,19 @@ PERIOD_NS = 200_000_000
 def tour():
     settings = SimulatorSettings(home=2, camera="challenge", width_px=320, colour=SensorFaults(noise=0.2))
     simulator = BuiltinSimulator(settings)
-    route, views = Tour(simulator, PERIOD_NS / 1e9), []
+    route, poses = Tour(simulator, PERIOD_NS / 1e9), []
     simulator.reset(route.start)
     for command in route.commands[:70]:
-        views.append((simulator.observe().frame, invert(route.start) @ simulator.world_T_base))
+        poses.append(invert(route.start) @ simulator.world_T_base)
         simulator.drive(*command, PERIOD_NS / 1e9)
-    return simulator, route.start, views
+    return simulator, route.start, poses
 
 
 class Robot:
     """Sends each of the tour's frames when the last has its odometry."""
 
     def __init__(self, graph, tour):
-        self.graph, (self.simulator, self.world_T_map, self.views) = graph, tour
+        self.graph, (self.simulator, self.world_T_map, self.route) = graph, tour
         self.camera = CameraOutput(graph.node, self.simulator.base_T_camera, False)
         edge = messages.transform(0, "base_link", "camera_optical_frame", self.simulator.base_T_camera)
         graph.node.create_publisher(TFMessage, "tf_static", qos.latched()).publish(
@@ -52,9 +52,11 @@ class Robot:
         self.stamp_ns, self.truth = 100 * 10**9, {}
 
     def send(self, number):
+        """With fresh noise: the odometry takes an image that repeats exactly for a frozen camera."""
         self.stamp_ns += PERIOD_NS
-        self.truth[self.stamp_ns] = self.views[number][1]
-        self.camera.publish(replace(self.views[number][0], stamp_ns=self.stamp_ns))
+        self.truth[self.stamp_ns] = self.route[number]
+        self.simulator.reset(self.world_T_map @ self.route[number], seed=self.stamp_ns)
+        self.camera.publish(replace(self.simulator.observe().frame, stamp_ns=self.stamp_ns))
 
     def drive(self, numbers, answers):
         for number in numbers:
@@ -83,14 +85,14 @@ def test_it_maps_then_after_a_restart_locates_and_survives_a_kidnap_and_a_reset(
     mapping.popen.kill()
     graph.running.remove(mapping)
     with Map(path) as map_:
-        assert math.dist(map_.poses[-1][:2, 3], robot.views[69][1][:2, 3]) < 0.7
+        assert math.dist(map_.poses[-1][:2, 3], robot.route[69][:2, 3]) < 0.7
 
     graph.start("map_node", {"map": path, "mapping": False})
     grids, before = graph.listen(OccupancyGrid, "map", qos.latched()), path.read_bytes()
     info = graph.until(lambda: grids)[-1].info
     cells = np.reshape(grids[-1].data, (info.height, info.width))
     grid = Grid(cells, (info.origin.position.x, info.origin.position.y), info.resolution)
-    assert (grid.at(np.array([pose[:3, 3] for _, pose in robot.views[:60]])) == FREE).all()
+    assert (grid.at(np.array([pose[:3, 3] for pose in robot.route[:60]])) == FREE).all()
     assert np.count_nonzero(cells == OCCUPIED) > 300
 
     first = len(robot.poses)
@@ -101,7 +103,7 @@ def test_it_maps_then_after_a_restart_locates_and_survives_a_kidnap_and_a_reset(
     assert max(map(robot.error_m, robot.poses[first:])) < 0.15
     graph.until(lambda: stamp_ns(robot.odometry[-1]) == robot.stamp_ns)
     map_T_base = robot.corrections()[-1] @ messages.read_pose(robot.odometry[-1].pose.pose)
-    assert map_T_base == pytest.approx(robot.views[19][1], abs=0.1)
+    assert map_T_base == pytest.approx(robot.route[19], abs=0.1)
     assert path.read_bytes() == before
 
 
@@ -120,7 +122,7 @@ def test_in_a_strange_place_there_is_no_transform_until_it_is_told_a_pose(graph,
     assert values["located"] == "False" and not robot.corrections()
 
     told = PoseWithCovarianceStamped(header=messages.header(0, "map"))
-    told.pose.pose = messages.pose(robot.views[60][1])
+    told.pose.pose = messages.pose(robot.route[60])
     graph.publisher(PoseWithCovarianceStamped, "initialpose").publish(told)
     graph.until(robot.corrections, lambda: robot.send(60))
     robot.drive([60], robot.poses)
@@ -170,9 +172,17 @@ def test_under_another_localiser_objects_are_kept_in_its_frame_across_a_restart(
 
 def test_a_launch_with_a_map_adds_the_node_and_a_replay_waits_for_it(launch, graph, slide):
     path = graph.folder / "my first.map"
-    process = launch("replay.launch.xml", recording=slide, map=path, retrieval="false", rate="0.0")
+    (held := graph.folder / "held.yaml").write_text("/**/map_node: {ros__parameters: {autostart: false}}")
+    process = launch(
+        "replay.launch.xml", recording=slide, map=path, retrieval="false", rate="0.0", params_file=held
+    )
     poses = graph.listen(PoseWithCovarianceStamped, "localization_pose", qos.latched(256))
-    graph.until(lambda: len(poses) == 12 or process.popen.poll() is not None)
+    odometry = graph.listen(Odometry, "odom", qos.latched(256))
+    assert graph.change("map_node", "configure")
+    graph.until(lambda: odometry and graph.node.count_publishers("localization_pose"))
+    assert len(odometry) == 1
+    assert graph.change("map_node", "activate")
+    graph.until(lambda: len(poses) == 12)
     assert process.wait() == 0 and len(poses) == 12
     with Map(path) as map_:
         assert len(map_)
