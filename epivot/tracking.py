@@ -11,7 +11,8 @@ from typing import TextIO
 
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
-from epivot.odometry import Odometry, State
+from epivot.odometry import State
+from epivot.recording_odometry import RecordingOdometry
 from epivot.recordings import Recording
 from epivot.recordings.frame_reader import FrameReader
 from epivot.track_log import TrackLog
@@ -75,21 +76,19 @@ class TrackedRecording:
 
 
 def track_recording(
-    recording: Recording,
-    odometry: Odometry,
+    odometry: RecordingOdometry,
     output: Path,
     sensors: Sensors = Sensors.RGBD,
     stride: int = 1,
     truth: Trajectory | None = None,
 ) -> TrackedRecording:
     """Writes a pose for every frame to `output`, in TUM's format."""
+    recording = odometry.recording
     result = TrackedRecording(recording, truth)
     reader = FrameReader(recording, sensors, stride)
     sampled = {(2 * part + 1) * reader.expected // (2 * _SAMPLE_VIEWS) for part in range(_SAMPLE_VIEWS)}
     with _replacing(output) as file, closing(iter(reader)) as frames:
         for index, frame in enumerate(frames):
-            if recording.mount_moves:
-                odometry.base_T_camera = recording.base_T_camera(frame.stamp_ns)
             started_s = time.perf_counter()
             estimate = odometry.track(frame)
             milliseconds = 1e3 * (time.perf_counter() - started_s)

@@ -67,10 +67,10 @@ def test_bad_input_gets_one_line_and_touches_nothing(slide, tmp_path, capsys):
 def test_an_interrupted_run_keeps_the_old_file_and_the_new_poses(slide, tmp_path, monkeypatch):
     real_track = Odometry.track
 
-    def interrupted(self, frame):
+    def interrupted(self, frame, *aids):
         if frame.stamp_ns == 1_200_000_000:
             raise KeyboardInterrupt
-        return real_track(self, frame)
+        return real_track(self, frame, *aids)
 
     monkeypatch.setattr(Odometry, "track", interrupted)
     (tmp_path / "path.txt").write_text("earlier")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from epivot.cli.export import add_export_options, check_exports, write_exports
 from epivot.cli.mapping_options import add_mapping_options, prepare_run, print_result
+from epivot.cli.odometry_options import add_odometry_options, log_inputs, start_odometry
 from epivot.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--trajectory", type=Path, metavar="FILE", help="every frame's pose, in TUM's format")
     parser.add_argument("--gallery", type=Path, metavar="FILE", help="remember where its objects are seen")
     add_export_options(parser)
+    add_odometry_options(parser)
     add_mapping_options(parser, ("rgbd", "depth"))
     parser.set_defaults(run=run)
 
@@ -43,7 +45,6 @@ def run(options: argparse.Namespace) -> None:
 
     from epivot.frame import Sensors
     from epivot.mapping.offline import map_recording
-    from epivot.odometry import Odometry
 
     with ExitStack() as stack:
         spotter = None
@@ -54,10 +55,11 @@ def run(options: argparse.Namespace) -> None:
             gallery = stack.enter_context(Gallery(options.gallery, create=False))
             spotter = Spotter(Identifier(gallery, settings.retrieval))
         map_ = stack.enter_context(_opened(options.output, options.extend, settings.mapping))
-        odometry = Odometry(settings.odometry, recording.base_T_camera(0))
+        odometry = start_odometry(options, recording, settings.odometry)
         result = map_recording(
             recording, odometry, map_, Sensors(options.sensors), options.stride, spotter, truth
         )
+        log_inputs(options, odometry)
         if not len(map_):
             raise InputError(f"{options.recording} has no depth, and a map needs it; `locate` does not")
         if not len(result.path):

@@ -3,22 +3,15 @@
 import argparse
 import json
 import logging
-import threading
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from epivot.cli.odometry_options import add_odometry_options, log_inputs, start_odometry
 from epivot.cli.recording_options import add_recording_options, open_with_options
 from epivot.cli.report_option import add_report_option
 from epivot.cli.run_files import prepare_outputs, read_truth, recording_files
 from epivot.errors import InputError
 
-if TYPE_CHECKING:
-    from epivot.odometry import OdometrySettings
-    from epivot.recordings import Recording
-
 log = logging.getLogger(__name__)
-
-_USUAL_START_S = 4.0
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -34,6 +27,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--stride", type=int, default=1, metavar="N", help="use every Nth frame")
     parser.add_argument("--method", choices=("both", "network", "geometry"), help="default: both")
     parser.add_argument("--config", type=Path, metavar="FILE.yaml", help="settings of the odometry")
+    add_odometry_options(parser)
     add_report_option(parser, "about the run")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     add_recording_options(parser)
@@ -52,25 +46,14 @@ def run(options: argparse.Namespace) -> None:
 
     import cv2
 
-    from epivot.odometry import Odometry, OdometrySettings
+    from epivot.odometry import OdometrySettings
     from epivot.tracking import track_recording
 
     cv2.setNumThreads(1)  # on images this small, OpenCV's other threads spin for longer than they work
     chosen = settings.layered(OdometrySettings(), options.config, {"method": options.method}, "options")
-    mount = recording.base_T_camera(0)
-    notice = threading.Timer(
-        _USUAL_START_S, log.info, ["Starting. The first run compiles, for up to a minute."]
-    )
-    notice.start()
-    try:
-        sensors, odometry = Sensors(options.sensors), Odometry(chosen, mount)
-    finally:
-        notice.cancel()
-    result = track_recording(recording, odometry, options.output, sensors, options.stride, truth)
-    for name, fact in recording.facts.items():
-        log.info("%s: %s", name, fact)
-    for name, reason in (recording.unused | _idle_choices(options, chosen, recording)).items():
-        log.warning("Not used: %s: %s", name, reason)
+    odometry = start_odometry(options, recording, chosen)
+    result = track_recording(odometry, options.output, Sensors(options.sensors), options.stride, truth)
+    log_inputs(options, odometry)
     if options.json:
         print(json.dumps({**result.figures(), "output": str(options.output)}))
     else:
@@ -80,18 +63,3 @@ def run(options: argparse.Namespace) -> None:
 
         write_recording_report(options.report, result, odometry, options.output)
         log.info("Report: %s", options.report)
-
-
-def _idle_choices(
-    options: argparse.Namespace, settings: "OdometrySettings", recording: "Recording"
-) -> dict[str, str]:
-    """Options and settings that had no effect, with the reason."""
-    idle = {}
-    if settings.planar and recording.base_T_camera(0) is None:
-        idle["planar"] = "the camera's place on the robot is unknown: pass --mount, or --base-frame for a bag"
-    if options.sensors == "rgb" or "depth" not in recording.image_counts:
-        given = {"--depth-scale": options.depth_scale, "--depth-topic": options.depth_topic}
-        idle |= {name: "no depth is read" for name, value in given.items() if value}
-    if settings.method == "geometry" and settings.model:
-        idle["model"] = "the method `geometry` runs no network"
-    return idle
