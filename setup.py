@@ -22,7 +22,7 @@ setup(
     packages=find_packages(include=[pattern for name in PACKAGES for pattern in (name, f"{name}.*")]),
     package_data={"epivot": ["py.typed", "models/*/*.onnx", "report/*.html"]},
     install_requires=[line for line in requirements if not line.startswith("#")],
-    extras_require={"gpu": ["cuda-bindings>=12.8"]},
+    extras_require={"gpu": ["cuda-bindings>=12.8"], "rerun": ["rerun-sdk>=0.47"]},
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/epivot"]),
         ("share/epivot", ["package.xml"]),

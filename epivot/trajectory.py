@@ -75,6 +75,13 @@ class Comparison:
     estimate: Trajectory
     truth: Trajectory
     scale: float  # what the estimate was multiplied by
+    whole_estimate: Trajectory  # moved alike, with the poses that have no ground truth
+
+    @property
+    def from_same_start(self) -> Trajectory:
+        """The whole estimate, aligned by its first pose alone. A straight path leaves the fit's roll open."""
+        shift = self.truth.poses[0] @ geometry.invert(self.estimate.poses[0])
+        return Trajectory(self.whole_estimate.stamps_ns, shift @ self.whole_estimate.poses)
 
     @property
     def errors_m(self) -> Array:
@@ -92,11 +99,12 @@ def compare(estimate: Trajectory, truth: Trajectory, *, fit_scale: bool = False)
     covered = np.array([pose is not None for pose in true_poses], bool)
     if not covered.any():
         raise InputError("the ground truth does not cover the time of any pose")
-    stamps_ns, poses = estimate.stamps_ns[covered], estimate.poses[covered]
+    stamps_ns, poses = estimate.stamps_ns[covered], estimate.poses.copy()
     truth = Trajectory(stamps_ns, np.array([pose for pose in true_poses if pose is not None]))
-    world_T_odom, scale = align(poses[:, :3, 3], truth.positions, fit_scale=fit_scale)
+    world_T_odom, scale = align(poses[covered, :3, 3], truth.positions, fit_scale=fit_scale)
     poses[:, :3, 3] *= scale
-    return Comparison(Trajectory(stamps_ns, world_T_odom @ poses), truth, scale)
+    moved = Trajectory(estimate.stamps_ns, world_T_odom @ poses)
+    return Comparison(Trajectory(stamps_ns, moved.poses[covered]), truth, scale, moved)
 
 
 def align(points: Array, targets: Array, *, fit_scale: bool = False) -> tuple[Pose, float]:

@@ -8,9 +8,11 @@ import pytest
 from epivot import report
 from epivot.camera import Camera
 from epivot.frame import Frame, Sensors
-from epivot.geometry import planar_pose
+from epivot.geometry import camera_mount, exp, invert, planar_pose
 from epivot.odometry import OdometrySettings
 from epivot.report.attention import attention_sections
+from epivot.report.paths import compared_paths, lone_path
+from epivot.trajectory import Trajectory, compare
 
 RED = np.full((600, 800, 3), (255, 0, 0), np.uint8)
 
@@ -99,3 +101,15 @@ def test_one_frame_without_ground_truth_is_enough():
         "Sensors",
         "Timing",
     ]
+
+
+def test_with_a_mount_a_straight_drive_is_drawn_along_the_robots_x():
+    mount, world_T_start = camera_mount(1.0, 0.5), exp([3, 2, 1, 1, 2, 3])
+    cameras = [planar_pose(x, 0, 0.1 * x) @ mount for x in range(3)]
+    truth, run = (
+        Trajectory.from_poses(enumerate(start @ cameras)) for start in (world_T_start, invert(mount))
+    )
+    drawn = compared_paths(("truth", truth), {"run": compare(run, truth)}, lambda _: mount)
+    for positions in (*drawn.positions.values(), lone_path(run, lambda _: mount).positions["estimate"]):
+        assert positions == pytest.approx(np.array([[0, 0, 0], [1, 0, 0], [2, 0, 0]]), abs=1e-9)
+    assert drawn.level and not lone_path(run, lambda _: None).level

@@ -1,8 +1,13 @@
+import base64
+import csv
 import json
 import math
 import os
+import re
 import shutil
 
+import cv2
+import numpy as np
 import pytest
 
 from epivot.cli import main
@@ -116,3 +121,32 @@ def test_a_flat_floor_is_used_with_a_mount_and_named_without(slide, tmp_path, ca
     x, y, _ = Trajectory.read(tmp_path / "path.txt").positions[-1]
     assert "Not used" not in caplog.text
     assert x > 0.05 and abs(x * math.sin(roll) + y * math.cos(roll)) < 0.002
+
+
+def test_a_covered_camera_is_counted_logged_and_shown_with_its_reason(slide, tmp_path, capsys):
+    cv2.imwrite(str(slide / "black.png"), np.zeros((240, 320, 3), np.uint8))
+    for index in (5, 6, 7):
+        shutil.copy(slide / "black.png", slide / f"{index}.png")
+    lines = (slide / "depth.txt").read_text().splitlines(keepends=True)
+    (slide / "depth.txt").write_text("".join(lines[:6] + lines[9:]))
+    cv2.imwrite(str(tmp_path / "mask.png"), np.repeat([[0, 255, 255, 255]], 3, axis=0).astype(np.uint8))
+    (tmp_path / "rig.yaml").write_text(f"method: geometry\nrig: {{mask: {tmp_path / 'mask.png'}}}")
+    log, page = tmp_path / "frames.csv", tmp_path / "page.html"
+    options = ("--config", tmp_path / "rig.yaml", "--log", log, "--report", page)
+    assert track(slide, tmp_path / "path.txt", *options, "--mount", 0, 0, 1, 0, 0, 0) == 0
+    assert "Tracking: 9\nCoasting: 3 (3 blank)\nLost: 0" in capsys.readouterr().out
+
+    rows = list(csv.DictReader(log.read_text().splitlines()))
+    assert [row["reason"] for row in rows] == 5 * [""] + 3 * ["blank"] + 4 * [""]
+    assert float(rows[3]["masked"]) == pytest.approx(0.25, abs=0.05)
+    variances = np.array([float(row["cov_x_x"]) for row in rows])
+    assert variances[7] - variances[4] > 3 * (variances[4] - variances[1]) > 0
+    positions = [[float(row[axis]) for axis in ("tx", "ty", "tz")] for row in rows]
+    assert positions == pytest.approx(Trajectory.read(tmp_path / "path.txt").positions, abs=1e-6)
+
+    text = page.read_text(encoding="utf-8")
+    assert "<td>1</td><td>0.2–0.3</td><td>coasting (blank) in 3</td>" in text
+    assert "robot&#39;s base" in text and "Error and uncertainty" in text
+    jpeg = re.search(r'base64,([^"]+)" alt="1. Colour at', text)[1]
+    blue, _, red = cv2.imdecode(np.frombuffer(base64.b64decode(jpeg), np.uint8), 1)[120].T
+    assert min(red[30], blue[30]) > 90 and red[120:].max() < 20

@@ -4,6 +4,7 @@ from epivot.cli.runner import run_commands
 
 COMMANDS: tuple[str, ...] = (
     "track",
+    "compare",
     "map",
     "locate",
     "where",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from epivot.cli.export import add_export_options, check_exports, write_exports
 from epivot.cli.mapping_options import add_mapping_options, prepare_run, print_result
 from epivot.cli.odometry_options import add_odometry_options, log_inputs, start_odometry
+from epivot.cli.rerun_option import add_rerun_option, check_rerun, rerun_file
 from epivot.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,13 +30,15 @@ def register(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--trajectory", type=Path, metavar="FILE", help="every frame's pose, in TUM's format")
     parser.add_argument("--gallery", type=Path, metavar="FILE", help="remember where its objects are seen")
     add_export_options(parser)
+    add_rerun_option(parser)
     add_odometry_options(parser)
     add_mapping_options(parser, ("rgbd", "depth"))
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
-    outputs = [options.output, options.trajectory, *check_exports(options)]
+    check_rerun(options)
+    outputs = [options.output, options.trajectory, options.rerun, *check_exports(options)]
     in_place = options.extend and options.extend.resolve() == options.output.resolve()
     recording, truth, settings = prepare_run(
         options, outputs, [options.gallery, None if in_place else options.extend]
@@ -56,6 +59,7 @@ def run(options: argparse.Namespace) -> None:
             spotter = Spotter(Identifier(gallery, settings.retrieval))
         map_ = stack.enter_context(_opened(options.output, options.extend, settings.mapping))
         odometry = start_odometry(options, recording, settings.odometry)
+        rerun = stack.enter_context(rerun_file(options, odometry, odometry_cloud=False))
         result = map_recording(
             recording, odometry, map_, Sensors(options.sensors), options.stride, spotter, truth
         )
@@ -73,6 +77,8 @@ def run(options: argparse.Namespace) -> None:
         if options.trajectory:
             result.path.write(options.trajectory)
         write_exports(options, map_, result)
+        if rerun:
+            rerun.add_map(map_, result.path, truth)
     print_result(options, result)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from epivot.cli.odometry_options import add_odometry_options, log_inputs, start_odometry
 from epivot.cli.recording_options import add_recording_options, open_with_options
 from epivot.cli.report_option import add_report_option
+from epivot.cli.rerun_option import add_rerun_option, check_rerun, rerun_file
 from epivot.cli.run_files import prepare_outputs, read_truth, recording_files
 from epivot.errors import InputError
 
@@ -28,7 +29,9 @@ def register(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--method", choices=("both", "network", "geometry"), help="default: both")
     parser.add_argument("--config", type=Path, metavar="FILE.yaml", help="settings of the odometry")
     add_odometry_options(parser)
+    parser.add_argument("--log", type=Path, metavar="FILE.csv", help="each frame's state and covariance")
     add_report_option(parser, "about the run")
+    add_rerun_option(parser)
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     add_recording_options(parser)
     parser.set_defaults(run=run)
@@ -40,9 +43,11 @@ def run(options: argparse.Namespace) -> None:
 
     if options.stride < 1:
         raise InputError(f"--stride must be 1 or more, not {options.stride}")
+    check_rerun(options)
     recording = open_with_options(options.recording, options)
     truth = read_truth(recording, options)
-    prepare_outputs([options.output, options.report], [*recording_files(recording, options), options.config])
+    outputs = [options.output, options.log, options.report, options.rerun]
+    prepare_outputs(outputs, [*recording_files(recording, options), options.config])
 
     import cv2
 
@@ -52,7 +57,12 @@ def run(options: argparse.Namespace) -> None:
     cv2.setNumThreads(1)  # on images this small, OpenCV's other threads spin for longer than they work
     chosen = settings.layered(OdometrySettings(), options.config, {"method": options.method}, "options")
     odometry = start_odometry(options, recording, chosen)
-    result = track_recording(odometry, options.output, Sensors(options.sensors), options.stride, truth)
+    with rerun_file(options, odometry) as rerun:
+        sensors = Sensors(options.sensors)
+        result = track_recording(odometry, options.output, sensors, options.stride, truth, options.log)
+        if rerun:
+            start_mount = recording.base_T_camera(result.track.poses[0][0])
+            rerun.add_path(start_mount, truth)
     log_inputs(options, odometry)
     if options.json:
         print(json.dumps({**result.figures(), "output": str(options.output)}))

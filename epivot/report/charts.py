@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +19,7 @@ from epivot.report.page import Chart
 GREY, BLUE, AMBER, GREEN, RED, VIOLET = "#98a2b0", "#2563eb", "#f59e0b", "#10a37f", "#dc2626", "#8b5cf6"
 HALF_WIDTH_IN, FULL_WIDTH_IN = 5.4, 11.0
 _PHONE_WIDTH_IN = 4.6
+_LEGEND_CHARACTERS = 72  # in a row of a half-width chart
 _STYLE: Any = {
     "font.size": 9,
     "text.parse_math": False,
@@ -32,11 +34,27 @@ _STYLE: Any = {
     "grid.color": "#edf0f4",
     **dict.fromkeys(("axes.labelcolor", "xtick.color", "ytick.color"), "#5f6b7a"),
 }
+_NUMBER_LOOK: Any = {
+    "ha": "center",
+    "va": "center",
+    "color": "white",
+    "fontsize": 8,
+    "fontweight": "bold",
+    "bbox": {"boxstyle": "circle,pad=0.25", "facecolor": "#1c2430", "linewidth": 0},
+    "arrowprops": {"arrowstyle": "-", "color": "#1c2430", "linewidth": 0.8, "shrinkA": 0, "shrinkB": 0},
+}
 
 
 class Floor(NamedTuple):
     free: NDArray[np.bool_]  # rows run along y, from its lowest value
     extent_m: tuple[float, float, float, float]  # x0, x1, y0, y1
+
+
+class Highlights(NamedTuple):
+    """Points of a chart's last path, by their indices."""
+
+    groups: Mapping[str, tuple[str, Sequence[int]]]  # each name's colour and points
+    numbered: Sequence[int] = ()  # labelled 1, 2, ...
 
 
 @contextmanager
@@ -60,6 +78,7 @@ def plan_chart(
     marks: Mapping[str, Sequence[float]] | None = None,
     title: str = "",
     axis_names: Sequence[str] = "xy",
+    highlights: Highlights | None = None,
 ) -> Chart:
     """(N, 2) paths to scale, each with a dot at its start. The first of several is drawn as the reference."""
     with styled_figure(HALF_WIDTH_IN, 4.2) as figure:
@@ -72,13 +91,31 @@ def plan_chart(
             x, y = np.asarray(path, float).reshape(len(np.asarray(path)), -1).T[:2]
             look: dict[str, Any] = {"color": GREY, "linewidth": 3} if index == 0 and len(paths) > 1 else {}
             axes.plot(x, y, **{"linewidth": 1.3, **look}, label=name, marker="o", markevery=[0], markersize=6)
+        if highlights:
+            _highlight(axes, np.c_[x, y], highlights)
         for (name, place), colour in zip((marks or {}).items(), cycle([GREEN, AMBER, VIOLET, RED])):
             axes.plot(*place[:2], marker="D", markersize=6, color=colour, markeredgecolor="white")
             axes.annotate(name, (place[0], place[1]), (5, 5), textcoords="offset points", fontsize=8)
         axes.set_aspect("equal", adjustable="datalim" if floor is None else "box")
         axes.set(xlabel=f"{axis_names[0]} (m)", ylabel=f"{axis_names[1]} (m)")
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncol=len(paths), borderaxespad=0)
+        names = [*paths, *(highlights.groups if highlights else ())]
+        columns = max(1, _LEGEND_CHARACTERS // (6 + max(map(len, names))))
+        figure.legend(axes.lines[: len(names)], names, loc="outside upper right", ncol=columns)
         return figure_chart(figure, title)
+
+
+def _highlight(axes: Axes, points: NDArray, highlights: Highlights) -> None:
+    for colour, indices in highlights.groups.values():
+        axes.plot(*points[list(indices)].T, ".", color=colour, markersize=5)
+    for number, index in enumerate(highlights.numbered, 1):
+        angle = 2.4 * number  # so that labels of one place point different ways
+        axes.annotate(
+            str(number),
+            tuple(points[index]),
+            (22 * np.cos(angle), 22 * np.sin(angle)),
+            textcoords="offset points",
+            **_NUMBER_LOOK,
+        )
 
 
 def _svg(figure: Figure) -> bytes:

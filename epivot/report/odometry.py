@@ -10,18 +10,19 @@ from matplotlib.patches import Patch
 from epivot.frame import Sensors
 from epivot.geometry import Array
 from epivot.report import charts
-from epivot.report.charts import Floor, figure_chart, plan_chart, styled_figure
+from epivot.report.charts import Floor, Highlights, figure_chart, styled_figure
 from epivot.report.page import Chart, Charts, Section
+from epivot.report.paths import Mount, compared_paths, lone_path, path_charts
 from epivot.track_log import TrackLog
 from epivot.trajectory import Comparison, Trajectory, compare
 
 _SENSOR_NAMES = {Sensors.RGBD: "colour and depth", Sensors.RGB: "colour only", Sensors.DEPTH: "depth only"}
 _BAND_COLOURS = {
     "colour and depth": "#b9cdf8",
-    "colour only": charts.AMBER,
+    "colour only": "#facc15",
     "depth only": charts.VIOLET,
     "tracking": "#a9e0d0",
-    "coasting": "#475569",
+    "coasting": "#f97316",
     "lost": charts.RED,
 }
 
@@ -32,45 +33,55 @@ def odometry_sections(
     floor: Floor | None = None,
     marks: Mapping[str, Sequence[float]] | None = None,
     fit_scale: bool = False,
+    mount: Mount = lambda _: None,
+    numbered: Sequence[int] = (),
 ) -> list[Section]:
-    """`floor` and `marks` are in the frame of the ground truth, whose z is then taken to be up."""
+    """The path, the time line and the timing.
+
+    `floor` and `marks` are in the frame of the ground truth, whose z is then taken to be up. With a `mount`,
+    the path is that of the robot's base. The frames in `numbered` are marked on it.
+    """
     comparison = compare(log.trajectory, truth, fit_scale=fit_scale) if truth else None
-    paths = {"estimate": log.trajectory.positions}
-    note = "In the frame of the first pose."
     if comparison:
-        paths = {"ground truth": comparison.truth.positions, "estimate": comparison.estimate.positions}
-        scaled = f", and scaled by {comparison.scale:.3f}" if fit_scale else ""
-        note = f"The estimate is aligned to the ground truth by least squares{scaled}. Dots mark the start."
+        drawn = compared_paths(("ground truth", comparison.truth), {"estimate": comparison}, mount)
+    else:
+        drawn = lone_path(log.trajectory, mount)
+    scaled = f" The estimate is scaled by {comparison.scale:.3f}." if comparison and fit_scale else ""
+    plans = path_charts(drawn, _highlights(log, numbered), floor, marks)
     return [
-        Charts("Path", _path_charts(paths, floor, marks), note),
+        Charts("Path", plans, f"{drawn.note}{scaled} A large dot marks the start."),
         Charts("Error and sensors" if comparison else "Sensors", [_timeline(log, comparison)]),
         Charts("Timing", [_timing(log)]),
     ]
 
 
-def _path_charts(
-    paths: Mapping[str, Array], floor: Floor | None, marks: Mapping[str, Sequence[float]] | None
-) -> list[Chart]:
-    if floor is not None or marks:
-        return [plan_chart(paths, floor, marks)]
-    extent = np.ptp(next(iter(paths.values())), axis=0)
-    longest, middle, shortest = np.argsort(-extent).tolist()
-    views = [sorted([longest, middle])] + [[longest, shortest]] * bool(
-        extent[shortest] > 0.02 * extent[longest]
-    )
-    return [
-        plan_chart({name: path[:, axes] for name, path in paths.items()}, axis_names=["xyz"[i] for i in axes])
-        for axes in views
-    ]
+def _highlights(log: TrackLog, numbered: Sequence[int]) -> Highlights:
+    # A trajectory is sorted by stamp, which is another order if the clock was set back.
+    place = np.argsort(np.argsort([stamp_ns for stamp_ns, _ in log.poses], kind="stable"))
+    groups: dict[str, tuple[str, list[int]]] = {
+        state: (_BAND_COLOURS[state], place[np.array(log.states) == state].tolist())
+        for state in ("coasting", "lost")
+        if state in log.states
+    }
+    return Highlights(groups, place[list(numbered)].tolist())
 
 
 def _timeline(log: TrackLog, comparison: Comparison | None) -> Chart:
     stamps_ns = np.array([stamp_ns for stamp_ns, _ in log.poses])
     seconds = (stamps_ns - stamps_ns.min()) / 1e9
     edges = np.append(seconds, seconds[-1] + (np.median(np.diff(seconds)) if len(seconds) > 1 else 1.0))
-    with styled_figure(charts.FULL_WIDTH_IN, 3.1 if comparison else 1.4) as figure:
+    curves = {"position σ (cm)": log.position_sigmas_cm} if log.covariances and not comparison else {}
+    curves |= {"masked (%)": 100 * np.array(log.masked)} if any(log.masked) else {}
+    heights = [*[4] * bool(comparison), *[2] * len(curves), 1]
+    with styled_figure(charts.FULL_WIDTH_IN, 1.0 + 0.43 * sum(heights)) as figure:
+        *panels, bands = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[
+            :, 0
+        ]
+        for axes, (name, values) in zip(panels[bool(comparison) :], curves.items(), strict=True):
+            axes.plot(seconds, values, linewidth=1.0)
+            axes.set(ylabel=name.replace(" (", "\n("), ylim=(0, None))
         if comparison:
-            errors, bands = figure.subplots(2, sharex=True, height_ratios=[4, 1])
+            errors = panels[0]
             times = (comparison.estimate.stamps_ns - stamps_ns.min()) / 1e9
             errors.plot(times, 100 * comparison.errors_m, linewidth=1.2)
             errors.fill_between(times, 100 * comparison.errors_m, color=charts.BLUE, alpha=0.08, linewidth=0)
@@ -79,8 +90,6 @@ def _timeline(log: TrackLog, comparison: Comparison | None) -> Chart:
             )
             errors.set(ylabel="position error (cm)", ylim=(0, None))
             errors.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-        else:
-            bands = figure.subplots()
         rows = [log.states, [_SENSOR_NAMES[sensors] for sensors in log.sensors]]
         for height, labels in enumerate(rows):
             _draw_band(bands, height, labels, edges)

@@ -20,7 +20,7 @@ class Picture:
     """RGB, or depth in metres. It keeps only a small JPEG, so it is cheap to collect while running."""
 
     def __init__(self, image: NDArray, caption: str = "", side_px: int = PICTURE_SIDE_PX) -> None:
-        bgr = _coloured_depth(image) if image.dtype.kind == "f" else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+        bgr = coloured_depth(image) if image.dtype.kind == "f" else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
         scale = min(1.0, side_px / max(bgr.shape))
         size = [max(1, round(side * scale)) for side in (bgr.shape[1], bgr.shape[0])]
         small = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA)
@@ -95,8 +95,8 @@ def write_report(path: Path, title: str, sections: Sequence[Section], subtitle: 
     path.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _coloured_depth(depth_m: NDArray) -> NDArray:
-    """Near is warm, far is cold, and no reading is black."""
+def coloured_depth(depth_m: NDArray) -> NDArray:
+    """BGR. Near is warm, far is cold, and no reading is black."""
     valid = np.isfinite(depth_m) & (depth_m > 0)
     near_m, far_m = np.percentile(depth_m[valid], [1, 99]) if valid.any() else (0.0, 1.0)
     shade = np.interp(np.where(valid, depth_m, 0), [near_m, far_m + 1e-3], [235, 20]).astype(np.uint8)
