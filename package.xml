@@ -2,7 +2,7 @@
 <?xml-model href="http://download.ros.org/schema/package_format3.xsd" schematypens="http://www.w3.org/2001/XMLSchema"?>
 <package format="3">
   <name>epivot</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Visual odometry, maps and object re-identification for a robot with one RGB-D camera</description>
   <maintainer email="epivot@example.org">epivot</maintainer>
   <license>Apache-2.0</license>

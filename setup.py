@@ -15,7 +15,7 @@ def launch_files(folder: str) -> list[str]:
 
 setup(
     name="epivot",
-    version="0.1.0",
+    version="0.2.0",
     description="Visual odometry, maps and object re-identification for a robot with one RGB-D camera",
     license="Apache-2.0",
     python_requires=">=3.10",

@@ -63,11 +63,14 @@ def styled_figure(width_in: float, height_in: float) -> Iterator[Figure]:
         yield Figure((width_in, height_in), layout="constrained")
 
 
-def figure_chart(figure: Figure, title: str = "", reflows: bool = False) -> Chart:
-    """Call it inside `styled_figure`. On a phone, a wide chart scrolls sideways unless it `reflows`."""
+def figure_chart(figure: Figure, title: str = "", reflows: bool = False, narrow_aspect: float = 0) -> Chart:
+    """Call it inside `styled_figure`. On a phone, a wide chart scrolls sideways unless it `reflows`.
+
+    It then keeps its height, or takes `narrow_aspect` times its new width.
+    """
     chart = Chart(_svg(figure), title, wide=figure.get_figwidth() > 1.5 * HALF_WIDTH_IN)
     if reflows:
-        figure.set_figwidth(_PHONE_WIDTH_IN)
+        figure.set_size_inches(_PHONE_WIDTH_IN, narrow_aspect * _PHONE_WIDTH_IN or figure.get_figheight())
         return replace(chart, narrow_svg=_svg(figure))
     return chart
 
@@ -95,13 +98,20 @@ def plan_chart(
             _highlight(axes, np.c_[x, y], highlights)
         for (name, place), colour in zip((marks or {}).items(), cycle([GREEN, AMBER, VIOLET, RED])):
             axes.plot(*place[:2], marker="D", markersize=6, color=colour, markeredgecolor="white")
-            axes.annotate(name, (place[0], place[1]), (5, 5), textcoords="offset points", fontsize=8)
+            name_place(axes, name, place)
         axes.set_aspect("equal", adjustable="datalim" if floor is None else "box")
         axes.set(xlabel=f"{axis_names[0]} (m)", ylabel=f"{axis_names[1]} (m)")
         names = [*paths, *(highlights.groups if highlights else ())]
         columns = max(1, _LEGEND_CHARACTERS // (6 + max(map(len, names))))
         figure.legend(axes.lines[: len(names)], names, loc="outside upper right", ncol=columns)
         return figure_chart(figure, title)
+
+
+def name_place(axes: Axes, name: str, place: ArrayLike) -> None:
+    """On a white patch, so that it can be read over walls."""
+    x, y = np.asarray(place, float)[:2]
+    patch = {"boxstyle": "round,pad=0.2", "facecolor": "white", "alpha": 0.85, "linewidth": 0}
+    axes.annotate(name, (x, y), (0, 8), textcoords="offset points", ha="center", fontsize=8, bbox=patch)
 
 
 def _highlight(axes: Axes, points: NDArray, highlights: Highlights) -> None:

@@ -10,7 +10,16 @@ from epivot.mapping import Grid, Map
 from epivot.mapping.grid import FREE, OCCUPIED
 from epivot.mapping.objects import ObjectPlaces, seen_at
 from epivot.mapping.offline import Run
-from epivot.report.charts import AMBER, BLUE, FULL_WIDTH_IN, GREEN, RED, figure_chart, styled_figure
+from epivot.report.charts import (
+    AMBER,
+    BLUE,
+    FULL_WIDTH_IN,
+    GREEN,
+    RED,
+    figure_chart,
+    name_place,
+    styled_figure,
+)
 from epivot.report.page import Chart, Charts, Facts, Headline, Picture, Section, Views, write_report
 from epivot.retrieval.memory import Remembered
 
@@ -66,8 +75,8 @@ def _paths(made_by: Run | None) -> dict[str, Array]:
 
 
 def _plan(map_: Map, grid: Grid, paths: dict[str, Array], objects: list[Remembered]) -> Chart:
-    aspect = np.clip(grid.cells.shape[0] / grid.cells.shape[1], 0.3, 0.75)
-    with styled_figure(FULL_WIDTH_IN, FULL_WIDTH_IN * aspect) as figure:
+    aspect = max(grid.cells.shape[0] / grid.cells.shape[1], 0.3)
+    with styled_figure(FULL_WIDTH_IN, FULL_WIDTH_IN * min(aspect, 0.75)) as figure:
         axes = figure.subplots()
         shades = (grid.cells == FREE) + 2 * (grid.cells == OCCUPIED)
         axes.imshow(
@@ -81,13 +90,12 @@ def _plan(map_: Map, grid: Grid, paths: dict[str, Array], objects: list[Remember
             axes.plot(*ends.T, "o-", color=RED, markersize=5, label=None if number else "Loops")
         for one in objects:
             axes.plot(*one.position_m[:2], marker="D", markersize=6, color=GREEN, markeredgecolor="white")
-            axes.annotate(
-                one.name, tuple(one.position_m[:2]), (5, 5), textcoords="offset points", color=GREEN
-            )
+            name_place(axes, one.name, one.position_m)
         axes.grid(False)
         axes.set(xlabel="x (m)", ylabel="y (m)")
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncol=4, borderaxespad=0)
-        return figure_chart(figure, "White is free, black is occupied and grey has not been seen")
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncol=2, borderaxespad=0)
+        title = "White is free, black is occupied and grey has not been seen"
+        return figure_chart(figure, title, reflows=True, narrow_aspect=min(aspect, 1.5) + 0.15)
 
 
 def _picture(map_: Map, number: int, caption: str) -> Picture:

@@ -161,6 +161,8 @@ def _layout() -> rrb.Blueprint:
             row_shares=[3, 1],
         ),
         rrb.TimePanel(timeline="time", state="collapsed"),
+        rrb.BlueprintPanel(state="collapsed"),
+        rrb.SelectionPanel(state="collapsed"),
     )
 
 
