@@ -10,6 +10,7 @@ from epivot.report.charts import figure_chart, styled_figure
 from epivot.report.page import Chart, Charts, Section
 from epivot.trajectory import Comparison
 
+FIT_NOTE = "As for the ATE, the error is taken after fitting the whole path, so it need not start at zero."
 _AXES = "x, ahead", "y, left", "z, up", "roll", "pitch", "yaw"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from epivot.evaluation import shown
-from epivot.report.accuracy import errors_chart
+from epivot.report.accuracy import FIT_NOTE, errors_chart
 from epivot.report.page import Charts, Section, Table, write_report
 from epivot.report.paths import Mount, compared_paths, path_charts
 from epivot.trajectory import Comparison, Trajectory
@@ -28,6 +28,6 @@ def write_comparison_report(
     sections: list[Section] = [
         Table("Errors", ["", *figures], rows),
         Charts("Paths", path_charts(drawn), f"{drawn.note} A dot marks each start."),
-        Charts("Position error", [errors_chart(comparisons)]),
+        Charts("Position error", [errors_chart(comparisons)], FIT_NOTE),
     ]
     write_report(path, f"Runs against {name}", sections, "A comparison by epivot")

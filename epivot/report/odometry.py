@@ -10,6 +10,7 @@ from matplotlib.patches import Patch
 from epivot.frame import Sensors
 from epivot.geometry import Array
 from epivot.report import charts
+from epivot.report.accuracy import FIT_NOTE
 from epivot.report.charts import Floor, Highlights, figure_chart, styled_figure
 from epivot.report.page import Chart, Charts, Section
 from epivot.report.paths import Mount, compared_paths, lone_path, path_charts
@@ -50,7 +51,11 @@ def odometry_sections(
     plans = path_charts(drawn, _highlights(log, numbered), floor, marks)
     return [
         Charts("Path", plans, f"{drawn.note}{scaled} A large dot marks the start."),
-        Charts("Error and sensors" if comparison else "Sensors", [_timeline(log, comparison)]),
+        Charts(
+            "Error and sensors" if comparison else "Sensors",
+            [_timeline(log, comparison)],
+            FIT_NOTE * bool(comparison),
+        ),
         Charts("Timing", [_timing(log)]),
     ]
 
