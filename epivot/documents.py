@@ -20,7 +20,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def read_calibration_fields(path: Path) -> dict[str, Any]:
     """From OpenCV's dialect of YAML or its XML, or from the first document of plain YAML or JSON."""
     content = _read(path)
-    text = content.removeprefix(b"\xef\xbb\xbf").lstrip()
+    # OpenCV wants its header on the first line, where people put a comment.
+    text = re.sub(rb"\A(\s*#[^\r\n]*)*\s*", b"", content.removeprefix(b"\xef\xbb\xbf"))
     if text.startswith((b"%YAML:", b"<?xml")) or b"!!opencv-matrix" in text:
         return _parse_opencv(path, b"\n".join(text.splitlines()).decode(errors="replace"))
     return _parse_yaml(path, content, first_only=True)

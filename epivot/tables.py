@@ -20,7 +20,10 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
 _DECIMAL_COMMA = re.compile(r"(?<![^\t;])([+-]?\d+),(\d+(?:[eE][+-]?\d+)?)(?![^\t;])")
 _NO_TITLE = re.compile(r"^\d|\.(png|jpe?g|tiff?|p[gp]m|bmp|webp)$|([\s,;]+[+-]?[\d.]+){6}$", re.IGNORECASE)
 # A spreadsheet's error would pass for a comment, and the first group of its thousands for a whole stamp.
-_SPOILT_STAMP = re.compile(r'"?(#(N/A|[A-Z/0]+[!?])|\d{1,3}([,\s]\d{3}){3}[.,]\d+"?[,;\t])')
+_SPOILT_STAMP = re.compile(
+    r'"?(#(N/A|[A-Z/0]+[!?])|\d{1,3}(([,\s]\d{3}){3}[.,]\d+|([^\S\t]\d{3}){3,})"?[,;\t])'
+)
+_NOT_IN_A_NAME = re.compile(r"#| ?\[[^\]]*\]")  # a comment's mark, and a unit
 _STATED_UNIT = re.compile(r"\b(time(?:stamp)?)(?: ?[\[(]|_)([mun]?s)\b[\])]?")
 
 
@@ -62,14 +65,15 @@ def read_table(path: Path, columns: Sequence[str] = ("filename",), unit: str = "
         if _NUMBER.fullmatch(stamp) and rest:
             rows.append(Row(place, parse_stamp(stamp, unit, place), rest[0]))
         elif stamp and (rows or _NO_TITLE.search(content)):
-            raise InputError(f"{place}: expected a time in seconds and its values, found {line[:60]!r}")
+            raise InputError(f"{place}: expected a time and its values, found {line[:60]!r}")
         else:
             comment = [content, *comment]
         for remark in filter(None, comment):
             remarks.append(remark)
             if not rows and (stated := _STATED_UNIT.search(remark.lower())):
                 unit = stated[2]
-            if set(wanted) <= set(names := _fields(_STATED_UNIT.sub(r"\1", remark.lower()))):
+            names = _fields(_NOT_IN_A_NAME.sub("", _STATED_UNIT.sub(r"\1", remark.lower())))
+            if set(wanted) <= set(names):
                 heading = names
     return Table(in_order(rows), "\n".join(remarks), unit)
 

@@ -73,6 +73,7 @@ def read(tmp_path, text):
             FISHEYE,
         ),
         (orb_slam("Camera", "PinHole", "k1 k2 p1 p2"), CAMERA),
+        ("# Caméra du hall\n\n" + orb_slam("Camera", "PinHole", "k1 k2 p1 p2"), CAMERA),
         (orb_slam("Camera1", "KannalaBrandt8", "k1 k2 k3 k4"), FISHEYE),
     ],
 )

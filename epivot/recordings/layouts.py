@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,8 @@ LISTS = {Stream.COLOUR: "rgb.txt", Stream.DEPTH: "depth.txt"}
 USUAL_RATE_HZ = 30.0
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp")
 _IMAGE_FOLDERS = {Stream.COLOUR: ("rgb", "color", "colour", "images"), Stream.DEPTH: ("depth", "depths")}
+_EUROC_POSE = [*(f"p_rs_r_{axis}" for axis in "xyz"), *(f"q_rs_{axis}" for axis in "wxyz")]
+_EUROC_IMU = [f"{quantity}_rs_s_{axis}" for quantity in "wa" for axis in "xyz"]
 
 
 @dataclass
@@ -159,12 +162,12 @@ def _euroc(path: Path, hints: Hints) -> Layout:
     }
 
     def truth() -> Trajectory:
-        stamps_ns, values = _numeric_table(states / "data.csv", 7)
+        stamps_ns, values = _numeric_table(states / "data.csv", _EUROC_POSE)
         poses = [geometry.from_quaternion(row[:3], np.roll(row[3:], -1)) for row in values]
         return Trajectory(stamps_ns, np.reshape(poses, (-1, 4, 4)) @ _body_T_sensor(sensor))
 
     def samples() -> Imu:
-        stamps_ns, values = _numeric_table(imu / "data.csv", 6)
+        stamps_ns, values = _numeric_table(imu / "data.csv", _EUROC_IMU)
         camera_T_imu = geometry.invert(_body_T_sensor(sensor)) @ _body_T_sensor(imu / "sensor.yaml")
         return Imu(stamps_ns, values[:, :3], values[:, 3:], camera_T_imu)
 
@@ -213,12 +216,17 @@ def _matrices(text: str, place: str) -> Array:
     return matrices
 
 
-def _numeric_table(path: Path, columns: int) -> tuple[np.ndarray, Array]:
-    rows = read_table(path, unit="ns").rows
-    try:
-        values = np.array([row.fields[:columns] for row in rows], float).reshape(len(rows), columns)
-    except ValueError as error:
-        raise InputError(f"{path}: expected a stamp and {columns} numbers a line") from error
+def _numeric_table(path: Path, columns: list[str]) -> tuple[np.ndarray, Array]:
+    if not (rows := read_table(path, columns, "ns").rows):
+        raise InputError(f"{path} has no rows")
+    values = np.full((len(rows), len(columns)), np.nan)
+    for row, numbers in zip(rows, values, strict=True):
+        with suppress(ValueError):
+            numbers[:] = np.array(row.fields[: len(columns)], float).reshape(len(columns))
+        if not np.isfinite(numbers).all():
+            raise InputError(
+                f"{row.place}: expected a stamp and {len(columns)} numbers, found {row.rest:.60}"
+            )
     return np.array([row.stamp_ns for row in rows], np.int64), values
 
 

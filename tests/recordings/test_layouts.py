@@ -103,6 +103,40 @@ def test_a_real_euroc_sequence_has_its_truth_and_imu_in_the_cameras_frame(data):
     assert angle_rad(invert(turned) @ truly) < 0.2 * angle_rad(truly)
 
 
+@pytest.fixture
+def euroc_imu(slide, tmp_path):
+    """Reads an IMU's table from its rows."""
+    (images := tmp_path / "mav0/cam0/data").mkdir(parents=True)
+    (imu := tmp_path / "mav0/imu0").mkdir()
+    shutil.copy(slide / "0.png", images)
+    (images.parent / "data.csv").write_text("#timestamp [ns],filename\n1403638538477829376,0.png\n")
+    for folder in (images.parent, imu):
+        (folder / "sensor.yaml").write_text(f"T_BS: {{data: {np.eye(4).ravel().tolist()}}}")
+
+    def read(*rows):
+        (imu / "data.csv").write_text("".join(",".join(row) + "\n" for row in rows))
+        return open_recording(tmp_path / "mav0", fov_deg=70).imu
+
+    return read
+
+
+IMU_TITLE = ["#timestamp [ns]", *(f"{kind}_RS_S_{axis} [rad s^-1]" for kind in "wa" for axis in "xyz")]
+IMU_ROW = ["1403638538477829376", "0.1", "0.2", "0.3", "9.1", "-0.5", "-3.2"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_columns_of_a_euroc_table_are_found_by_name(euroc_imu, order):
+    imu = euroc_imu(IMU_TITLE[::order], IMU_ROW[::order])
+    assert imu.stamps_ns.tolist() == [1403638538477829376]
+    assert (imu.gyro.tolist(), imu.accel.tolist()) == ([[0.1, 0.2, 0.3]], [[9.1, -0.5, -3.2]])
+
+
+@pytest.mark.parametrize(("column", "cell"), [(0, "1 403 638 538 477 829 376"), (2, "NaN"), (2, "")])
+def test_a_spoilt_cell_of_a_euroc_table_is_named(euroc_imu, column, cell):
+    with pytest.raises(InputError, match=r"data.csv, line 2: expected"):
+        euroc_imu(IMU_TITLE, [*IMU_ROW[:column], cell, *IMU_ROW[column + 1 :]])
+
+
 @pytest.mark.parametrize(("unit", "per_second"), [("ms", 10**3), ("us", 10**6), ("ns", 10**9)])
 def test_stamps_in_another_unit_are_refused_until_it_is_named(slide, unit, per_second):
     expected, stamps = summary(slide), [stamp * per_second // 10**9 for stamp in STAMPS]
