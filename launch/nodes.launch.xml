@@ -3,9 +3,11 @@
   <group>
     <include file="$(find-pkg-share epivot)/launch/arguments.launch.xml"/>
 
+    <let name="fixed_frame" value="$(var odom_frame_id)"/>
+    <let name="fixed_frame" value="map" if="$(var with_map)"/>
     <!-- First: where rviz2 is not installed, launch stops here, and would leave earlier nodes running. -->
     <node pkg="rviz2" exec="rviz2" namespace="$(var namespace)" if="$(var rviz)"
-          args="-d $(find-pkg-share epivot)/launch/epivot.rviz">
+          args="-d $(find-pkg-share epivot)/launch/epivot.rviz -f $(var fixed_frame)">
       <remap from="/tf" to="$(var tf_topic)"/>
       <remap from="/tf_static" to="$(var tf_topic)_static"/>
       <remap from="odom" to="$(var odom_topic)"/>

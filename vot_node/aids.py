@@ -2,14 +2,14 @@
 
 from collections import deque
 
-import numpy as np
 from nav_msgs.msg import Odometry
 from rclpy.node import Node
 from rclpy.subscription import Subscription
 from sensor_msgs.msg import Imu
 
-from epivot.geometry import Array, Pose, between, invert
+from epivot.geometry import Array, Pose, invert
 from epivot.recordings.decoding import frame_id, stamp_ns
+from epivot.sensors.gyro import CameraRate
 from epivot_ros import messages, qos
 from epivot_ros.graph import why_silent
 from epivot_ros.mounts import Mounts
@@ -28,7 +28,7 @@ class Aids:
         self._poses = PoseHistory()
         self._spins: deque[Imu] = deque(maxlen=400)
         self._previous_ns: int | None = None
-        self._imu_T_camera: tuple[int, Pose] | None = None  # with its stamp
+        self._rate = CameraRate()
         self._used: set[Subscription] = set()  # since `problems` was last asked
         self._frames = 0
 
@@ -76,19 +76,12 @@ class Aids:
         # A covariance of -1 marks a quantity that the sensor does not measure.
         if not during or during[0].angular_velocity_covariance[0] < 0:
             return None
-        spin = np.mean([messages.read_vector(imu.angular_velocity) for imu in during], axis=0)
-        if not np.isfinite(spin).all() or (mount := self._mount(frame_id(during[0]), frame_ns)) is None:
+        if (mount := self._mount(frame_id(during[0]), frame_ns)) is None:
             return None
-        self._used.add(source)
-        # A joint between the two turns the camera without the gyroscope.
-        imu_T_camera, before = invert(mount) @ base_T_camera, self._imu_T_camera
-        self._imu_T_camera = frame_ns, imu_T_camera
-        joint = (
-            between(before[1], imu_T_camera)[3:] * 1e9 / (frame_ns - before[0])
-            if before and before[0] < frame_ns
-            else 0
-        )
-        return imu_T_camera[:3, :3].T @ spin + joint
+        samples_rad_s = [messages.read_vector(imu.angular_velocity) for imu in during]
+        if (spin := self._rate.at(frame_ns, samples_rad_s, invert(mount) @ base_T_camera)) is not None:
+            self._used.add(source)
+        return spin
 
     def _mount(self, frame: str, at_ns: int | None = None) -> Pose | None:
         return self._mounts.lookup(self._base, frame or self._base, at_ns)

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from epivot.cli.mapping_options import add_mapping_options, prepare_run, print_result
+from epivot.cli.odometry_options import add_odometry_options, log_inputs, start_odometry
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ def register(commands: argparse._SubParsersAction) -> None:
         help="the TUM trajectory of the located frames",
     )
     parser.add_argument("--each", action="store_true", help="treat every frame as a cold start")
+    add_odometry_options(parser)
     add_mapping_options(parser, ("rgbd", "rgb", "depth"))
     parser.set_defaults(run=run)
 
@@ -33,11 +35,12 @@ def run(options: argparse.Namespace) -> None:
     from epivot.frame import Sensors
     from epivot.mapping import Map
     from epivot.mapping.offline import locate_recording
-    from epivot.odometry import Odometry
 
     with Map(options.map, settings.mapping) as map_:
-        odometry = None if options.each else Odometry(settings.odometry, recording.base_T_camera(0))
+        odometry = None if options.each else start_odometry(options, recording, settings.odometry)
         result = locate_recording(recording, odometry, map_, Sensors(options.sensors), options.stride, truth)
+    if odometry:
+        log_inputs(options, odometry)
     result.path.write(options.output)
     if not len(result.path):
         log.warning("No frame shows a place of %s that is certain", options.map)

@@ -78,14 +78,11 @@ def map_recording(
     truth: Trajectory | None = None,
 ) -> Run:
     """Adds to the map, whose file is written as it grows. With a spotter, it remembers objects too."""
-    frames, mapper, path = (
-        FrameReader(recording, sensors, stride),
-        Mapper(map_, odometry.base_T_camera),
-        PathLog(),
-    )
+    frames, mapper, path = FrameReader(recording, sensors, stride), Mapper(map_), PathLog()
     places, spotted_ns, saved_s = ObjectPlaces(map_.file), 0, time.monotonic()
     for frame in frames:
         estimate = odometry.track(frame)
+        mapper.base_T_camera = odometry.base_T_camera  # the camera may move on the robot
         location = mapper.update(frame, estimate)
         path.add(estimate, mapper, frame)
         if spotter and location and frame.stamp_ns - spotted_ns >= _SPOT_EVERY_NS:

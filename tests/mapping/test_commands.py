@@ -1,16 +1,18 @@
 import json
+import logging
 
 import cv2
 import numpy as np
 import pytest
 
 from epivot.cli import main
-from epivot.geometry import transform
+from epivot.geometry import invert, planar_pose, transform
 from epivot.mapping import MapFile
 from epivot.recordings import open_recording
 from epivot.retrieval import Gallery
 from epivot.sim import photograph
 from epivot.trajectory import Trajectory, align
+from tests.recordings.conftest import BagWriter
 
 
 def write_recording(folder, home, numbers, depth=True):
@@ -76,6 +78,35 @@ def test_map_extend_locate_where_and_export(home, tmp_path, monkeypatch, capsys)
 
     assert main(["export", "b.map", "--cloud", "cloud.ply", "--report", "later.html"]) == 0
     assert (tmp_path / "cloud.ply").stat().st_size > 10**5
+
+
+def test_map_and_locate_follow_a_bags_head_and_wheels(home, tmp_path, capsys, caplog):
+    """The head looked aside before the first image. After the fifth, the camera is covered."""
+    caplog.set_level(logging.INFO)
+    bag, mount, frames = BagWriter("mcap", tmp_path), home.simulator.base_T_camera, home.frames[20:29]
+    entries = [
+        ("/camera_info", bag.info(frames[0].camera)),
+        ("/tf", bag.tf("base_link", "colour", planar_pose(0, 0, 0.8) @ mount, 1)),
+    ]
+    for index, frame in enumerate(frames):
+        at_ns, shown = frame.stamp_ns, index < 5
+        entries += [
+            ("/tf", bag.tf("base_link", "colour", mount, at_ns)),
+            ("/odom", bag.odometry("base_link", home.poses[20 + index] @ invert(mount), at_ns)),
+            ("/image", bag.image(frame.rgb * np.uint8(shown), "rgb8", at_ns)),
+            ("/depth", bag.image(frame.depth_m * np.float32(shown), "32FC1", at_ns)),
+        ]
+    path, map_, poses = bag.write(entries), tmp_path / "a.map", tmp_path / "poses.txt"
+    truth = mount @ invert(home.poses[20]) @ np.array(home.poses[20:29])
+    results(capsys, "map", path, "-o", map_, "--trajectory", poses)
+    np.testing.assert_allclose(Trajectory.read(poses).poses, truth, atol=0.03)
+    caplog.clear()
+    results(capsys, "locate", map_, path, "-o", poses)
+    np.testing.assert_allclose(Trajectory.read(poses).poses[-1], truth[-1], atol=0.03)
+    assert "Wheels: used in 9 of 9 frames" in caplog.text
+    caplog.clear()
+    results(capsys, "locate", map_, path, "-o", poses, "--no-wheels")
+    assert "Wheels" not in caplog.text
 
 
 def test_no_map_or_input_is_replaced_and_a_failed_run_leaves_no_file(

@@ -128,6 +128,20 @@ def test_a_preset_sets_every_topic(camera):
     assert len({one.get("default") for one in preset.values()}) == 5
 
 
+def test_the_realsense_preset_has_the_topic_that_every_model_publishes():
+    """The D405's was image_rect_raw until realsense-ros 4.57.4."""
+    topic = arguments_of("cameras/realsense.launch.xml")["rgb_topic"].get("default")
+    assert topic.endswith("/color/image_raw")
+
+
+def test_each_node_gets_a_dds_profile_that_holds_three_pairs_of_a_zed_x():
+    pair_bytes = 1920 * 1200 * (4 + 4)  # bgra8 and 32FC1
+    assert int(ElementTree.parse(ROOT / "launch/fastdds.xml").findtext(".//{*}segment_size")) > 3 * pair_bytes
+    for node in ElementTree.parse(ROOT / "launch/nodes.launch.xml").iterfind(".//node[@pkg='epivot']"):
+        names = {variable.get("name") for variable in node.iter("env")}
+        assert names == {"FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"}
+
+
 def test_the_choices_are_those_of_the_nodes_and_the_presets():
     def choices(file, name):
         return sorted(choice.get("value") for choice in arguments_of(file)[name])
