@@ -2,7 +2,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="epivot-training",
-    version="0.1.0",
+    version="0.2.0",
     description="Trains and exports epivot's models",
     license="Apache-2.0",
     python_requires=">=3.10",

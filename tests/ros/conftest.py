@@ -281,10 +281,12 @@ class Driver:
         view = self.advance()
         header = messages.header(self.stamp_ns, "lens")
         images = {"rgb": messages.image(header, view.rgb), "depth": messages.image(header, view.depth_m)}
+        # First, since on a busy machine a slow change would make depth too late for its colour image.
+        changed = [(name, change(name, images[name])) for name in streams]
         if self.with_info:
             self.info.publish(messages.camera_info(header, self.camera))
-        for name in streams:
-            self.images[name].publish(change(name, images[name]))
+        for name, image in changed:
+            self.images[name].publish(image)
 
     def track(self, poses, frames, send=None, **how):
         """Sends each frame when the last has a pose, so that the machine's speed plays no part."""
