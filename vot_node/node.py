@@ -6,7 +6,7 @@ from itertools import chain
 from statistics import median
 
 from epivot.geometry import Pose
-from epivot.odometry import Estimate, Odometry, Source, State
+from epivot.odometry import Estimate, Odometry, Reason, Source, State
 from epivot_ros.camera_input import Arrival, CameraInput
 from epivot_ros.diagnostics import Status, engine_status, steady_timer
 from epivot_ros.lifecycle import ManagedNode
@@ -62,7 +62,8 @@ class VotNode(ManagedNode[VotSettings]):
         wheels, gyro = self._aids.at(frame.stamp_ns, base_T_camera)
         self._estimate = estimate = self._odometry.track(frame, wheels=wheels, gyro=gyro)
         self._spent_ms.append(1e3 * (time.perf_counter() - started_s))
-        self._rejected.append(estimate.rejected)
+        # A camera that is frozen as a whole is one problem, which the state names, and not one a stream.
+        self._rejected.append(() if estimate.reason is Reason.FROZEN else estimate.rejected)
         self._frames += 1
         motion.update(estimate, base_T_camera)
         self._outputs.publish(estimate, motion, base_T_camera, self._spent_ms[-1])
@@ -87,9 +88,9 @@ class VotNode(ManagedNode[VotSettings]):
             status.values["median time (ms)"] = f"{median(self._spent_ms):.1f}"
             status.values["longest time (ms)"] = f"{max(self._spent_ms):.1f}"
             if estimate.state is State.LOST:
-                status.problems.append(
-                    f"lost ({estimate.reason.value}): the images give no motion, so the covariance grows"
-                )
+                frozen = estimate.reason is Reason.FROZEN
+                cause = "the camera's driver repeats one image" if frozen else "the images give no motion"
+                status.problems.append(f"lost ({estimate.reason.value}): {cause}, so the covariance grows")
             status.values["masked (%)"] = f"{100 * estimate.masked:.0f}"
             status.problems += [
                 f"{source.value} was frozen or outvoted in {count} of the last {len(self._rejected)} frames"

@@ -263,7 +263,9 @@ def test_depth_from_a_lens_of_its_own_at_half_the_rate_is_registered(vot, driver
     graph.status(
         "odometry", lambda status: ("sensors", "rgbd") in [(v.key, v.value) for v in status.values], send
     )
+    camera.track(graph.listen(Odometry, "odom"), 1, send)  # no frame is left on its way
     graph.call(Empty, "reset_odom")
+    camera.frames = 1  # the same drive however long the above took, beginning with depth
     assert_tracks(camera, send)
 
 

@@ -146,6 +146,21 @@ def test_a_covered_camera_is_reported_and_its_covariance_grows(vot, driver):
     assert poses[-1].twist.covariance[0] > 10 * seeing.twist.covariance[0]
 
 
+def test_a_frozen_camera_is_named_once(vot, driver):
+    graph = vot()
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+    camera.sway = 0
+    view = camera.advance()
+    noise_m = np.random.default_rng(0).normal(0, 0.005, view.depth_m.shape).astype(np.float32)
+    images = {
+        "rgb": view.rgb,
+        "depth": view.depth_m + noise_m,
+    }  # without noise it would be a simulator at rest
+    camera.track(poses, 25, change=lambda name, image: messages.image(image.header, images[name]))
+    status = graph.problem("odometry", "lost (frozen): the camera's driver repeats one image")
+    assert "outvoted" not in status.message
+
+
 def test_wheels_carry_a_covered_camera(vot, driver):
     graph = vot(subscribe_wheels=True)
     camera, poses = driver(graph), graph.listen(Odometry, "odom")
