@@ -16,14 +16,20 @@ _IDENTITY = np.eye(6)
 
 
 @cache
-def gate(probability: float) -> float:
-    """The squared Mahalanobis distance that a pose's Gaussian error exceeds with this probability."""
-    return float(chdtri(6, probability))
+def gate(probability: float, dimensions: int = 6) -> float:
+    """The squared Mahalanobis distance that a Gaussian error exceeds with this probability."""
+    return float(chdtri(dimensions, probability))
 
 
 def far_gate() -> float:
     """Twice as far out as an alignment's errors reach."""
     return 2**2 * gate(tuning.IMAGE_FAULT_PROBABILITY)
+
+
+def is_degenerate(informations: list[Array]) -> bool:
+    """Whether together they leave a direction open."""
+    least = lapack.dsyev(np.add.reduce(informations), compute_v=False)[0][0] if informations else 0.0
+    return bool(least < tuning.DEGENERATE_SIGMA**-2 / 2)
 
 
 def diagonal(metres: float, radians: float) -> Array:

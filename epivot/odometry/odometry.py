@@ -120,7 +120,7 @@ class Odometry:
         # Publish, with an allowance for what the smoother leaves out.
         ambiguity = verdict.ambiguity + along(seen.rival)
         reason = why_not_tracking(seen, verdict.accepted + revisited, ambiguity)
-        rejected = (*seen.frozen, *(each.source for each in verdict.rejected))
+        rejected = (*seen.frozen, *dict.fromkeys(each.source for each in verdict.rejected))
         return self._publish(front_end, seen, interval, ambiguity, reason, rejected, keyframe)
 
     def _mount(self) -> Pose:

@@ -47,6 +47,7 @@ CONTRAST_SIGMA = 0.08  # the noise of local contrast
 PIXEL_SIGMA = 0.18  # of an edge, a depth reading or a patch, from interpolation and calibration
 INVERSE_DEPTH_SIGMA = 0.0012  # 1/m, as a Kinect's; the residuals' own scale corrects it
 NORMAL_SIGMA_RAD = 0.03  # errors that are fixed to the sensor tilt normals by this much
+PLANE_SHARE = 0.8  # of the samples, on one or two planes: their errors then outweigh what the rest show
 SAME_SURFACE = 0.025  # relative depth within which two readings are of one surface
 CAUCHY_SIGMAS = 2.3  # keeps 95 % of the efficiency on Gaussian noise
 LEAST_RESIDUAL_SCALE = 0.4  # a noise-free image must not make outliers of rounding

@@ -93,6 +93,19 @@ def test_the_covariance_grows_along_a_blank_corridor(sensors):
     assert spread_m[2] > 0.2 and max(spread_m[:2]) < spread_m[2] / 5
 
 
+def test_a_small_pillar_fixes_a_slide_over_a_wide_floor_whose_depth_is_distorted():
+    camera, rng, odometry = Camera.from_fov(320, 240, 70), np.random.default_rng(0), Odometry()
+    x, y, _ = camera.rays(np.indices((240, 320))[::-1].reshape(2, -1).T).T.reshape(3, 240, 320)
+    for number in range(30):
+        ahead_m = 3.5 - 0.04 * number
+        room_m = 1 / np.maximum.reduce([y / 0.6, x / 1.2, np.full(x.shape, 0.01)])
+        pillar = (np.abs(x * ahead_m + 0.8) < 0.15) & (room_m > ahead_m)
+        depth_m = np.where(pillar, ahead_m, room_m * (room_m < 5)).astype(np.float32)
+        estimate = odometry.track(Frame(number * 66_000_000, camera, None, noisy_depth(depth_m, rng)))
+    assert estimate.state is State.TRACKING
+    assert estimate.odom_T_camera[2, 3] == pytest.approx(0.04 * 29, abs=0.1)
+
+
 @pytest.mark.parametrize("sensors", list(Sensors))
 @pytest.mark.slow
 def test_a_still_camera_does_not_drift_in_a_minute(simulator, drive, sensors):

@@ -171,3 +171,11 @@ def test_a_wrong_focal_length_is_named_and_covered(outing, gain, word):
     turn = outing._replace(frames=frames, truth=poses).part(0, None)
     estimates, (problem,) = aided(turn)
     assert f"{word} focal length" in problem and not turn.confident_and_wrong(estimates)
+
+
+def test_wheels_that_turn_wrongly_still_give_the_distance_in_the_dark(outing):
+    dark = outing.blacked_out(15)
+    skidding = wheels_of(dark, lambda step, _: step @ exp([0, 0, 0, 0, 0, 0.03]))
+    estimates, _ = aided(dark, skidding, rates_of(dark), planar=True)
+    assert Source.WHEELS in estimates[40].rejected
+    assert distance_m(dark.truth[-1]) > 1.5 and dark.errors(estimates)[0].max() < 0.15

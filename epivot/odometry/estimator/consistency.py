@@ -6,7 +6,8 @@ likeliest wins. The others, weighted by their likelihood, give the covariance of
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Step(NamedTuple):
     factor: RelativePose
     pose: Pose
     information: Array
+    lasting: Array  # the part of its covariance that the next steps share, from a scale or a calibration
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,7 @@ def as_steps(
     )
     for factor in factors:
         pose, covariance = factor.start_T_end, None
+        lasting = _ZERO
         if factor.start is not previous:
             if factor.start not in origins:
                 origins[factor.start] = smoother.relative(factor.start, previous)
@@ -65,21 +68,28 @@ def as_steps(
             # A scale multiplies, so its error is linearised on the way to the length that the others expect.
             ratio = min(max(expected_m / (distance_m(pose) + 1e-9), 1e-3), 10)
             stretch = (ratio - 1) / math.log(ratio) if ratio != 1 else 1
-            scale = along(translation_of(pose) * stretch * factor.scale_sigma)
-            covariance = scale if covariance is None else scale + covariance
+            lasting = along(translation_of(pose) * stretch * factor.scale_sigma)
         if factor.calibration:
             variable, jacobian = factor.calibration
-            calibration = jacobian @ smoother.marginal(variable) @ jacobian.T
-            covariance = calibration if covariance is None else calibration + covariance
+            lasting = lasting + jacobian @ smoother.marginal(variable) @ jacobian.T
+        if lasting is not _ZERO:
+            covariance = lasting if covariance is None else lasting + covariance
         information = factor.information if covariance is None else softened(factor.information, covariance)
-        steps.append(Step(factor, pose, information))
+        steps.append(Step(factor, pose, information, lasting))
     return steps
+
+
+@dataclass
+class _Record:
+    """How the distances of wheels, their turns, or a gyroscope have agreed with the other factors lately."""
+
+    error: Array = field(default_factory=lambda: np.zeros(6))  # a running mean
+    suspended_s: float = 0.0  # how much longer it must agree to count again
 
 
 class ConsistencyTest:
     def __init__(self) -> None:
-        self._suspended_s = dict.fromkeys(_LASTING, 0.0)  # how much longer each must agree to count again
-        self._errors = dict.fromkeys(_LASTING, np.zeros(6))
+        self._records: defaultdict[tuple[Source, bool], _Record] = defaultdict(_Record)
 
     def predict(self, priors: list[MotionPrior], steps: list[Step]) -> UncertainPose:
         """The step, before the images are looked at. It allows for an aid that is at fault."""
@@ -94,25 +104,42 @@ class ConsistencyTest:
     def judge(self, priors: list[MotionPrior], steps: list[Step]) -> Verdict:
         if any(s.factor.scale_sigma and distance_m(s.pose) > tuning.DEGENERATE_SIGMA / 4 for s in steps):
             priors = priors[:1]  # a step that was cut short cannot be told from a wrong scale
-        verdict = _vote(priors, self._trusted(steps))
-        for factor, pose, information in steps:
-            if factor.source not in _LASTING or factor in verdict.accepted:
-                continue
-            # A slip that each step alone would excuse shows in their mean.
-            error = self._errors[factor.source] = (
-                self._errors[factor.source] + between(verdict.step.pose, pose)
-            ) / 2
-            agrees = 3 * error @ softened(information, verdict.step.covariance) @ error < gate(
-                10 * tuning.AID_FAULT_PROBABILITY
+        verdict = _vote(priors, trusted := self._trusted(steps))
+        lasting = sum(step.lasting for step in steps)
+        for step in (step for step in steps if step.factor.source in _LASTING):
+            record, accepted = self._record(step), step.factor in verdict.accepted
+            others = _without(verdict.step, step) if accepted else verdict.step
+            # A slip that each step alone would excuse shows in their mean, which has a third of their noise.
+            record.error = error = (record.error + between(others.pose, step.pose)) / 2
+            chi_square = 3 * error @ softened(step.information, others.covariance + 2 * lasting) @ error
+            # It takes more to suspend a factor that is in use than to keep one suspended.
+            agrees = chi_square < gate(tuning.AID_FAULT_PROBABILITY ** (2 if accepted else 0.5), 3)
+            witnessed = any(each.source in _IMAGES for each in verdict.accepted)
+            record.suspended_s = (
+                tuning.SUSPENSION_S if witnessed and not agrees else record.suspended_s - priors[0].seconds
             )
-            if factor not in verdict.rejected:
-                verdict.rejected.append(factor)
-            left_s = self._suspended_s[factor.source] - priors[0].seconds
-            self._suspended_s[factor.source] = left_s if agrees else tuning.SUSPENSION_S
+        if len(still := [step for step in self._trusted(trusted) if step.factor in verdict.accepted]) < len(
+            verdict.accepted
+        ):
+            verdict = _vote(priors, still)
+        verdict.rejected[:] = [step.factor for step in steps if step.factor not in verdict.accepted]
         return verdict
 
+    def _record(self, step: Step) -> _Record:
+        return self._records[
+            step.factor.source, step.factor.information[0, 0] > step.factor.information[5, 5]
+        ]
+
     def _trusted(self, steps: list[Step]) -> list[Step]:
-        return [step for step in steps if self._suspended_s.get(step.factor.source, 0) <= 0]
+        return [s for s in steps if s.factor.source not in _LASTING or self._record(s).suspended_s <= 0]
+
+
+def _without(fused: UncertainPose, step: Step) -> UncertainPose:
+    """What the other factors say."""
+    covariance = inverse(fused.information - step.information)
+    return UncertainPose(
+        fused.pose @ exp(-covariance @ step.information @ between(fused.pose, step.pose)), covariance
+    )
 
 
 def _vote(priors: list[MotionPrior], steps: list[Step]) -> Verdict:

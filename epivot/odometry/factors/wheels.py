@@ -36,6 +36,13 @@ class Wheels:
         step = self.step.copy()
         step[:3, 3] *= math.exp(self._log_scale.value[0])
         metres, radians = distance_m(step), angle_rad(step)
-        sigmas = tuning.BUMP_M + self._slip * metres, tuning.BUMP_M + self._slip * (radians + metres)
+        sigma_m, sigma_rad = (
+            tuning.BUMP_M + self._slip * metres,
+            tuning.BUMP_M + self._slip * (radians + metres),
+        )
         calibration = (self._log_scale, translation_of(step)[:, None]) if learn else None
-        return [RelativePose(Source.WHEELS, start, end, step, diagonal(*np.reciprocal(sigmas)), calibration)]
+        # Each stands alone in the vote, since a base that steers by skidding has only the distance right.
+        return [
+            RelativePose(Source.WHEELS, start, end, step, diagonal(1 / sigma_m, 0), calibration),
+            RelativePose(Source.WHEELS, start, end, step, diagonal(0, 1 / sigma_rad)),
+        ]

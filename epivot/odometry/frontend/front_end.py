@@ -112,7 +112,7 @@ class FrontEnd:
         )
         key_T_previous = self._pose_in(key, previous)
         match = self._registration.register(key, seen, prior, key_T_previous, self.features)
-        comparable = key.images.shares_a_sensor(seen.unmasked)
+        comparable, score = key.images.shares_a_sensor(seen.unmasked), match.inlier_score
         if match.key_T_new is None:
             self._mask.fade(elapsed_s)
         elif self._aligns and comparable and self._mask.is_due(elapsed_s):
@@ -123,10 +123,11 @@ class FrontEnd:
                 self._apply_mask(seen)
                 near_world = UncertainPose(world, prior.covariance + isotropic(tuning.DEGENERATE_SIGMA / 10))
                 match = self._registration.register(key, seen, near_world, world, self.features)
+                score = max(score, match.inlier_score)
         # A scene does not change from one frame to the next, unless the camera was carried off.
-        collapsed = match.inlier_score < min(tuning.GOOD_SCORE, tuning.CUT_SCORE_RATIO * self._last_score)
+        collapsed = score < min(tuning.GOOD_SCORE, tuning.CUT_SCORE_RATIO * self._last_score)
         if seen.images.sensors is Sensors.DEPTH:  # floors match everywhere, but light cannot change the score
-            collapsed |= match.inlier_score < self._last_score - tuning.OUTLIER_SHARE
+            collapsed |= score < self._last_score - tuning.OUTLIER_SHARE
         if comparable and not match.confirmed and (collapsed or match.key_T_new is None):
             seen.cut = key.covisibility(invert(prior.pose)) > tuning.GOOD_SCORE
         seen.match = Match([]) if seen.cut else match
@@ -153,8 +154,9 @@ class FrontEnd:
             key, seen, self._estimator.smoother.relative(self._map.states[key], seen.state)
         )
         match = self._registration.register(key, seen, prior, prior.pose, None)
-        if match.inlier_score <= tuning.GOOD_SCORE:
-            if matched:  # the frame is sound, so the place has changed or the map has drifted too far
+        if match.inlier_score <= tuning.GOOD_SCORE or (match.degenerate and not seen.match.degenerate):
+            # If the frame is sound, the place has changed or the map has drifted too far.
+            if matched and not self._mask.crowded:
                 del self._map.states[key]
             return []
         self.stop_features()
@@ -166,7 +168,12 @@ class FrontEnd:
         key = self._map.reference
         if not seen.images.sensors:
             return False
-        return key is None or not self._serves(key, seen) or bool(seen.images.inverse_depth and is_wide(step))
+        if key is None or not self._serves(key, seen):
+            return True
+        if not seen.images.inverse_depth:
+            return False
+        # What has come into view since may fix the directions that the keyframe leaves open.
+        return is_wide(step) or (self._mask.occluded > 0 and not self._mask.crowded and seen.match.degenerate)
 
     def add_keyframe(self, seen: Observation, floor: Array | None) -> None:
         images, last, state, matched = (

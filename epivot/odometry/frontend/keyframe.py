@@ -9,6 +9,7 @@ import numpy as np
 
 from epivot.geometry import Array, Pose, distance_m, transform
 from epivot.odometry import tuning
+from epivot.odometry.frontend.direct.planes import dominant_directions, smooth_normals, snap
 from epivot.odometry.frontend.direct.samples import (
     GRADIENT,
     POINT,
@@ -74,6 +75,11 @@ class Keyframe:
         # Single readings are too noisy to give a normal, so the finest level repeats the next.
         for level, image in enumerate(images.inverse_depth[1:], 1):
             geometric.append(geometric_samples(image, images.intrinsics[level], _sample_count(level - 1)))
+        if geometric:
+            normals = list(map(smooth_normals, geometric, images.inverse_depth[1:], images.intrinsics[1:]))
+            directions = dominant_directions(normals[0])
+            for both in zip(geometric, normals, strict=True):
+                snap(*both, directions)
         return Samples(photometric, geometric[:1] + geometric)
 
     @property

@@ -1,6 +1,6 @@
 """The one mask, of what does not move as the world does.
 
-Cells of a keyframe that move otherwise, or are hidden, are masked in that keyframe. Those that also hold
+Cells of a keyframe that move otherwise are masked in that keyframe. Those that also hold
 still in the image are attached to the robot. They are masked in every frame, until they change.
 """
 
@@ -35,8 +35,14 @@ class DynamicMask:
         self._static: tuple[Samples, bytes, Samples] | None = None
         self._moving: tuple[Array, Flags | None] | None = None
         self._since_s, self._has_changed = math.inf, np.zeros(1, bool)
+        self._hidden: Flags = np.zeros(1, bool)  # cells behind something nearer
         self._rival: tuple[Keyframe | None, float] = None, 0.0  # how far it has been from the world, squared
         self.disturbance = 0.0  # the share of the last keyframe's samples that moved otherwise
+        self.occluded = 0.0  # and that something nearer hid
+
+    @property
+    def crowded(self) -> bool:
+        return self.disturbance + self.occluded > tuning.OUTLIER_SHARE / 2
 
     def attached_pixels(self, images: Pyramid) -> Flags | None:
         mask = None if self._attached_s is None or not images.sensors else _pixels(self._attached_s, images)
@@ -45,7 +51,7 @@ class DynamicMask:
 
     def moving_pixels(self, key: Keyframe) -> Flags | None:
         if not (self._moving and self._moving[0] is self._moving_s[key]):
-            self._moving = self._moving_s[key], _pixels(self._moving_s[key], key.images)
+            self._moving = self._moving_s[key], _pixels(self._moving_s[key] + self._hidden, key.images)
         return self._moving[1]
 
     def static_samples(self, key: Keyframe) -> Samples:
@@ -61,7 +67,11 @@ class DynamicMask:
 
     def is_due(self, elapsed_s: float) -> bool:
         self._since_s += elapsed_s
-        return self._since_s >= tuning.MASK_PERIOD_S * (1 if self.disturbance > tuning.RIVAL_SHARE else 2)
+        # On colour alone, an attachment spoils the first keyframe's landmarks within a few frames.
+        starting = self._cells is not None and not self._cells.measured and len(self._moving_s) < 2
+        return self._since_s >= tuning.MASK_PERIOD_S * (
+            1 if starting or self.disturbance > tuning.RIVAL_SHARE else 2
+        )
 
     def update(self, pair: Pair, key_T_new: Pose, distortion: DepthDistortion) -> tuple[Pose, bool, Array]:
         """`pair` has every sample and the unmasked images. `key_T_new` is the motion that was measured.
@@ -85,7 +95,9 @@ class DynamicMask:
             self._moving_s[key] - elapsed_s,
             moving * (tuning.MOVING_MEMORY_S if cells.measured or result.overruled else 0),
         )
-        self._moving_s[key] = np.maximum(left_s, (found.occluded > tuning.OUTLIER_SHARE) * 1e-9)
+        self._moving_s[key] = left_s
+        self._hidden = found.occluded > tuning.OUTLIER_SHARE
+        self.occluded = float(np.sum(found.in_view, where=self._hidden) / (found.in_view.sum() + 1))
         if self.disturbance > tuning.RIVAL_SHARE / 3 or not free.all() or not cells.measured:
             self._attached_s = self._attached_after(cells, pair, result, elapsed_s)
         return result.world, result.overruled, self._charge(key, result)
@@ -102,7 +114,7 @@ class DynamicMask:
     def add(self, key: Keyframe, last: Keyframe | None, last_T_key: Pose | None) -> None:
         """A new keyframe is masked where it does not fit the last one."""
         cells = self._cells_of(key)
-        self._moving_s[key] = cells.grid.zeros()
+        self._moving_s[key], self._hidden = cells.grid.zeros(), np.zeros(1, bool)
         if self._attached_s is None:
             # Until it is seen to move, whatever is near and in front of the scene may be the robot.
             near = Grid.layer_depths_m() < min(
@@ -112,13 +124,20 @@ class DynamicMask:
         elif (
             last
             and last_T_key is not None
-            and (self.disturbance or self._moving_s[last].any() or not cells.measured)
+            and (self.disturbance or self.occluded or self._moving_s[last].any() or not cells.measured)
         ):
             pair = Pair(
                 key, key.samples, last.images, Lag.between(key.timing, last.timing, key.depth_offset_s)
             )
             found = cells.outliers(pair, invert(last_T_key), cells.level_for(last_T_key))
-            self._moving_s[key][found.misfit(occluded=False)] = tuning.MOVING_MEMORY_S
+            moving = found.misfit(occluded=False)
+            # While something moves, what is near must be seen to fit before it counts: it has a large say.
+            if (
+                cells.measured
+                and np.sum(found.in_view, where=moving) > tuning.RIVAL_SHARE * found.in_view.sum()
+            ):
+                moving |= cells.in_front & ~found.fit()
+            self._moving_s[key][moving] = tuning.MOVING_MEMORY_S
 
     def _attached_after(
         self, cells: KeyframeCells, pair: Pair, result: Segmentation, elapsed_s: float
@@ -141,6 +160,7 @@ class DynamicMask:
                 self._has_changed = self._has_changed | gone
                 found |= still & ~self._has_changed
             gone = changed.share > tuning.OUTLIER_SHARE * 2 / 3
+            found[..., 1] = False  # this layer only repeats the first, too faintly ever to be released
         left_s[gone | (changed.around == 0)] = 0
         return np.where(_grown(found, still) if cells.measured else found, tuning.MOVING_MEMORY_S, left_s)
 

@@ -15,7 +15,7 @@ from epivot.odometry.frontend.direct.alignment import Alignment, Pair
 from epivot.odometry.frontend.direct.information import PoseMeasurement
 from epivot.odometry.frontend.keyframe import Timing
 from epivot.odometry.frontend.pyramid import Pyramid
-from epivot.odometry.gaussian import UncertainPose
+from epivot.odometry.gaussian import UncertainPose, is_degenerate
 from epivot.odometry.preprocess import View
 
 
@@ -36,6 +36,12 @@ class Match(NamedTuple):
     inlier_score: float = 0.0
     confirmed: bool = False  # whether the network is sure of the same motion
     depth_fit: DepthFit | None = None
+
+    @property
+    def degenerate(self) -> bool:
+        return is_degenerate(
+            [each.information for each in self.measurements if each.source is not Source.NETWORK]
+        )
 
 
 @dataclass(eq=False)

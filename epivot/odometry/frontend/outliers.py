@@ -75,6 +75,13 @@ class KeyframeCells:
             near, middle, far = np.percentile(key.samples.geometric[0][POINT + 2, ::3], (10, 50, 90))
             self.background_m = max(middle, math.sqrt(near * far))
 
+    @property
+    def in_front(self) -> NDArray[np.bool_]:
+        """For each layer of the grid, whether it is nearer than the background, or of unknown depth."""
+        nearer = Grid.layer_depths_m() < self.background_m * tuning.MASK_DEPTH_RATIO**0.5
+        nearer[0] = True
+        return nearer
+
     def occupied(self) -> NDArray[np.bool_]:
         cells = self.grid.zeros()
         for levels in filter(None, self._cells):

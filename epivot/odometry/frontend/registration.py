@@ -18,6 +18,7 @@ from epivot.odometry.frontend.keyframe import Keyframe
 from epivot.odometry.frontend.mask import DynamicMask
 from epivot.odometry.frontend.network import Guess, Network
 from epivot.odometry.frontend.observation import DepthFit, Match, Observation
+from epivot.odometry.frontend.occlusion import unoccluded
 from epivot.odometry.gaussian import UncertainPose, far_gate, gate
 from epivot.odometry.preprocess import View
 
@@ -45,11 +46,11 @@ class Registration:
                 Match([_measured(guess)], guess.key_T_new.pose, guess.overlap, True) if guess else Match([])
             )
         if not features or key.images.inverse_depth:
-            return self._align(self._pair(key, seen), seen, prior, previous)
+            return self._align(self._pair(key, seen, prior), seen, prior, previous)
         ask = cache(partial(self._guess, key, seen))
         if features.needs_landmarks:
             features.initialise_landmarks(self._mask.static_images(key), ask())
-        return features.measure(self._pair(key, seen), prior, ask)
+        return features.measure(self._pair(key, seen, prior), prior, ask)
 
     def thumbnail(self, seen: Observation) -> View | None:
         if self._network and seen.thumbnail is None:
@@ -59,8 +60,15 @@ class Registration:
             seen.thumbnail = self._network.thumbnail(frame)
         return seen.thumbnail
 
-    def _pair(self, key: Keyframe, seen: Observation) -> Pair:
-        return Pair(key, self._mask.static_samples(key), seen.images, self._calibration.lag(key, seen.timing))
+    def _pair(self, key: Keyframe, seen: Observation, prior: UncertainPose) -> Pair:
+        samples = self._mask.static_samples(key)
+        if (
+            self._mask.occluded > tuning.RIVAL_SHARE
+            and key.images.inverse_depth
+            and seen.images.inverse_depth
+        ):
+            samples = unoccluded(samples, seen.images, prior)
+        return Pair(key, samples, seen.images, self._calibration.lag(key, seen.timing))
 
     def _align(self, pair: Pair, seen: Observation, prior: UncertainPose, previous: Pose) -> Match:
         best, guess = search(pair, prior, previous, partial(self._guess, pair.key, seen))

@@ -14,9 +14,8 @@ from epivot.odometry import tuning
 from epivot.odometry.frontend.direct.alignment import Pair, align
 from epivot.odometry.frontend.direct.distortion import DepthDistortion
 from epivot.odometry.frontend.direct.information import measurements
-from epivot.odometry.frontend.grid import Grid
 from epivot.odometry.frontend.outliers import KeyframeCells, Outliers
-from epivot.odometry.gaussian import UncertainPose, gate, isotropic
+from epivot.odometry.gaussian import UncertainPose, far_gate, gate, isotropic
 
 
 class Segmentation(NamedTuple):
@@ -35,17 +34,7 @@ def segment(
     found = cells.outliers(pair, key_T_new, cells.level_for(key_T_new))
     if not cells.measured:
         return _widest(cells, pair, key_T_new, found, free)
-    result = _deepest(cells, pair, key_T_new, found, free, distortion)
-    # Depth alone often leaves the background open, as along a corridor. It then cannot judge the rest.
-    if result.overruled or pair.images.contrast:
-        return result
-    second = _widest(cells, pair, key_T_new, found, free)
-    # Something that moves by itself does not leave every other surface in place.
-    return (
-        second._replace(foreign=second.foreign & result.foreign)
-        if second.overruled and not second.odds
-        else result
-    )
+    return _deepest(cells, pair, key_T_new, found, free, distortion)
 
 
 def _deepest(
@@ -60,9 +49,7 @@ def _deepest(
 
     A near thing that moves sideways can carry the pose with it while the background still nearly fits.
     """
-    level = cells.level_for(key_T_new)
-    in_front = Grid.layer_depths_m() < cells.background_m * tuning.MASK_DEPTH_RATIO**0.5
-    in_front[0] = True
+    level, in_front = cells.level_for(key_T_new), cells.in_front
     misfit = found.misfit(occluded=False)
     far_off = np.sum(found.in_view, where=misfit & ~in_front) > 2 * tuning.RIVAL_SHARE * found.in_view.sum()
     if not far_off and cells.background_chi_square() < gate(tuning.IMAGE_FAULT_PROBABILITY):
@@ -76,7 +63,8 @@ def _deepest(
     chi_square = sum(
         measured.chi_square(*each[1:]) for each in measurements(background, second, distortion, measured)[0]
     )
-    if chi_square > gate(tuning.IMAGE_FAULT_PROBABILITY) and second.inlier_score > tuning.LEAST_SCORE:
+    # Far readings are distorted, and a background seen alone is nearly degenerate, so the gate is wide.
+    if chi_square > far_gate() and second.inlier_score > tuning.LEAST_SCORE:
         other = cells.outliers(pair, second.key_T_new, level)
         foreign = other.misfit(occluded=False) & in_front
         if (
@@ -101,11 +89,8 @@ def _widest(
     misfit, count = found.misfit(), found.in_view * free
     if np.sum(count, where=misfit) < tuning.RIVAL_SHARE * count.sum() + 1:
         return Segmentation(key_T_new, found, misfit)
-    behind = cells.measured & (Grid.layer_depths_m() > cells.background_m)
     near = UncertainPose(key_T_new, isotropic(tuning.DEGENERATE_SIGMA))
-    second = align(
-        replace(pair, samples=cells.select((misfit | behind) & free)), key_T_new, near, pair.levels
-    ).key_T_new
+    second = align(replace(pair, samples=cells.select(misfit & free)), key_T_new, near, pair.levels).key_T_new
     level = cells.level_for(key_T_new, second)
     first = found if level == cells.level_for(key_T_new) else cells.outliers(pair, key_T_new, level)
     other = cells.outliers(pair, second, level)

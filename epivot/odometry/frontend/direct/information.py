@@ -59,6 +59,7 @@ def measurements(
         # Both images have the same ripples of distortion, which would seem to fix a slide along a bare wall.
         used = slice(terms["count"])
         tilts = terms["point"][2, used] * terms["scale"][used] * tuning.RIPPLE_RAD_M
+        tilts *= 1 - terms["value"][used]
         ripples = float(terms["weight"][used] @ tilts**2) * _TRANSLATION
         reduced, start = distortion.marginalised(equations), found.key_T_new @ exp(-found.depth_twist)
         # A surprising answer must stand against ripples of three sigmas.

@@ -112,11 +112,12 @@ def geometric_terms(
         facing = dot(key, new)
         terms.equation[RESIDUAL, n] = -beyond * distance * scale
         terms.scale[n] = scale = scale * (facing > 0.5)
-        _store_jacobian(terms.equation, n, point, key, new, scale / 2, scale / 2)
+        half = scale / 2 * (1 - terms.value[n])  # on a large plane, the keyframe's normal is exact
+        _store_jacobian(terms.equation, n, point, key, new, scale - half, half)
         # Errors that are fixed to the sensor tilt both normals alike, so they must be added by hand.
         tilt, axis = 2 * tuning.NORMAL_SIGMA_RAD, terms.sample[n] % np.uint32(3)
         new = new[0] + tilt * (axis == 0), new[1] + tilt * (axis == 1), new[2] + tilt * (axis == 2)
-        _store_jacobian(terms.difference, n, point, key, new, scale / 2, -scale / 2)
+        _store_jacobian(terms.difference, n, point, key, new, half, -half)
         tolerance = (tuning.SAME_SURFACE + 4 * tuning.INVERSE_DEPTH_SIGMA * abs(distance)) * point[2]
         miss = (beyond * distance / (tolerance + terms.sigma[n])) ** 2
         terms.score[n] = max(facing, 0.0) / (1 + 4 * miss) - (beyond > 0) * miss / (4 + miss)

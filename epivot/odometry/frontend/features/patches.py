@@ -77,7 +77,7 @@ def _search(
     u, v = project(intrinsics, move(target_T_host, direction, inverse_depth))
     du, dv = project(intrinsics, move(target_T_host, direction, (1 + _STEP) * inverse_depth))
     speed = max(abs(du - u), abs(dv - v))  # pixels for one per cent of inverse depth
-    if not speed * _STEP < 1:
+    if not speed * _STEP < 1 or math.isnan(_correlation(patch, target, round(u), round(v))):  # masked
         return np.nan, np.nan
     du, dv = ((du - u) / speed, (dv - v) / speed) if speed > 1e-9 else (1.0, 0.0)
     extent = 2 * math.sqrt(landmark.tracked[1]) + tuning.LANDMARK_SCALE_SIGMA
