@@ -160,11 +160,13 @@ def _vote(priors: list[MotionPrior], steps: list[Step]) -> Verdict:
     solutions = np.linalg.solve(totals, pulls[..., None])[..., 0]
     residuals = solutions[:, None] - errors
     chi_squares = np.abs(np.einsum("cti,tij,ctj->ct", residuals, informations, residuals))
-    surprisals = [-math.log(tuning.AID_FAULT_PROBABILITY)] * (modes + 1) + [
-        _surprisal(s.factor) for s in steps
-    ]
-    tails = surprisals + tuning.FAULT_TAIL / 2 * np.log1p(chi_squares / tuning.FAULT_TAIL)
-    costs = (kept * chi_squares / 2 + faulty * tails).sum(1)
+    # A fault strikes a sensor, and so all of its factors at the price of one.
+    sources = list(dict.fromkeys(step.factor.source for step in steps))
+    owners = [*range(modes + 1), *(modes + 1 + sources.index(step.factor.source) for step in steps)]
+    by_owner = np.eye(modes + 1 + len(sources))[owners]
+    surprisals = [-math.log(tuning.AID_FAULT_PROBABILITY)] * (modes + 1) + list(map(_surprisal, sources))
+    tails = tuning.FAULT_TAIL / 2 * np.log1p(faulty * chi_squares @ by_owner / tuning.FAULT_TAIL)
+    costs = (kept * chi_squares / 2).sum(1) + (faulty @ by_owner > 0) @ surprisals + tails.sum(1)
     if modes > 1:
         costs += _mode_costs(priors, totals)
 
@@ -191,10 +193,8 @@ def _unanimous(prior: MotionPrior, steps: list[Step], informations: Array, error
     return Verdict(step, prior, _ZERO, [each.factor for each in steps], [], _ZERO)
 
 
-def _surprisal(factor: RelativePose) -> float:
-    return -math.log(
-        tuning.IMAGE_FAULT_PROBABILITY if factor.source in _IMAGES else tuning.AID_FAULT_PROBABILITY
-    )
+def _surprisal(source: Source) -> float:
+    return -math.log(tuning.IMAGE_FAULT_PROBABILITY if source in _IMAGES else tuning.AID_FAULT_PROBABILITY)
 
 
 def _mode_costs(priors: list[MotionPrior], totals: Array) -> Array:

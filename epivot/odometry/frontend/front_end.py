@@ -72,7 +72,7 @@ class FrontEnd:
 
     def mask(self, seen: Observation) -> NDArray[np.bool_] | None:
         key = self._map.reference
-        return union(self._mask.moving_pixels(key) if key else None, seen.mask)
+        return union(self._mask.moving_pixels(key) if key and seen.images.sensors else None, seen.mask)
 
     def prepare(self, frame: Frame, state: BodyState) -> Observation:
         live, frozen = self._streams.live(frame)

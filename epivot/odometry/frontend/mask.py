@@ -5,6 +5,7 @@ still in the image are attached to the robot. They are masked in every frame, un
 """
 
 import math
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import cv2
@@ -42,7 +43,7 @@ class DynamicMask:
 
     @property
     def crowded(self) -> bool:
-        return self.disturbance + self.occluded > tuning.OUTLIER_SHARE / 2
+        return self.occluded > tuning.OUTLIER_SHARE / 3
 
     def attached_pixels(self, images: Pyramid) -> Flags | None:
         mask = None if self._attached_s is None or not images.sensors else _pixels(self._attached_s, images)
@@ -96,8 +97,9 @@ class DynamicMask:
             moving * (tuning.MOVING_MEMORY_S if cells.measured or result.overruled else 0),
         )
         self._moving_s[key] = left_s
-        self._hidden = found.occluded > tuning.OUTLIER_SHARE
-        self.occluded = float(np.sum(found.in_view, where=self._hidden) / (found.in_view.sum() + 1))
+        hidden = found.occluded > tuning.OUTLIER_SHARE
+        self._hidden = hidden & free.all()  # an attachment is masked already
+        self.occluded = float(np.sum(found.in_view, where=hidden) / (found.in_view.sum() + 1))
         if self.disturbance > tuning.RIVAL_SHARE / 3 or not free.all() or not cells.measured:
             self._attached_s = self._attached_after(cells, pair, result, elapsed_s)
         return result.world, result.overruled, self._charge(key, result)
@@ -132,12 +134,15 @@ class DynamicMask:
             found = cells.outliers(pair, invert(last_T_key), cells.level_for(last_T_key))
             moving = found.misfit(occluded=False)
             # While something moves, what is near must be seen to fit before it counts: it has a large say.
-            if (
-                cells.measured
-                and np.sum(found.in_view, where=moving) > tuning.RIVAL_SHARE * found.in_view.sum()
-            ):
+            if cells.measured and moving.any() and self._has_appeared(cells, pair, invert(last_T_key)):
                 moving |= cells.in_front & ~found.fit()
             self._moving_s[key][moving] = tuning.MOVING_MEMORY_S
+
+    def _has_appeared(self, cells: KeyframeCells, pair: Pair, key_T_last: Pose) -> bool:
+        """Whether something stands where the last keyframe saw free space. Blur and light cannot feign it."""
+        by_depth = cells.outliers(replace(pair, samples=Samples([], pair.samples.geometric)), key_T_last, 1)
+        appeared = np.sum(by_depth.in_view, where=by_depth.misfit(occluded=False) & (self._attached_s == 0))
+        return bool(appeared > 2 * tuning.RIVAL_SHARE * by_depth.in_view.sum())
 
     def _attached_after(
         self, cells: KeyframeCells, pair: Pair, result: Segmentation, elapsed_s: float

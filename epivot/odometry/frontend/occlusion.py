@@ -20,7 +20,7 @@ def unoccluded(samples: Samples, images: Pyramid, key_T_new: UncertainPose) -> S
     # An occluder's outline spoils the contrast beside it too.
     nearest = cv2.dilate(np.fmax(images.inverse_depth[level], np.float32(0)), np.ones((3, 3), np.uint8))
     gap_m = 3 * float(np.sqrt(key_T_new.covariance.trace()))
-    view = nearest, images.intrinsics[level], invert(key_T_new.pose), gap_m
+    view = np.asarray(nearest, np.float32), images.intrinsics[level], invert(key_T_new.pose), gap_m
     return Samples(*([each.compress(_visible(each, *view), 1) for each in levels] for levels in samples))
 
 

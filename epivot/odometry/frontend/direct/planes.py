@@ -40,7 +40,7 @@ def smooth_normals(samples: Image, inverse_depth: Image, intrinsics: Intrinsics)
 
 def dominant_directions(normals: Array) -> Array:
     """(3, K): the one or two that nearly all normals share, if there are such. Opposite walls share one."""
-    left, directions = normals[:, ::4].T, []
+    left, directions = normals[:, ::4].T, list[Array]()
     least = (1 - tuning.PLANE_SHARE) * len(left)
     while len(left) > least and len(directions) < 2:
         seeds = left[:: 1 + len(left) // 32]

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from epivot.geometry import Array
 from epivot.odometry import tuning
 from epivot.odometry.kernels import Image, Intrinsics, Vector, dot, inlined, kernel, ray
 
@@ -15,7 +16,7 @@ POINT, GRADIENT, VALUE, SIGMA = 0, 3, 6, 7
 
 
 @inlined
-def vector(rows: Image, n: int, first: int = 0) -> Vector:
+def vector(rows: Image | Array, n: int, first: int = 0) -> Vector:
     """Three numbers of a column."""
     return np.float64(rows[first, n]), np.float64(rows[first + 1, n]), np.float64(rows[first + 2, n])
 
