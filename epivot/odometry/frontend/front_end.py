@@ -112,7 +112,7 @@ class FrontEnd:
         )
         key_T_previous = self._pose_in(key, previous)
         match = self._registration.register(key, seen, prior, key_T_previous, self.features)
-        comparable, score = key.images.shares_a_sensor(seen.unmasked), match.inlier_score
+        comparable, score = key.images.shares_a_sensor(seen.unmasked), match.place_score
         if match.key_T_new is None:
             self._mask.fade(elapsed_s)
         elif self._aligns and comparable and self._mask.is_due(elapsed_s):
@@ -123,15 +123,15 @@ class FrontEnd:
                 self._apply_mask(seen)
                 near_world = UncertainPose(world, prior.covariance + isotropic(tuning.DEGENERATE_SIGMA / 10))
                 match = self._registration.register(key, seen, near_world, world, self.features)
-                score = max(score, match.inlier_score)
+                score = max(score, match.place_score)
         # A scene does not change from one frame to the next, unless the camera was carried off.
         collapsed = score < min(tuning.GOOD_SCORE, tuning.CUT_SCORE_RATIO * self._last_score)
-        if seen.images.sensors is Sensors.DEPTH:  # floors match everywhere, but light cannot change the score
+        if seen.images.sensors is Sensors.DEPTH:  # light cannot change its score
             collapsed |= score < self._last_score - tuning.OUTLIER_SHARE
         if comparable and not match.confirmed and (collapsed or match.key_T_new is None):
             seen.cut = key.covisibility(invert(prior.pose)) > tuning.GOOD_SCORE
         seen.match = Match([]) if seen.cut else match
-        self._last_score = self._last_score if seen.cut else match.inlier_score
+        self._last_score = self._last_score if seen.cut else match.place_score
         seen.factors = self._factors(key, seen, seen.match)
         return seen.factors
 
@@ -161,7 +161,7 @@ class FrontEnd:
             return []
         self.stop_features()
         self._map.refer_to(key)
-        seen.match, seen.cut, self._last_score = match, False, match.inlier_score
+        seen.match, seen.cut, self._last_score = match, False, match.place_score
         return self._factors(key, seen, match)
 
     def needs_keyframe(self, seen: Observation, step: Pose) -> bool:

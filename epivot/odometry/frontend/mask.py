@@ -18,7 +18,7 @@ from epivot.odometry.frontend.direct.alignment import Lag, Pair
 from epivot.odometry.frontend.direct.distortion import DepthDistortion
 from epivot.odometry.frontend.grid import Grid
 from epivot.odometry.frontend.keyframe import Keyframe, Samples
-from epivot.odometry.frontend.outliers import KeyframeCells
+from epivot.odometry.frontend.outliers import KeyframeCells, Outliers
 from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.frontend.segmentation import Segmentation, segment, support
 from epivot.odometry.se3 import between, invert
@@ -139,10 +139,11 @@ class DynamicMask:
             self._moving_s[key][moving] = tuning.MOVING_MEMORY_S
 
     def _has_appeared(self, cells: KeyframeCells, pair: Pair, key_T_last: Pose) -> bool:
-        """Whether something stands where the last keyframe saw free space. Blur and light cannot feign it."""
+        """Whether something stands where the last keyframe saw free space."""
         by_depth = cells.outliers(replace(pair, samples=Samples([], pair.samples.geometric)), key_T_last, 1)
         appeared = np.sum(by_depth.in_view, where=by_depth.misfit(occluded=False) & (self._attached_s == 0))
-        return bool(appeared > 2 * tuning.RIVAL_SHARE * by_depth.in_view.sum())
+        # Outliers of colour count for less, since blur and light make them too.
+        return bool(appeared / (by_depth.in_view.sum() + 1) + self.disturbance / 4 > 2 * tuning.RIVAL_SHARE)
 
     def _attached_after(
         self, cells: KeyframeCells, pair: Pair, result: Segmentation, elapsed_s: float
@@ -157,17 +158,26 @@ class DynamicMask:
             # A floor holds still in the depth image too, but it goes on fitting however far the camera moves.
             harmless = result.outliers.fit() * (pair.key.parallax_rad(result.world) > tuning.PARALLAX_RAD / 2)
             left_s, found = np.maximum(self._attached_s - elapsed_s * harmless, 0), result.foreign & still
+            if pair.samples.photometric and pair.images.contrast:
+                by_colour = cells.changed(replace(pair, samples=Samples(pair.samples.photometric, [])))
+                found |= self._never_changed(by_colour) & still
         else:
-            # Without depth, some motion fits both the scene and a thing that holds still. So it is enough
-            # that the scene moves, and that this part of the image has never been seen to.
-            left_s, found = self._attached_s.copy(), result.foreign & still
-            if support(changed.in_view * gone) > support(changed.in_view * still * ~self._has_changed) / 2:
-                self._has_changed = self._has_changed | gone
-                found |= still & ~self._has_changed
+            left_s, found = self._attached_s.copy(), (result.foreign & still) | self._never_changed(changed)
             gone = changed.share > tuning.OUTLIER_SHARE * 2 / 3
             found[..., 1] = False  # this layer only repeats the first, too faintly ever to be released
         left_s[gone | (changed.around == 0)] = 0
         return np.where(_grown(found, still) if cells.measured else found, tuning.MOVING_MEMORY_S, left_s)
+
+    def _never_changed(self, changed: Outliers) -> Flags:
+        """The textured cells that hold still while more of the scene moves, as they always have.
+
+        This needs no pose, which an attachment may have spoilt.
+        """
+        gone, still = changed.share > tuning.OUTLIER_SHARE, changed.fit() & ~self._has_changed
+        if support(changed.in_view * gone) <= support(changed.in_view * still) / 2:
+            return np.zeros_like(still)
+        self._has_changed = self._has_changed | gone
+        return still
 
     def _charge(self, key: Keyframe, result: Segmentation) -> Array:
         """Two motions part gradually, and each frame is charged only what it adds."""

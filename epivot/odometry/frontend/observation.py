@@ -11,7 +11,7 @@ from epivot.geometry import Array, Pose
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.factors.relative_pose import RelativePose
-from epivot.odometry.frontend.direct.alignment import Alignment, Pair
+from epivot.odometry.frontend.direct.alignment import COLOUR, Alignment, Pair
 from epivot.odometry.frontend.direct.information import PoseMeasurement
 from epivot.odometry.frontend.keyframe import Timing
 from epivot.odometry.frontend.pyramid import Pyramid
@@ -36,6 +36,12 @@ class Match(NamedTuple):
     inlier_score: float = 0.0
     confirmed: bool = False  # whether the network is sure of the same motion
     depth_fit: DepthFit | None = None
+
+    @property
+    def place_score(self) -> float:
+        """How surely the frame shows the keyframe's place."""
+        found = self.depth_fit.alignment if self.depth_fit else None
+        return found.off_plane_score if found and not found.in_view[COLOUR] else self.inlier_score
 
     @property
     def degenerate(self) -> bool:

@@ -77,7 +77,8 @@ class Registration:
             measurements(pair, best, self._calibration.distortion, prior) if fits else ([], None)
         )
         fit = None if equations is None else DepthFit(pair, best, equations, prior)
-        if not guess:
+        # It has not learnt to ignore a mask, so its answer is then only a place to start from.
+        if not guess or seen.mask is not None:
             return Match(found, best.key_T_new, best.inlier_score, False, fit) if fits else Match([])
         sure, proposed = guess.overlap > tuning.SURE_OVERLAP, guess.key_T_new
         apart = max((proposed.chi_square(*each[1:]) for each in found), default=np.inf)

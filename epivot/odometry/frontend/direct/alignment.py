@@ -107,6 +107,15 @@ class Alignment:
         """The mean score of the samples in view, marked down when they are few."""
         return sum(self.scores) / (sum(self.in_view) + tuning.FEW_SAMPLES)
 
+    @property
+    def off_plane_score(self) -> float:
+        """Of depth without its large planes, which fit in other places too. Too few samples leave it as is."""
+        terms, used = self.terms[DEPTH], slice(self.in_view[DEPTH])
+        scores = terms["score"][used][terms["value"][used] == 0]
+        return float(
+            (scores.sum() + tuning.FEW_SAMPLES * self.inlier_score) / (len(scores) + tuning.FEW_SAMPLES)
+        )
+
 
 def align(pair: Pair, start: Pose, prior: UncertainPose, levels: range) -> Alignment:
     """From `start`, through `levels` of the pyramid."""
