@@ -60,7 +60,7 @@ CONVINCING_SCORE = 0.6  # a wrong minimum does not reach this
 
 # Depth camera
 STAMP_SIGMA_S = 0.005  # between the exposures of one frame's colour and depth
-DEPTH_OFFSET_SIGMA_S = 0.03  # a constant offset between their stamps is mostly within a frame
+DEPTH_OFFSET_SIGMA_S = 0.02  # a constant offset between their stamps is mostly within a frame
 REGISTRATION_SIGMA = 3e-4  # metres or radians between the two, that changes from view to view
 DISTORTION_SIGMA = 0.006  # 1/m: structured light is some per cent off at a few metres
 DISTORTION_WIDTH = 0.3  # of the image: that error is mostly a broad bend

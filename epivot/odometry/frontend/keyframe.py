@@ -75,7 +75,8 @@ class Keyframe:
         # Single readings are too noisy to give a normal, so the finest level repeats the next.
         for level, image in enumerate(images.inverse_depth[1:], 1):
             geometric.append(geometric_samples(image, images.intrinsics[level], _sample_count(level - 1)))
-        if geometric:
+        # Where colour has enough edges, they fix the motion along a plane.
+        if geometric and not (photometric and photometric[0].shape[1] > tuning.SAMPLES / 4):
             normals = list(map(smooth_normals, geometric, images.inverse_depth[1:], images.intrinsics[1:]))
             directions = dominant_directions(normals[0])
             for both in zip(geometric, normals, strict=True):

@@ -109,7 +109,7 @@ class Alignment:
 
     @property
     def off_plane_score(self) -> float:
-        """Of depth without its large planes, which fit in other places too. Too few samples leave it as is."""
+        """Of depth without its large planes, which fit in other places too."""
         terms, used = self.terms[DEPTH], slice(self.in_view[DEPTH])
         scores = terms["score"][used][terms["value"][used] == 0]
         return float(
