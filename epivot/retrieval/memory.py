@@ -8,7 +8,7 @@ import numpy as np
 
 from epivot.frame import Frame
 from epivot.geometry import Array, Pose, invert, transform
-from epivot.retrieval.boxes import crop
+from epivot.retrieval.boxes import Box, crop
 from epivot.retrieval.placement import Placement
 
 _SAME_PLACE_M = 0.3
@@ -93,6 +93,20 @@ class ObjectMemory:
         new = replace(new, rotation=box.rotation, extents_m=box.extents_m, covariance=box.covariance)
         self._objects[new.id] = new
         return new
+
+    def is_in_front(self, name: str, frame: Frame, odom_T_camera: Pose, box: Box, depth_m: float) -> bool:
+        """Whether the box shows a remembered object of that name, well before the depth that it gave.
+
+        That depth is then the background's, as for a thin object in a loose box.
+        """
+        for known in self.objects:
+            centre = transform(invert(odom_T_camera), known.position_m)
+            is_nearer = 0.3 < centre[2] < depth_m - _SAME_PLACE_M
+            if known.name == name and known.stamp_ns != frame.stamp_ns and is_nearer:
+                x, y = frame.camera.project(centre)[0]
+                if box[0] < x < box[2] and box[1] < y < box[3]:
+                    return True
+        return False
 
     def forget_absent(self, frame: Frame, odom_T_camera: Pose) -> None:
         """Call it after the frame's sightings. What is hidden, far off or out of view is kept."""

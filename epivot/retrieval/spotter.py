@@ -194,6 +194,8 @@ class Spotter:
         name, score = spotted.identification.object, spotted.identification.score
         if pose is None or name is None or placement is None or placement.position_m[2] > _RANGE_M:
             return replace(spotted, placement=placement)
+        if self.memory.is_in_front(name, look.frame, pose, spotted.box, placement.position_m[2]):
+            return spotted
         in_odom, size_m = placement.transformed(pose), size_of(spotted.points)
         remembered = self.memory.observe_box(name, in_odom, look.frame.stamp_ns, score, size_m)
         return replace(spotted, placement=placement, remembered=remembered)

@@ -53,6 +53,16 @@ def test_an_object_found_in_two_pieces_is_one():
     assert len(memory.objects) == 1
 
 
+def test_depth_from_behind_a_remembered_object_is_its_background():
+    memory, here, later = ObjectMemory(), np.eye(4), frame(stamp_ns=1)
+    memory.observe("mug", locate(frame(), BOX), 0)
+    assert memory.is_in_front("mug", later, here, BOX, 3.0)
+    assert not memory.is_in_front("mug", later, here, BOX, 1.6)
+    assert not memory.is_in_front("can", later, here, BOX, 3.0)
+    assert not memory.is_in_front("mug", later, here, (100, 100, 140, 140), 3.0)
+    assert not memory.is_in_front("mug", frame(), here, BOX, 3.0)  # both show in one frame
+
+
 @pytest.mark.parametrize(("now_m", "kept"), [(3.0, False), (1.5, True), (0.8, True), (0.0, True)])
 def test_an_object_is_forgotten_only_when_its_place_is_seen_empty(now_m, kept):
     memory = ObjectMemory()
