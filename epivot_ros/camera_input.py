@@ -1,7 +1,7 @@
 """A camera's topics as frames: paired, bounded in delay, and decoded only if they are used."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -63,7 +63,8 @@ class CameraInput:
         self._range = RangeLimits()
         self._base: str | None = None  # of the latest `mount`
         self._held_until_s: float | None = None
-        self._unpaired = self._blank = 0  # depth images in a row
+        self._unpaired: Counter[Stream] = Counter()  # images since the last pair
+        self._blank = 0  # depth images in a row
         self._streams = [
             ImageStream(node, stream, settings, self._rig, self.update)
             for stream in Stream
@@ -140,7 +141,9 @@ class CameraInput:
             )
         if self._blank >= _STREAK:
             doubts.append("the depth images hold no readings")
-        if self._unpaired >= _STREAK and len(self._streams) == 2 and not self._streams[0].silent:
+        if (
+            min(self._unpaired[stream] for stream in Stream) >= _STREAK
+        ):  # one alone is a stream that has stopped
             doubts.append(
                 "no depth image is within 50 ms of a colour image: synchronise the two in the driver"
             )
@@ -198,8 +201,11 @@ class CameraInput:
     def _load(self, pair: Pair[Any], action: Action | None) -> Frame | None:
         colour = pair.colour and self._decode("colour", pair.colour, None)
         depth = pair.depth and self._decode("depth", None, pair.depth)
+        if pair.colour and pair.depth:
+            self._unpaired.clear()
+        else:
+            self._unpaired[Stream.COLOUR if pair.colour else Stream.DEPTH] += 1
         if depth and depth.depth_m is not None:
-            self._unpaired = 0 if pair.colour else self._unpaired + 1
             self._blank = 0 if depth.depth_m[::4, ::4].any() else self._blank + 1
             depth = replace(depth, depth_m=self._range.cleared(depth.depth_m))
         self._latest = join(colour, depth)

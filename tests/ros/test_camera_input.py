@@ -164,6 +164,16 @@ def test_stamps_in_another_unit_and_depth_without_readings_are_named(vot, driver
     assert "their unit is wrong" in status.message
 
 
+def test_streams_that_never_pair_are_named_and_a_stopped_one_is_not_taken_for_that(vot, driver):
+    graph = vot()
+    camera, poses = driver(graph), graph.listen(Odometry, "odom")
+    camera.track(poses, 2)
+    camera.track(poses, 35, streams=["depth"])
+    assert "synchronise" not in graph.status("camera")[0].message
+    camera.period_ns *= 3
+    graph.problem("camera", "synchronise", lambda: camera.send([("rgb", "depth")[int(camera.frames) % 2]]))
+
+
 def test_odd_stamps_are_dropped_and_a_looping_bag_is_followed(vot, driver):
     graph = vot(use_sim_time=True)  # with no /clock at all
     camera, poses = driver(graph), graph.listen(Odometry, "odom")
