@@ -95,6 +95,7 @@ PATCH_CORRELATION = 4.0  # observations of one patch share its noise, and neighb
 LANDMARK_CORRELATION = 8.0  # and all share the errors of the window
 LANDMARK_SCALE_SIGMA = 0.06  # the bias of scale that the window does not know of
 GUESSED_SCALE_SIGMA = 0.5  # relative, of a depth or a scale that nothing has measured
+REVERSAL_PROBABILITY = 0.1  # that the first landmarks' relief is inside out
 SCALE_DRIFT = 0.02  # at each keyframe: room for the floor, commands and wheels to correct the scale
 SCALE_LANDMARKS = 6  # of known depth, that it takes to carry the scale on
 

@@ -68,7 +68,7 @@ class FrontEnd:
     @property
     def disturbance(self) -> float:
         """The share of the keyframe that moves otherwise than the world, and is not known to be attached."""
-        return self._mask.disturbance
+        return max(self._mask.disturbance, self.features.disturbance if self.features else 0.0)
 
     def mask(self, seen: Observation) -> NDArray[np.bool_] | None:
         key = self._map.reference
@@ -124,6 +124,10 @@ class FrontEnd:
                 near_world = UncertainPose(world, prior.covariance + isotropic(tuning.DEGENERATE_SIGMA / 10))
                 match = self._registration.register(key, seen, near_world, world, self.features)
                 score = max(score, match.place_score)
+        if self.features:
+            self.features.note_disturbance(self._mask.disturbance, elapsed_s)
+            if match.key_T_new is not None and not seen.rival.any():
+                seen.rival = adjoint(seen.state.base_T_camera) @ self.features.reversal(match.key_T_new)
         # A scene does not change from one frame to the next, unless the camera was carried off.
         collapsed = score < min(tuning.GOOD_SCORE, tuning.CUT_SCORE_RATIO * self._last_score)
         if seen.images.sensors is Sensors.DEPTH:  # light cannot change its score

@@ -37,6 +37,8 @@ class FeatureTracker:
         self._anchored, self._metric, self._guessed = self._remembered, False, not self._remembered
         self._log_scale: float | None = None  # of the last keyframe's guessed depths
         self._wrong_steps = 0
+        self._reversed: tuple[Keyframe, float] = key, 0.0  # the squared error that is charged to a keyframe
+        self.disturbance = 0.0
 
     @property
     def scale_sigma(self) -> float:
@@ -62,6 +64,20 @@ class FeatureTracker:
         self._wrong_steps = 0 if 2 / 3 < over_commanded < 3 / 2 else self._wrong_steps + 1
         if self._wrong_steps >= 2:
             self._forget_scale()
+
+    def note_disturbance(self, share: float, elapsed_s: float) -> None:
+        """Landmarks on a thing that moved stay in the window, and pull at the pose after it has gone."""
+        self.disturbance = max(share, self.disturbance * math.exp(-elapsed_s / tuning.VELOCITY_MEMORY_S))
+
+    def reversal(self, key_T_new: Pose) -> Array:
+        """What a frame adds to the error if the first relief is reversed. Later keyframes would show that."""
+        key = self._keys[-1]
+        if not self._guessed or len(self._keys) > 2:
+            return np.zeros(6)
+        error = _reversal(key_T_new, key.median_inverse_depth) * tuning.REVERSAL_PROBABILITY**0.5
+        before = self._reversed[1] * (self._reversed[0] is key)
+        self._reversed = key, max(before, error @ error)
+        return np.asarray(error * max(1 - before / (error @ error + 1e-12), 0) ** 0.5)
 
     def measure(
         self,
@@ -188,8 +204,8 @@ class FeatureTracker:
         if self._keys[0].parallax_rad(key_T_new) < tuning.PARALLAX_RAD / 2:
             return key_T_new
         landmarks = self.factor.landmarks
-        middle, (x, y, _) = np.median(landmarks["inverse_depth"]), translation_of(key_T_new)[:3]
-        other_side = key_T_new @ exp(2 * np.array([-x, -y, 0, -middle * y, middle * x, 0]))
+        middle = np.median(landmarks["inverse_depth"])
+        other_side = key_T_new @ exp(_reversal(key_T_new, middle))
         results = []
         for start, depths in (
             (key_T_new, landmarks["inverse_depth"]),
@@ -245,3 +261,9 @@ class FeatureTracker:
                     reach_px,
                 )
         return tally
+
+
+def _reversal(key_T_new: Pose, inverse_depth: float) -> Array:
+    """The twist to the pose from which the reversed relief looks the same."""
+    x, y, _ = translation_of(key_T_new)[:3]
+    return 2 * np.array([-x, -y, 0, -inverse_depth * y, inverse_depth * x, 0])
