@@ -94,7 +94,12 @@ class DynamicMask:
         moving = _grown(foreign, found.around > 0) if result.overruled and cells.measured else foreign
         left_s = np.maximum(
             self._moving_s[key] - elapsed_s,
-            moving * (tuning.MOVING_MEMORY_S if cells.measured or result.overruled else 0),
+            moving
+            * (
+                tuning.MOVING_MEMORY_S
+                if cells.measured or result.overruled or self.disturbance > 2 * tuning.RIVAL_SHARE
+                else 0
+            ),
         )
         self._moving_s[key] = left_s
         hidden = found.occluded > tuning.OUTLIER_SHARE

@@ -50,7 +50,11 @@ class Registration:
         ask = cache(partial(self._guess, key, seen))
         if features.needs_landmarks:
             features.initialise_landmarks(self._mask.static_images(key), ask())
-        return features.measure(self._pair(key, seen, prior), prior, ask)
+        pair, moving = self._pair(key, seen, prior), self._mask.moving_pixels(key)
+        # Colour's keyframes are close together, so what moves is in about the same place in the new image.
+        if moving is not None and moving.mean() > tuning.RIVAL_SHARE:
+            pair = replace(pair, images=pair.images.without(moving))
+        return features.measure(pair, prior, ask)
 
     def thumbnail(self, seen: Observation) -> View | None:
         if self._network and seen.thumbnail is None:
