@@ -179,3 +179,9 @@ def test_wheels_that_turn_wrongly_still_give_the_distance_in_the_dark(outing):
     estimates, _ = aided(dark, skidding, rates_of(dark), planar=True)
     assert Source.WHEELS in estimates[40].rejected
     assert distance_m(dark.truth[-1]) > 1.5 and dark.errors(estimates)[0].max() < 0.15
+
+
+def test_a_gyroscope_that_the_images_outvoted_is_not_believed_in_the_dark(drive):
+    part = drive.part(56, 110).blacked_out(20)
+    estimates, _ = aided(part, gyro=[-rate for rate in rates_of(part)])
+    assert all(Source.GYROSCOPE in each.rejected for each in estimates[5:])

@@ -104,31 +104,29 @@ class ConsistencyTest:
     def judge(self, priors: list[MotionPrior], steps: list[Step]) -> Verdict:
         if any(s.factor.scale_sigma and distance_m(s.pose) > tuning.DEGENERATE_SIGMA / 4 for s in steps):
             priors = priors[:1]  # a step that was cut short cannot be told from a wrong scale
-        verdict = _vote(priors, trusted := self._trusted(steps))
-        lasting = sum(step.lasting for step in steps)
-        for step in (step for step in steps if step.factor.source in _LASTING):
-            record, accepted = self._record(step), step.factor in verdict.accepted
-            others = _without(verdict.step, step) if accepted else verdict.step
-            # A slip that each step alone would excuse shows in their mean, which has a third of their noise.
-            record.error = error = (record.error + between(others.pose, step.pose)) / 2
-            chi_square = 3 * error @ softened(step.information, others.covariance + 2 * lasting) @ error
-            # It takes more to suspend a factor that is in use than to keep one suspended.
-            agrees = chi_square < gate(tuning.AID_FAULT_PROBABILITY ** (2 if accepted else 0.5), 3)
-            witnessed = any(each.source in _IMAGES for each in verdict.accepted)
-            record.suspended_s = (
-                tuning.SUSPENSION_S if witnessed and not agrees else record.suspended_s - priors[0].seconds
-            )
-        if len(still := [step for step in self._trusted(trusted) if step.factor in verdict.accepted]) < len(
-            verdict.accepted
-        ):
-            verdict = _vote(priors, still)
+        verdict = _vote(priors, self._trusted(steps))
+        if any(factor.source in _IMAGES for factor in verdict.accepted):
+            self._update_records(verdict, steps, priors[0].seconds)
+            kept = [step for step in self._trusted(steps) if step.factor in verdict.accepted]
+            verdict = verdict if len(kept) == len(verdict.accepted) else _vote(priors, kept)
         verdict.rejected[:] = [step.factor for step in steps if step.factor not in verdict.accepted]
         return verdict
 
+    def _update_records(self, verdict: Verdict, steps: list[Step], seconds: float) -> None:
+        """A slip that each step alone would excuse shows in their mean, which has a third of their noise."""
+        for step in (step for step in steps if step.factor.source in _LASTING):
+            record, accepted = self._record(step), step.factor in verdict.accepted
+            others = _without(verdict.step, step) if accepted else verdict.step
+            record.error = error = (record.error + between(others.pose, step.pose)) / 2
+            covariance = others.covariance + 2 * sum(each.lasting for each in steps)
+            chi_square = 3 * error @ softened(step.information, covariance) @ error
+            # It takes more to suspend a factor that is in use than to keep one suspended.
+            agrees = chi_square < gate(tuning.AID_FAULT_PROBABILITY ** (2 if accepted else 0.5), 3)
+            record.suspended_s = record.suspended_s - seconds if agrees else tuning.SUSPENSION_S
+
     def _record(self, step: Step) -> _Record:
-        return self._records[
-            step.factor.source, step.factor.information[0, 0] > step.factor.information[5, 5]
-        ]
+        of_distance = step.factor.information[0, 0] > step.factor.information[5, 5]
+        return self._records[step.factor.source, of_distance]
 
     def _trusted(self, steps: list[Step]) -> list[Step]:
         return [s for s in steps if s.factor.source not in _LASTING or self._record(s).suspended_s <= 0]
