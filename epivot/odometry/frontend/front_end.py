@@ -128,11 +128,11 @@ class FrontEnd:
             self.features.note_disturbance(self._mask.disturbance, elapsed_s)
             if match.key_T_new is not None and not seen.rival.any():
                 seen.rival = adjoint(seen.state.base_T_camera) @ self.features.reversal(match.key_T_new)
-        # A scene does not change from one frame to the next, unless the camera was carried off.
-        collapsed = score < min(tuning.GOOD_SCORE, tuning.CUT_SCORE_RATIO * self._last_score)
-        if seen.images.sensors is Sensors.DEPTH:  # light cannot change its score
-            collapsed |= score < self._last_score - tuning.OUTLIER_SHARE
-        if comparable and not match.confirmed and (collapsed or match.key_T_new is None):
+        if (
+            comparable
+            and not match.confirmed
+            and (match.key_T_new is None or self._has_collapsed(score, seen))
+        ):
             seen.cut = key.covisibility(invert(prior.pose)) > tuning.GOOD_SCORE
         seen.match = Match([]) if seen.cut else match
         self._last_score = self._last_score if seen.cut else match.place_score
@@ -220,6 +220,12 @@ class FrontEnd:
         if self.features:
             self.features.factor.close()
         self.features = None
+
+    def _has_collapsed(self, score: float, seen: Observation) -> bool:
+        """A scene does not change from one frame to the next, unless the camera was carried off."""
+        if seen.images.sensors is Sensors.DEPTH and score < self._last_score - tuning.OUTLIER_SHARE:
+            return True  # light and blur cannot change the score of depth
+        return score < min(tuning.GOOD_SCORE, tuning.CUT_SCORE_RATIO * self._last_score)
 
     def _factors(self, key: Keyframe, seen: Observation, match: Match) -> list[RelativePose]:
         factors, sources = [], {each.source for each in match.measurements}

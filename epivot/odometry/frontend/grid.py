@@ -3,12 +3,16 @@
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from epivot.geometry import Array
 from epivot.odometry import tuning
 from epivot.odometry.frontend.direct.samples import POINT, SIGMA
 from epivot.odometry.kernels import Image, Intrinsics, inlined, kernel, project
+
+Flags = NDArray[np.bool_]
 
 LAYERS = 22  # the first is for pixels without measured depth, and the second parts it from the rest
 _FARTHEST_M = 25.0
@@ -37,6 +41,13 @@ class Grid(NamedTuple):
     @staticmethod
     def layer_depths_m() -> Array:
         return _FARTHEST_M / tuning.MASK_DEPTH_RATIO ** (np.arange(LAYERS) - 1.5)
+
+
+def grown(seeds: Flags, allowed: Flags) -> Flags:
+    """Across the image by a few cells, at the same depth."""
+    for _ in range(3 if seeds.any() else 0):
+        seeds = (cv2.dilate(seeds.view(np.uint8), np.ones((3, 3), np.uint8)) > 0) & allowed
+    return seeds
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from epivot.geometry import Array, Pose, distance_m, transform
 from epivot.odometry import tuning
-from epivot.odometry.frontend.direct.planes import dominant_directions, smooth_normals, snap
+from epivot.odometry.frontend.direct.planes import snap_to_planes
 from epivot.odometry.frontend.direct.samples import (
     GRADIENT,
     POINT,
@@ -77,10 +77,7 @@ class Keyframe:
             geometric.append(geometric_samples(image, images.intrinsics[level], _sample_count(level - 1)))
         # Where colour has enough edges, they fix the motion along a plane.
         if geometric and not (photometric and photometric[0].shape[1] > tuning.SAMPLES / 4):
-            normals = list(map(smooth_normals, geometric, images.inverse_depth[1:], images.intrinsics[1:]))
-            directions = dominant_directions(normals[0])
-            for both in zip(geometric, normals, strict=True):
-                snap(*both, directions)
+            snap_to_planes(geometric, images.inverse_depth[1:], images.intrinsics[1:])
         return Samples(photometric, geometric[:1] + geometric)
 
     @property

@@ -1,7 +1,6 @@
 """The one mask, of what does not move as the world does.
 
-Cells of a keyframe that move otherwise are masked in that keyframe. Those that also hold
-still in the image are attached to the robot. They are masked in every frame, until they change.
+Cells of a keyframe that move otherwise are masked in that keyframe. Attachments are masked in every frame.
 """
 
 import math
@@ -10,34 +9,33 @@ from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
+from epivot.odometry.frontend.attachments import Attachments
 from epivot.odometry.frontend.direct.alignment import Lag, Pair
 from epivot.odometry.frontend.direct.distortion import DepthDistortion
-from epivot.odometry.frontend.grid import Grid
+from epivot.odometry.frontend.grid import Flags, Grid, grown
 from epivot.odometry.frontend.keyframe import Keyframe, Samples
-from epivot.odometry.frontend.outliers import KeyframeCells, Outliers
+from epivot.odometry.frontend.outliers import KeyframeCells
 from epivot.odometry.frontend.pyramid import Pyramid
-from epivot.odometry.frontend.segmentation import Segmentation, segment, support
+from epivot.odometry.frontend.rival import Rival
+from epivot.odometry.frontend.segmentation import segment
 from epivot.odometry.se3 import between, invert
-
-Flags = NDArray[np.bool_]
 
 
 class DynamicMask:
     """Each cell holds the seconds for which it is yet to be masked."""
 
     def __init__(self) -> None:
-        self._attached_s: Array | None = None
+        self._attached: Attachments | None = None
         self._moving_s: WeakKeyDictionary[Keyframe, Array] = WeakKeyDictionary()
         self._cells: KeyframeCells | None = None
         self._static: tuple[Samples, bytes, Samples] | None = None
         self._moving: tuple[Array, Flags | None] | None = None
-        self._since_s, self._has_changed = math.inf, np.zeros(1, bool)
+        self._since_s = math.inf
         self._hidden: Flags = np.zeros(1, bool)  # cells behind something nearer
-        self._rival: tuple[Keyframe | None, float] = None, 0.0  # how far it has been from the world, squared
+        self._rival = Rival()
         self.disturbance = 0.0  # the share of the last keyframe's samples that moved otherwise
         self.occluded = 0.0  # and that something nearer hid
 
@@ -46,7 +44,7 @@ class DynamicMask:
         return self.occluded > tuning.OUTLIER_SHARE / 3
 
     def attached_pixels(self, images: Pyramid) -> Flags | None:
-        mask = None if self._attached_s is None or not images.sensors else _pixels(self._attached_s, images)
+        mask = _pixels(self._attached.left_s, images) if self._attached and images.sensors else None
         # Without the keyframe's samples on it, a small thing does no harm in the new image.
         return mask if mask is not None and np.count_nonzero(mask) > tuning.RIVAL_SHARE * mask.size else None
 
@@ -56,8 +54,8 @@ class DynamicMask:
         return self._moving[1]
 
     def static_samples(self, key: Keyframe) -> Samples:
-        assert self._attached_s is not None
-        masked = self._moving_s[key] + self._attached_s > 0
+        assert self._attached
+        masked = self._moving_s[key] + self._attached.left_s > 0
         if not masked.any():
             return key.samples
         if not key.images.inverse_depth:
@@ -79,35 +77,30 @@ class DynamicMask:
 
         Returns the world's motion, whether that is another, and the error if it was chosen wrongly.
         """
-        assert self._attached_s is not None
-        key, cells, elapsed_s, self._since_s = (
-            pair.key,
-            self._cells_of(pair.key),
-            min(self._since_s, 1.0),
-            0.0,
-        )
-        free = self._attached_s == 0
+        assert self._attached
+        key, cells, elapsed_s = pair.key, self._cells_of(pair.key), min(self._since_s, 1.0)
+        self._since_s, free = 0.0, self._attached.left_s == 0
         result = segment(cells, pair, key_T_new, free, distortion)
         found, foreign = result.outliers, result.foreign
-        self.disturbance = float(np.sum(found.in_view, where=foreign & free) / (found.in_view.sum() + 1))
-        # A part of the thing may fit by chance, and being near, it would have a large say.
-        moving = _grown(foreign, found.around > 0) if result.overruled and cells.measured else foreign
-        left_s = np.maximum(
-            self._moving_s[key] - elapsed_s,
-            moving
-            * (
-                tuning.MOVING_MEMORY_S
-                if cells.measured or result.overruled or self.disturbance > 2 * tuning.RIVAL_SHARE
-                else 0
-            ),
-        )
-        self._moving_s[key] = left_s
         hidden = found.occluded > tuning.OUTLIER_SHARE
+        self.disturbance, self.occluded = found.share_in(foreign & free), found.share_in(hidden)
         self._hidden = hidden & free.all()  # an attachment is masked already
-        self.occluded = float(np.sum(found.in_view, where=hidden) / (found.in_view.sum() + 1))
+        # A part of the thing may fit by chance, and being near, it would have a large say.
+        moving = grown(foreign, found.around > 0) if result.overruled and cells.measured else foreign
+        # Without depth, a few outliers may as well be parallax.
+        sure = cells.measured or result.overruled or self.disturbance > 2 * tuning.RIVAL_SHARE
+        self._moving_s[key] = np.maximum(
+            self._moving_s[key] - elapsed_s, (moving & sure) * tuning.MOVING_MEMORY_S
+        )
         if self.disturbance > tuning.RIVAL_SHARE / 3 or not free.all() or not cells.measured:
-            self._attached_s = self._attached_after(cells, pair, result, elapsed_s)
-        return result.world, result.overruled, self._charge(key, result)
+            self._attached.update(cells, pair, result, elapsed_s)
+        if result.rival is None:
+            return result.world, result.overruled, np.zeros(6)
+        return (
+            result.world,
+            result.overruled,
+            self._rival.added(key, between(result.world, result.rival), result.odds),
+        )
 
     def static_images(self, key: Keyframe) -> Pyramid:
         mask = union(self.moving_pixels(key), self.attached_pixels(key.images))
@@ -115,19 +108,15 @@ class DynamicMask:
 
     def fade(self, elapsed_s: float) -> None:
         """Without a measurement: the mask may be what hides the world."""
-        if self._attached_s is not None:
-            self._attached_s = np.maximum(self._attached_s - elapsed_s / 4, 0)
+        if self._attached:
+            self._attached.fade(elapsed_s)
 
     def add(self, key: Keyframe, last: Keyframe | None, last_T_key: Pose | None) -> None:
         """A new keyframe is masked where it does not fit the last one."""
         cells = self._cells_of(key)
         self._moving_s[key], self._hidden = cells.grid.zeros(), np.zeros(1, bool)
-        if self._attached_s is None:
-            # Until it is seen to move, whatever is near and in front of the scene may be the robot.
-            near = Grid.layer_depths_m() < min(
-                tuning.ATTACHED_WITHIN_M, cells.background_m / tuning.MASK_DEPTH_RATIO**2
-            )
-            self._attached_s = np.where(cells.occupied() & near, tuning.MOVING_MEMORY_S, 0.0)
+        if self._attached is None:
+            self._attached = Attachments(cells)
         elif (
             last
             and last_T_key is not None
@@ -145,53 +134,11 @@ class DynamicMask:
 
     def _has_appeared(self, cells: KeyframeCells, pair: Pair, key_T_last: Pose) -> bool:
         """Whether something stands where the last keyframe saw free space."""
+        assert self._attached
         by_depth = cells.outliers(replace(pair, samples=Samples([], pair.samples.geometric)), key_T_last, 1)
-        appeared = np.sum(by_depth.in_view, where=by_depth.misfit(occluded=False) & (self._attached_s == 0))
+        appeared = by_depth.share_in(by_depth.misfit(occluded=False) & (self._attached.left_s == 0))
         # Outliers of colour count for less, since blur and light make them too.
-        return bool(appeared / (by_depth.in_view.sum() + 1) + self.disturbance / 4 > 2 * tuning.RIVAL_SHARE)
-
-    def _attached_after(
-        self, cells: KeyframeCells, pair: Pair, result: Segmentation, elapsed_s: float
-    ) -> Array:
-        assert self._attached_s is not None
-        changed = cells.changed(pair)
-        still, gone = changed.fit(), changed.share > tuning.OUTLIER_SHARE
-        if cells.measured:
-            within_reach = Grid.layer_depths_m() < tuning.ATTACHED_WITHIN_M * tuning.MASK_DEPTH_RATIO
-            within_reach[0] = True
-            still &= within_reach
-            # A floor holds still in the depth image too, but it goes on fitting however far the camera moves.
-            harmless = result.outliers.fit() * (pair.key.parallax_rad(result.world) > tuning.PARALLAX_RAD / 2)
-            left_s, found = np.maximum(self._attached_s - elapsed_s * harmless, 0), result.foreign & still
-            if pair.samples.photometric and pair.images.contrast:
-                by_colour = cells.changed(replace(pair, samples=Samples(pair.samples.photometric, [])))
-                found |= self._never_changed(by_colour) & still
-        else:
-            left_s, found = self._attached_s.copy(), (result.foreign & still) | self._never_changed(changed)
-            gone = changed.share > tuning.OUTLIER_SHARE * 2 / 3
-            found[..., 1] = False  # this layer only repeats the first, too faintly ever to be released
-        left_s[gone | (changed.around == 0)] = 0
-        return np.where(_grown(found, still) if cells.measured else found, tuning.MOVING_MEMORY_S, left_s)
-
-    def _never_changed(self, changed: Outliers) -> Flags:
-        """The textured cells that hold still while more of the scene moves, as they always have.
-
-        This needs no pose, which an attachment may have spoilt.
-        """
-        gone, still = changed.share > tuning.OUTLIER_SHARE, changed.fit() & ~self._has_changed
-        if support(changed.in_view * gone) <= support(changed.in_view * still) / 2:
-            return np.zeros_like(still)
-        self._has_changed = self._has_changed | gone
-        return still
-
-    def _charge(self, key: Keyframe, result: Segmentation) -> Array:
-        """Two motions part gradually, and each frame is charged only what it adds."""
-        if result.rival is None:
-            return np.zeros(6)
-        apart = between(result.world, result.rival) * result.odds**0.5
-        before = self._rival[1] if self._rival[0] is key else 0.0
-        self._rival = key, max(before, apart @ apart)
-        return np.asarray(apart * max(1 - before / (apart @ apart + 1e-12), 0) ** 0.5)
+        return appeared + self.disturbance / 4 > 2 * tuning.RIVAL_SHARE
 
     def _cells_of(self, key: Keyframe) -> KeyframeCells:
         if not self._cells or self._cells.samples is not key.samples:
@@ -219,10 +166,3 @@ def _pixels(left_s: Array, images: Pyramid) -> Flags | None:
             left_s.ravel()[Grid.over(images.shape).pixel_cells(images.inverse_depth[level], level)] > 0
         )
     return _resized(left_s.max(2) > 0, images.contrast[level].shape)
-
-
-def _grown(seeds: Flags, allowed: Flags) -> Flags:
-    """Across the image by a few cells, at the same depth."""
-    for _ in range(3 if seeds.any() else 0):
-        seeds = (cv2.dilate(seeds.view(np.uint8), np.ones((3, 3), np.uint8)) > 0) & allowed
-    return seeds

@@ -46,6 +46,10 @@ class Outliers(NamedTuple):
             (self.share if occluded else self.share - self.occluded) > best + tuning.OUTLIER_SHARE
         )
 
+    def share_in(self, cells: NDArray[np.bool_]) -> float:
+        """Of the samples in view."""
+        return float(np.sum(self.in_view, where=cells) / (self.in_view.sum() + 1))
+
     def fit(self) -> NDArray[np.bool_]:
         return (self.share < tuning.OUTLIER_SHARE / 2) & (self.around > tuning.FEW_SAMPLES / 4)
 

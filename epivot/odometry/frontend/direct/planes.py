@@ -18,8 +18,16 @@ _SAME_PLANE = math.cos(8 * tuning.NORMAL_SIGMA_RAD)  # a normal that is off by t
 _NEARLY_PARALLEL = math.cos(12 * tuning.NORMAL_SIGMA_RAD)  # one reading's noise may tilt a normal so far
 
 
+def snap_to_planes(samples: list[Image], inverse_depth: list[Image], intrinsics: list[Intrinsics]) -> None:
+    """In place, for each level. The value of a sample that lies on such a plane becomes 1."""
+    normals = list(map(_smooth_normals, samples, inverse_depth, intrinsics))
+    directions = _dominant_directions(normals[0])
+    for both in zip(samples, normals, strict=True):
+        _snap(*both, directions)
+
+
 @kernel
-def smooth_normals(samples: Image, inverse_depth: Image, intrinsics: Intrinsics) -> Array:
+def _smooth_normals(samples: Image, inverse_depth: Image, intrinsics: Intrinsics) -> Array:
     """(3, N), from readings a few degrees apart; a sample's own normal where those are missing."""
     normals, (height, width) = np.empty((3, samples.shape[1])), inverse_depth.shape
     reach = max(1, round(intrinsics[0] * tuning.NORMAL_SIGMA_RAD))
@@ -38,7 +46,7 @@ def smooth_normals(samples: Image, inverse_depth: Image, intrinsics: Intrinsics)
     return normals
 
 
-def dominant_directions(normals: Array) -> Array:
+def _dominant_directions(normals: Array) -> Array:
     """(3, K): the one or two that nearly all normals share, if there are such. Opposite walls share one."""
     left, directions = normals[:, ::4].T, list[Array]()
     least = (1 - tuning.PLANE_SHARE) * len(left)
@@ -55,8 +63,7 @@ def dominant_directions(normals: Array) -> Array:
 
 
 @kernel
-def snap(samples: Image, normals: Array, directions: Array) -> None:
-    """In place. The value of a sample that takes a direction becomes 1."""
+def _snap(samples: Image, normals: Array, directions: Array) -> None:
     for n in range(samples.shape[1]):
         for k in range(directions.shape[1]):
             direction = vector(directions, k)

@@ -23,6 +23,7 @@ from epivot.odometry.frontend.keyframe import Keyframe
 from epivot.odometry.frontend.network import Guess
 from epivot.odometry.frontend.observation import Match
 from epivot.odometry.frontend.pyramid import Pyramid
+from epivot.odometry.frontend.rival import Rival
 from epivot.odometry.gaussian import UncertainPose, along, diagonal, far_gate, translation_of
 from epivot.odometry.se3 import exp, invert
 
@@ -37,7 +38,7 @@ class FeatureTracker:
         self._anchored, self._metric, self._guessed = self._remembered, False, not self._remembered
         self._log_scale: float | None = None  # of the last keyframe's guessed depths
         self._wrong_steps = 0
-        self._reversed: tuple[Keyframe, float] = key, 0.0  # the squared error that is charged to a keyframe
+        self._reversed = Rival()
         self.disturbance = 0.0
 
     @property
@@ -74,10 +75,8 @@ class FeatureTracker:
         key = self._keys[-1]
         if not self._guessed or len(self._keys) > 2:
             return np.zeros(6)
-        error = _reversal(key_T_new, key.median_inverse_depth) * tuning.REVERSAL_PROBABILITY**0.5
-        before = self._reversed[1] * (self._reversed[0] is key)
-        self._reversed = key, max(before, error @ error)
-        return np.asarray(error * max(1 - before / (error @ error + 1e-12), 0) ** 0.5)
+        apart = _reversal(key_T_new, key.median_inverse_depth)
+        return self._reversed.added(key, apart, tuning.REVERSAL_PROBABILITY)
 
     def measure(
         self,
