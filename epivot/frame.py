@@ -35,6 +35,7 @@ class Frame:
     )
     depth_delay_s: float = 0.0  # how long after `stamp_ns` the depth was taken
     action: Action | None = None  # the command carried out since the previous frame
+    source: str = ""  # which of a robot's cameras took it; empty for the first
 
     def __post_init__(self) -> None:
         if self.rgb is None and self.depth_m is None:

@@ -19,7 +19,7 @@ from epivot.recordings.depth_scale import units_per_metre
 from epivot.recordings.hints import Hints
 from epivot.recordings.pairing import Stream
 from epivot.recordings.realsense import RealSenseStorage
-from epivot.recordings.recording import Imu, Recording, Shot
+from epivot.recordings.recording import Recording, Shot
 from epivot.recordings.rig import Rig
 from epivot.recordings.storage import TF_TYPES, Storage
 from epivot.recordings.topics import (
@@ -32,6 +32,7 @@ from epivot.recordings.topics import (
     other_images,
 )
 from epivot.recordings.transforms import TransformTree, decode_pose
+from epivot.sensors.imu import Imu
 from epivot.trajectory import Trajectory
 
 log = logging.getLogger(__name__)

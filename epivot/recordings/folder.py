@@ -28,7 +28,8 @@ from epivot.recordings.hints import Hints
 from epivot.recordings.layouts import Layout
 from epivot.recordings.pairing import Stream
 from epivot.recordings.pixels import MAX_IMAGE_BYTES, decompress, fit_camera, to_metres, to_rgb
-from epivot.recordings.recording import Imu, Recording, Shot, join
+from epivot.recordings.recording import Recording, Shot, join
+from epivot.sensors.imu import Imu
 from epivot.tables import Row
 from epivot.trajectory import Trajectory
 

@@ -16,7 +16,7 @@ from epivot.errors import InputError
 from epivot.geometry import Array, Pose
 from epivot.recordings.hints import Hints
 from epivot.recordings.pairing import Stream
-from epivot.recordings.recording import Imu
+from epivot.sensors.imu import Imu
 from epivot.tables import TIME_UNITS, Row, in_order, odd_period_s, parse_stamp, read_table, read_text
 from epivot.trajectory import Trajectory
 

@@ -9,16 +9,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
-from epivot.geometry import Array, Pose, invert
+from epivot.geometry import Pose, invert
 from epivot.range_limits import RangeLimits
 from epivot.recordings.depth_scale import implausible
 from epivot.recordings.hints import Hints
 from epivot.recordings.pairing import Pair, Pairer, Stream
+from epivot.sensors.imu import Imu
 from epivot.trajectory import Trajectory
 
 log = logging.getLogger(__name__)
@@ -35,13 +33,6 @@ class Shot(NamedTuple):
     stream: Stream
     stamp_ns: int
     load: Callable[[], Frame]
-
-
-class Imu(NamedTuple):
-    stamps_ns: NDArray[np.int64]  # (N,), ascending
-    gyro: Array  # (N, 3), rad/s
-    accel: Array  # (N, 3), m/s², with gravity
-    camera_T_imu: Pose
 
 
 class Recording(ABC):
