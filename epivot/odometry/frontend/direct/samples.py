@@ -1,7 +1,8 @@
 """The few thousand points of a keyframe that stand for it in alignment.
 
 A sample is a column of eight numbers: its point, the gradient of what it measures (both in the keyframe's
-frame), the value measured, and its sigma. A point of depth has no value, and flags there that it is on a large plane.
+frame), the value measured, and its sigma. A point of depth has no value, and flags there that it is on a
+large plane.
 """
 
 import math
