@@ -1,4 +1,4 @@
-"""One observation: colour, depth or both."""
+"""One observation: any of colour, depth and a stereo pair's right image."""
 
 import enum
 from dataclasses import dataclass, replace
@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 
 from epivot.camera import Camera
 from epivot.errors import InputError
+from epivot.sensors.stereo import StereoCamera
 
 
 class Sensors(str, enum.Enum):
+    """A stereo pair counts as colour and depth, and either side alone as colour."""
+
     RGBD = "rgbd"
     RGB = "rgb"
     DEPTH = "depth"
@@ -36,9 +39,11 @@ class Frame:
     depth_delay_s: float = 0.0  # how long after `stamp_ns` the depth was taken
     action: Action | None = None  # the command carried out since the previous frame
     source: str = ""  # which of a robot's cameras took it; empty for the first
+    right: NDArray[np.uint8] | None = None  # (H, W) or (H, W, 3), taken with `rgb`, which is the left image
+    stereo: StereoCamera | None = None  # the camera of `right`
 
     def __post_init__(self) -> None:
-        if self.rgb is None and self.depth_m is None:
+        if self.rgb is None and self.depth_m is None and self.right is None:
             raise InputError("a frame needs colour or depth")
         expected = (self.camera.height, self.camera.width, 3)
         if self.rgb is not None and (self.rgb.shape != expected or self.rgb.dtype != np.uint8):
@@ -47,13 +52,27 @@ class Frame:
             )
         if self.depth_m is not None and (self.depth_m.ndim != 2 or self.depth_m.dtype != np.float32):
             raise InputError(f"depth is {self.depth_m.dtype} {self.depth_m.shape}, not float32 metres (H, W)")
+        if self.right is not None:
+            if self.stereo is None:
+                raise InputError("a right image needs its calibration, as `stereo`")
+            size = (self.stereo.camera.height, self.stereo.camera.width)
+            if self.right.shape not in (size, (*size, 3)) or self.right.dtype != np.uint8:
+                raise InputError(
+                    f"the right image is {self.right.dtype} {self.right.shape}, but its calibration needs "
+                    f"uint8 {size} or {(*size, 3)}"
+                )
 
     @property
     def sensors(self) -> Sensors:
-        return Sensors.DEPTH if self.rgb is None else Sensors.RGB if self.depth_m is None else Sensors.RGBD
+        if self.rgb is None:
+            return Sensors.RGB if self.depth_m is None else Sensors.DEPTH
+        return Sensors.RGB if self.depth_m is None and self.right is None else Sensors.RGBD
 
     def only(self, sensors: Sensors) -> "Frame | None":
-        """What is left when the other sensor is cut, if anything."""
-        rgb = None if sensors is Sensors.DEPTH else self.rgb
-        depth_m = None if sensors is Sensors.RGB else self.depth_m
-        return None if rgb is None and depth_m is None else replace(self, rgb=rgb, depth_m=depth_m)
+        """What is left when the other sensor is cut, if anything. Either cut takes the right image."""
+        if sensors is Sensors.RGBD:
+            return self
+        rgb, depth_m = (self.rgb, None) if sensors is Sensors.RGB else (None, self.depth_m)
+        return (
+            None if rgb is None and depth_m is None else replace(self, rgb=rgb, depth_m=depth_m, right=None)
+        )

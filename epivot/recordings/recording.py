@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
-from epivot.geometry import Pose, invert
+from epivot.geometry import Array, Pose, invert
 from epivot.range_limits import RangeLimits
 from epivot.recordings.depth_scale import implausible
 from epivot.recordings.hints import Hints
@@ -55,6 +55,15 @@ class Recording(ABC):
     def wheels(self) -> Trajectory | None:
         """Wheel odometry's poses of the base."""
         return None
+
+    def wheel_covariance(self, stamp_ns: int) -> Array | None:
+        """The 6×6 covariance of the wheels' twist at that time, if the recording states one."""
+        return None
+
+    @property
+    def other_cameras(self) -> dict[str, "Recording"]:
+        """By name, which is the `source` of their frames. Each has its own `base_T_camera`."""
+        return {}
 
     @property
     def imu(self) -> Imu | None:
