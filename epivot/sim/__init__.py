@@ -8,24 +8,35 @@ from epivot.sim.homes.library import Library
 from epivot.sim.renderer import Renderer, View
 from epivot.sim.scene import Mesh, PlacedObject, Scene
 from epivot.sim.scene_files import load_scene
-from epivot.sim.settings import SensorFaults, SimulatorSettings
+from epivot.sim.settings import (
+    ImuSettings,
+    SecondCameraSettings,
+    SensorFaults,
+    SimulatorSettings,
+    StereoSettings,
+    WheelSettings,
+)
 from epivot.sim.simulator import Observation, Simulator, on_floor
 from epivot.sim.tour import Tour, photograph
 
 __all__ = [
     "BuiltinSimulator",
     "FloorMap",
+    "ImuSettings",
     "Library",
     "Mesh",
     "Observation",
     "PlacedObject",
     "Renderer",
     "Scene",
+    "SecondCameraSettings",
     "SensorFaults",
     "Simulator",
     "SimulatorSettings",
+    "StereoSettings",
     "Tour",
     "View",
+    "WheelSettings",
     "generate_home",
     "load_scene",
     "on_floor",

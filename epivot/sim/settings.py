@@ -3,10 +3,11 @@
 import math
 from typing import Annotated, Literal, TypeAlias
 
+import numpy as np
 from msgspec import Meta
 
 from epivot.camera import Camera
-from epivot.geometry import Pose, camera_mount
+from epivot.geometry import Pose, camera_mount, exp, make_pose, planar_pose
 from epivot.settings import Settings
 
 Up: TypeAlias = Literal["auto", "y", "z"]
@@ -18,18 +19,18 @@ _PERIOD = r"\s*\d+(\.\d+)?\s*-\s*\d+(\.\d+)?\s*"
 
 
 class SensorFaults(Settings, frozen=True):
-    noise: Annotated[float, Meta(ge=0, le=100, description="A multiple of Habitat's noise; 0 for none.")] = (
+    noise: Annotated[float, Meta(ge=0, le=100, description="A multiple of the usual noise; 0 for none.")] = (
         1.0
     )
     cut_probability: Annotated[
         float,
-        Meta(ge=0, le=1, description="The chance that an image is missing; 1 cuts the sensor for good."),
+        Meta(ge=0, le=1, description="The chance that a reading is missing; 1 cuts the sensor for good."),
     ] = 0.0
     cut_during_s: Annotated[
         str,
         Meta(
             pattern=rf"^({_PERIOD}(,{_PERIOD})*)?$",
-            description="Periods without images, in seconds since the last reset, such as 10-20,35-40.",
+            description="Periods without readings, in seconds since the last reset, such as 10-20,35-40.",
         ),
     ] = ""
 
@@ -45,6 +46,55 @@ class SensorFaults(Settings, frozen=True):
 
     def _periods_s(self) -> list[list[float]]:
         return [list(map(float, period.split("-"))) for period in self.cut_during_s.split(",") if period]
+
+
+class OptionalSensor(SensorFaults, frozen=True):
+    enabled: Annotated[bool, Meta(description="The robot has this sensor.")] = False
+
+
+class ImuSettings(OptionalSensor, frozen=True):
+    rate: Annotated[float, Meta(ge=10, le=2000, description="Samples a second.")] = 200.0
+    time_offset_s: Annotated[
+        float, Meta(ge=-0.5, le=0.5, description="How far its stamps are ahead of the camera's clock.")
+    ] = 0.0
+    mount: Annotated[
+        Literal["camera", "base"],
+        Meta(description="Inside the camera with optical axes, or low on the base and turned a quarter."),
+    ] = "camera"
+
+    def base_T_imu(self, base_T_camera: Pose) -> Pose:
+        if self.mount == "camera":
+            return base_T_camera @ make_pose(np.eye(3), [0.02, 0.005, -0.012])
+        return exp([-0.08, 0.05, 0.15, 0, 0, 0]) @ planar_pose(0, 0, math.pi / 2)
+
+
+class WheelSettings(OptionalSensor, frozen=True):
+    pass
+
+
+class StereoSettings(OptionalSensor, frozen=True):
+    """The right camera. The left one is the colour camera."""
+
+    baseline_m: Annotated[float, Meta(gt=0, le=0.15, description="How far right it sits.")] = 0.095
+
+    @property
+    def left_T_right(self) -> Pose:
+        return make_pose(np.eye(3), [self.baseline_m, 0, 0])
+
+
+class SecondCameraSettings(OptionalSensor, frozen=True):
+    """Another camera of the first one's kind."""
+
+    yaw_deg: Annotated[float, Meta(ge=-180, le=180, description="How far left of ahead it looks.")] = 150.0
+    earlier_s: Annotated[
+        float, Meta(ge=0, le=0.5, description="How long before the first camera it takes each frame.")
+    ] = 0.023
+    depth: Annotated[bool, Meta(description="It measures depth as well as colour.")] = True
+
+    @property
+    def base_T_camera(self) -> Pose:
+        turned = planar_pose(0, 0, math.radians(self.yaw_deg))
+        return turned @ planar_pose(0.08, 0, 0) @ camera_mount(0.7, math.radians(10))
 
 
 class SimulatorSettings(Settings, frozen=True):
@@ -70,6 +120,10 @@ class SimulatorSettings(Settings, frozen=True):
     colour: SensorFaults = SensorFaults()
     depth: SensorFaults = SensorFaults()
     seed: Annotated[int, Meta(ge=0, description="The seed of the start pose, the noise and the cuts.")] = 0
+    imu: ImuSettings = ImuSettings()
+    wheels: WheelSettings = WheelSettings()
+    stereo: StereoSettings = StereoSettings()
+    second_camera: SecondCameraSettings = SecondCameraSettings()
 
     @property
     def intrinsics(self) -> Camera:

@@ -13,12 +13,18 @@ from scipy import ndimage
 from epivot.errors import InputError
 from epivot.frame import Action, Frame, Sensors
 from epivot.geometry import Array, Pose, exp, make_pose, planar_pose, yaw_rad
+from epivot.sensors.imu import Imu
 from epivot.sim import noise
+from epivot.sim.inertial import SimulatedImu
+from epivot.sim.path import SmoothPath
 from epivot.sim.renderer import View
 from epivot.sim.scene import PlacedObject
-from epivot.sim.settings import SimulatorSettings
+from epivot.sim.settings import OptionalSensor, SimulatorSettings
+from epivot.sim.wheels import SimulatedWheels, WheelReading
 
 ACTION_S = 1.0  # how long a discrete action takes
+SECOND_CAMERA = "second"  # the `source` of its frames
+_LAG_S = 0.1  # with an IMU, the robot follows its commands this much later, and smoothly
 _START_NS = 1_000_000_000  # ROS reads a stamp of zero as "unset"
 _MAX_DRIVE_S = 3600.0
 _MAX_SPEED = 1000.0  # m/s and rad/s
@@ -52,6 +58,10 @@ class Observation:
     frame: Frame | None  # what the robot's sensors deliver: None when both are cut
     uncut: Frame  # the same before the cuts
     boxes: dict[str, tuple[int, int, int, int]]  # x0, y0, x1, y1 of what shows of each placed object
+    # Each of these is None when the robot lacks the sensor, or it is cut.
+    imu: Imu | None = None  # the samples since the previous observation
+    wheels: WheelReading | None = None
+    second: Frame | None = None  # of the second camera, and a little older than `frame`
 
 
 class Simulator(abc.ABC):
@@ -89,25 +99,34 @@ class Simulator(abc.ABC):
         wanted = world_T_base[:3, 3]
         if not math.dist(position := self.floor.snap(wanted), wanted) < OFF_FLOOR_M:
             raise InputError(f"the robot cannot stand at {wanted.round(2).tolist()}: no free floor is near")
-        self.world_T_base = on_floor(position, yaw_rad(world_T_base))
+        self.world_T_base = self._commanded = on_floor(position, yaw_rad(world_T_base))
         self._reset_ns = self.stamp_ns
         self._action: Action | None = None
+        imu, wheels = self.settings.imu, self.settings.wheels
+        self._lag_s = _LAG_S * imu.enabled
+        self.path = SmoothPath(self.world_T_base, self._lag_s)
+        self.imu = SimulatedImu(imu, self.base_T_camera, self.stamp_ns, self._seed) if imu.enabled else None
+        self.wheels = SimulatedWheels(wheels, self.stamp_ns, self._seed) if wheels.enabled else None
+        self._samples: list[Imu] = []
+        self._wait(self.stamp_ns)
 
     def step(self, action: Action) -> bool:
         """Carry out a discrete action with motor noise. Returns whether the robot hit something."""
-        self.stamp_ns += round(ACTION_S * 1e9)
-        self._action = action
-        return self._move(noise.noisy_motion(action, self._motors, self.settings.motor_noise))
+        self._action, end_ns = action, self.stamp_ns + round(ACTION_S * 1e9)
+        motion = noise.noisy_motion(action, self._motors, self.settings.motor_noise)
+        collided = self._move(motion, end_ns - round(2e9 * self._lag_s))  # at rest by the end
+        self._wait(end_ns)
+        return collided
 
     def drive(self, speed_m_s: float, turn_rad_s: float, duration_s: float) -> bool:
         """Follow an arc exactly; against an obstacle the robot only turns. Returns whether it hit one."""
         if not (abs(speed_m_s) + abs(turn_rad_s) <= _MAX_SPEED and 0 <= duration_s <= _MAX_DRIVE_S):
             raise InputError(f"cannot drive at {speed_m_s} m/s and {turn_rad_s} rad/s for {duration_s} s")
-        self.stamp_ns += round(duration_s * 1e9)
-        self._action = None
+        self._action, start_ns, duration_ns = None, self.stamp_ns, round(duration_s * 1e9)
         twist = np.array([speed_m_s, 0, 0, 0, 0, turn_rad_s]) * duration_s
         chords = min(math.ceil(abs(twist[5]) / 0.1), 1000) or 1
-        collisions = [self._move(exp(twist / chords)) for _ in range(chords)]
+        ends_ns = [start_ns + duration_ns * (chord + 1) // chords for chord in range(chords)]
+        collisions = [self._move(exp(twist / chords), end_ns) for end_ns in ends_ns]
         return any(collisions)
 
     def observe(self) -> Observation:
@@ -120,13 +139,55 @@ class Simulator(abc.ABC):
         depth_m = noise.noisy_depth(view.depth_m, rng, depth.noise, self._depth_distortion)
         uncut = Frame(self.stamp_ns, self.camera, rgb, depth_m, action=self._action)
         left = replace(uncut, rgb=None) if colour_cut else uncut
-        return Observation(left.only(Sensors.RGB) if depth_cut else left, uncut, self._boxes(view))
+        frame = left.only(Sensors.RGB) if depth_cut else left
+        others = self._take_samples(), self._read_wheels(), self._second_frame()
+        return Observation(frame, uncut, self._boxes(view), *others)
 
-    def _move(self, before_T_after: Pose) -> bool:
-        wanted = self.world_T_base @ before_T_after
-        position, collided = self.floor.advance(self.world_T_base[:3, 3], wanted[:3, 3])
-        self.world_T_base = on_floor(position, yaw_rad(wanted))
+    def _move(self, before_T_after: Pose, end_ns: int) -> bool:
+        wanted = self._commanded @ before_T_after
+        position, collided = self.floor.advance(self._commanded[:3, 3], wanted[:3, 3])
+        self._commanded = on_floor(position, yaw_rad(wanted))
+        self.path.extend(self.stamp_ns, end_ns, self._commanded)
+        self._wait(end_ns)
         return collided
+
+    def _wait(self, until_ns: int) -> None:
+        self.stamp_ns = until_ns
+        self.world_T_base = self.path([until_ns])[0] if self._lag_s else self._commanded
+        if self.imu:
+            self._samples.append(self.imu.read(self.path, until_ns))
+        if self.wheels:
+            self.wheels.roll(self.path, until_ns)
+
+    def _take_samples(self) -> Imu | None:
+        batches, self._samples = [batch for batch in self._samples if len(batch.stamps_ns)], []
+        if not batches:
+            return None
+        stamps_ns, gyro, accel = (np.concatenate([batch[field] for batch in batches]) for field in range(3))
+        return Imu(stamps_ns, gyro, accel, batches[0].camera_T_imu)
+
+    def _read_wheels(self) -> WheelReading | None:
+        if self.wheels is None or self._draws(self.settings.wheels, 5) is None:
+            return None
+        return self.wheels.at(self.stamp_ns)
+
+    def _second_frame(self) -> Frame | None:
+        second = self.settings.second_camera
+        stamp_ns = self.stamp_ns - round(second.earlier_s * 1e9)
+        if stamp_ns < self._reset_ns or (rng := self._draws(second, 6)) is None:
+            return None
+        view = self.render(self.path([stamp_ns])[0] @ second.base_T_camera)
+        rgb = noise.noisy_colour(view.rgb, rng, second.noise)
+        depth_m = noise.noisy_depth(view.depth_m, rng, second.noise, self._depth_distortion)
+        return Frame(stamp_ns, self.camera, rgb, depth_m if second.depth else None, source=SECOND_CAMERA)
+
+    def _draws(self, sensor: OptionalSensor, stream: int) -> np.random.Generator | None:
+        """The source of a sensor's noise at this time, or None if the sensor delivers nothing."""
+        if not sensor.enabled:
+            return None
+        elapsed_ns = self.stamp_ns - self._reset_ns
+        rng = np.random.default_rng([self._seed, stream, elapsed_ns])
+        return None if sensor.is_cut(elapsed_ns / 1e9, rng.random()) else rng
 
     def _boxes(self, view: View) -> dict[str, tuple[int, int, int, int]]:
         names = {placed.instance: placed.name for placed in self.objects}
