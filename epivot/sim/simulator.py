@@ -163,8 +163,8 @@ class Simulator(abc.ABC):
         batches, self._samples = [batch for batch in self._samples if len(batch.stamps_ns)], []
         if not batches:
             return None
-        stamps_ns, gyro, accel = (np.concatenate([batch[field] for batch in batches]) for field in range(3))
-        return Imu(stamps_ns, gyro, accel, batches[0].camera_T_imu)
+        stamps_ns, gyro, accel, mounts = zip(*batches, strict=True)
+        return Imu(np.concatenate(stamps_ns), np.concatenate(gyro), np.concatenate(accel), mounts[0])
 
     def _read_wheels(self) -> WheelReading | None:
         if self.wheels is None or self._draws(self.settings.wheels, 5) is None:
