@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from epivot.errors import InputError
-from epivot.frame import Action, Frame, Sensors
+from epivot.frame import Action, Frame
 from epivot.geometry import Array, Pose, exp, make_pose, planar_pose, yaw_rad
 from epivot.sensors.imu import Imu
+from epivot.sensors.stereo import StereoCamera
 from epivot.sim import noise
 from epivot.sim.inertial import SimulatedImu
 from epivot.sim.path import SmoothPath
@@ -55,7 +56,7 @@ class Floor(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    frame: Frame | None  # what the robot's sensors deliver: None when both are cut
+    frame: Frame | None  # what the robot's sensors deliver: None when all its images are cut
     uncut: Frame  # the same before the cuts
     boxes: dict[str, tuple[int, int, int, int]]  # x0, y0, x1, y1 of what shows of each placed object
     # Each of these is None when the robot lacks the sensor, or it is cut.
@@ -72,6 +73,8 @@ class Simulator(abc.ABC):
     def __init__(self, settings: SimulatorSettings) -> None:
         """Subclasses call this once they have a floor."""
         self.settings, self.camera, self.base_T_camera = settings, settings.intrinsics, settings.base_T_camera
+        stereo = settings.stereo
+        self.stereo = StereoCamera(self.camera, stereo.left_T_right) if stereo.enabled else None
         self.stamp_ns = _START_NS  # never goes back, even at a reset
         self.reset()
         self.observe()  # loads the compiled loops now, so that no frame waits for them
@@ -138,8 +141,13 @@ class Simulator(abc.ABC):
         rgb = noise.noisy_colour(view.rgb, rng, colour.noise)
         depth_m = noise.noisy_depth(view.depth_m, rng, depth.noise, self._depth_distortion)
         uncut = Frame(self.stamp_ns, self.camera, rgb, depth_m, action=self._action)
-        left = replace(uncut, rgb=None) if colour_cut else uncut
-        frame = left.only(Sensors.RGB) if depth_cut else left
+        right_cut = True
+        if self.stereo:
+            faults, rng = self.settings.stereo, np.random.default_rng([self._seed, 7, elapsed_ns])
+            right_cut = faults.is_cut(elapsed_ns / 1e9, rng.random())
+            right = self.render(self.world_T_camera @ self.stereo.left_T_right).rgb
+            uncut = replace(uncut, right=noise.noisy_colour(right, rng, faults.noise), stereo=self.stereo)
+        frame = _without(uncut, colour_cut, depth_cut, right_cut)
         others = self._take_samples(), self._read_wheels(), self._second_frame()
         return Observation(frame, uncut, self._boxes(view), *others)
 
@@ -197,6 +205,17 @@ class Simulator(abc.ABC):
             for instance, span in enumerate(spans, 1)
             if span
         }
+
+
+def _without(frame: Frame, colour: bool, depth: bool, right: bool) -> Frame | None:
+    if colour and depth and right:
+        return None
+    return replace(
+        frame,
+        rgb=None if colour else frame.rgb,
+        depth_m=None if depth else frame.depth_m,
+        right=None if right else frame.right,
+    )
 
 
 def on_floor(position: ArrayLike, heading_rad: float) -> Pose:

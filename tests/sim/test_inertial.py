@@ -105,3 +105,16 @@ def test_the_second_camera_sees_from_its_own_mount_at_its_own_time(simulate):
     assert second.source and second.stamp_ns == seen[-1].frame.stamp_ns - 50_000_000
     expected = simulator.render(START @ exp([0.15, 0, 0, 0, 0, 0]) @ mount)
     assert np.allclose(second.depth_m, expected.depth_m, atol=1e-3)
+
+
+def test_the_right_image_is_the_left_one_shifted_by_the_disparity_and_is_cut_alone(simulate):
+    stereo = {"enabled": True, "noise": 0, "baseline_m": 0.15, "cut_during_s": "0.1-1"}
+    simulator = simulate(stereo=stereo, colour={"noise": 0}, depth={"noise": 0, "cut_probability": 1})
+    simulator.reset(on_floor((2, 3, 0), 0))
+    frame = simulator.observe().frame
+    assert frame.depth_m is None and frame.stereo.baseline_m == 0.15
+    edges = [np.argmax(image[frame.camera.height // 2, :, 2] > 128) for image in (frame.rgb, frame.right)]
+    assert edges[0] - edges[1] == pytest.approx(frame.camera.fx * 0.15 / 2, abs=2)  # of the screen, 2 m away
+    simulator.drive(0, 0, 0.2)
+    seen = simulator.observe()
+    assert seen.frame.right is None and seen.frame.rgb is not None and seen.uncut.right is not None
