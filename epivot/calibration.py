@@ -40,15 +40,16 @@ class Calibration:
     p: tuple[float, ...] = ()  # the rectified images' projection
     binning: tuple[int, int] = (0, 0)
     roi: tuple[int, int, int, int] = (0, 0, 0, 0)  # x, y, width, height
+    r: tuple[float, ...] = ()  # the rotation into a stereo pair's rectified frame
 
     @classmethod
     def from_message(cls, message: Any) -> "Calibration":
-        k, d, p = (_numbers(getattr(message, n if hasattr(message, n) else n.upper())) for n in "kdp")
+        k, d, p, r = (_numbers(getattr(message, n if hasattr(message, n) else n.upper())) for n in "kdpr")
         if not (message.width and message.height and (k[0] or p[0])):
             raise InputError("the camera info is empty: calibrate the camera")
         roi, binning = message.roi, (message.binning_x, message.binning_y)
         crop = (roi.x_offset, roi.y_offset, roi.width, roi.height)
-        return cls(message.width, message.height, k, message.distortion_model, d, p, binning, crop)
+        return cls(message.width, message.height, k, message.distortion_model, d, p, binning, crop, r)
 
     @classmethod
     def from_camera(cls, camera: Camera) -> "Calibration":
@@ -56,18 +57,22 @@ class Calibration:
         return cls(camera.width, camera.height, _numbers(camera.matrix), model, camera.distortion)
 
     @classmethod
-    def read(cls, path: Path) -> "Calibration":
-        """Of the first camera, where the file has several."""
+    def read(cls, path: Path, name: str = "cam0") -> "Calibration":
+        """Of the camera of that name, where the file has several."""
         fields = _lowered(read_calibration_fields(path))
         try:
-            fields = _lowered(fields.get("cam0") or fields)
-            prefix = next((name for name in ("camera1.", "camera.") if f"{name}fx" in fields), None)
+            fields = _lowered(fields.get(name) or fields)
+            prefix = next((each for each in ("camera1.", "camera.") if f"{each}fx" in fields), None)
             calibration = _from_orb_slam(fields, prefix) if prefix else _from_fields(fields)
             if calibration.width or calibration.height:
                 calibration.camera()
         except (AttributeError, InputError, OverflowError, TypeError, ValueError) as error:
             raise InputError(f"{path}: {error}") from error
         return calibration
+
+    def sized(self, width: int, height: int) -> "Calibration":
+        """With that size, if it states none."""
+        return self if self.width else replace(self, width=width, height=height)
 
     @property
     def has_own_projection(self) -> bool:
@@ -148,11 +153,15 @@ def _from_fields(fields: Mapping[str, Any]) -> Calibration:
     model = "equidistant" if fields.get("fisheye_model") else fields.get("distortion_model") or "plumb_bob"
     projection = first(("projection_matrix", "p"))
     p = _numbers(projection, "the projection matrix", 12) if projection else ()
+    rotation = first(("rectification_matrix", "r"))
+    r = _numbers(rotation, "the rectification matrix") if rotation else ()
     roi = fields.get("roi") or {}
     x, y, columns, rows = (int(roi.get(name, 0)) for name in ("x_offset", "y_offset", "width", "height"))
     binning = int(fields.get("binning_x", 0)), int(fields.get("binning_y", 0))
     d = _numbers(first(_LENS), "the distortion coefficients")
-    return Calibration(int(width), int(height), k, str(model), d, p, binning, (x, y, columns, rows))
+    return Calibration(
+        int(width), int(height), k, str(model), d, p, binning, (x, y, columns, rows), r * (len(r) == 9)
+    )
 
 
 def _from_orb_slam(fields: Mapping[str, Any], prefix: str) -> Calibration:

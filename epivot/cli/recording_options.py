@@ -13,8 +13,14 @@ if TYPE_CHECKING:
 
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-stereo", action="store_true", help="leave a stereo pair's right images out")
+    parser.add_argument("--no-other-cameras", action="store_true", help="use only the first camera")
     group = parser.add_argument_group("what the recording does not say itself")
-    group.add_argument("--camera", type=Path, metavar="FILE", help="a calibration file")
+    group.add_argument("--camera", type=Path, metavar="FILE", help="a calibration file, or Kalibr's camchain")
+    group.add_argument("--right-camera", type=Path, metavar="FILE", help="that of a stereo pair's right side")
+    group.add_argument(
+        "--imu-calibration", type=Path, metavar="FILE", help="Kalibr's file of the IMU's noise"
+    )
     group.add_argument(
         "--fov", type=float, metavar="DEGREES", help="the horizontal field of view, in place of a calibration"
     )
@@ -29,6 +35,7 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--colour-topic", "--color-topic", metavar="TOPIC", help="in a bag with several")
     group.add_argument("--depth-topic", metavar="TOPIC", help="in a bag with several")
+    group.add_argument("--right-topic", metavar="TOPIC", help="a stereo pair's right images, in a bag")
     group.add_argument("--base-frame", metavar="FRAME", help="the robot's base in a bag's TF")
     group.add_argument(
         "--mount",
@@ -63,6 +70,11 @@ def open_with_options(path: Path, options: argparse.Namespace) -> "Recording":
         mount=options.mount and _base_T_camera(*options.mount),
         time_unit=options.time_unit,
         rate_hz=options.rate,
+        right_topic=options.right_topic,
+        right_calibration=options.right_camera,
+        imu_calibration=options.imu_calibration,
+        stereo=not options.no_stereo,
+        other_cameras=not options.no_other_cameras,
     )
 
 

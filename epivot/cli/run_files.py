@@ -33,7 +33,8 @@ def read_truth(recording: "Recording", options: argparse.Namespace) -> "Trajecto
 
 def recording_files(recording: "Recording", options: argparse.Namespace) -> list[Path | None]:
     source = recording.path
-    files = [source, options.camera, options.truth and Path(options.truth)]
+    files = [source, options.camera, options.right_camera, options.imu_calibration]
+    files.append(options.truth and Path(options.truth))
     for pattern in _INPUT_FILES if source.is_dir() else ():
         files += source.glob(pattern)
     return files + [source / "poses.txt"] * (source / "times.txt").exists()  # KITTI's ground truth

@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epivot.calibration import Calibration
+from epivot.camchain import ImuCalibration
 from epivot.camera import Camera
 from epivot.documents import read_calibration_fields
 from epivot.errors import InputError
 from epivot.frame import Frame
+from epivot.geometry import Pose
 from epivot.recordings.depth_scale import (
     DepthScale,
     evident_scale,
@@ -26,10 +28,12 @@ from epivot.recordings.depth_scale import (
 )
 from epivot.recordings.hints import Hints
 from epivot.recordings.layouts import Layout
-from epivot.recordings.pairing import Stream
+from epivot.recordings.pairing import AnyStream, Side, Stream
 from epivot.recordings.pixels import MAX_IMAGE_BYTES, decompress, fit_camera, to_metres, to_rgb
 from epivot.recordings.recording import Recording, Shot, join
+from epivot.recordings.stereo import left_T_right
 from epivot.sensors.imu import Imu
+from epivot.sensors.stereo import StereoCamera
 from epivot.tables import Row
 from epivot.trajectory import Trajectory
 
@@ -47,16 +51,22 @@ class Folder(Recording):
     def __init__(self, path: Path, layout: Layout, hints: Hints) -> None:
         super().__init__(path, hints)
         hints.refuse(
-            f"{path} is a folder, which has no topics or TF", "colour_topic", "depth_topic", "base_frame"
+            f"{path} is a folder, which has no topics or TF",
+            "colour_topic",
+            "depth_topic",
+            "right_topic",
+            "base_frame",
         )
         self._layout, self._rows = layout, layout.rows
-        self.image_counts = {stream: len(rows) for stream, rows in self._rows.items()}
         self.facts, self.unused = layout.facts, layout.unused
         if isinstance(layout.calibration, Path) and not (hints.calibration or hints.fov_deg):
             hints = replace(hints, calibration=layout.calibration)
         calibration = self._calibration(hints)
         self.camera = calibration.camera(hints.distortion == "removed")
         self._question(calibration.doubt)
+        self._stereo = self._find_stereo(hints, calibration)
+        self.image_counts = {stream: len(rows) for stream, rows in self._rows.items()}
+        self._others, self._place = self._open_others(), np.eye(4)
         self._given_scale = None
         if hints.depth_scale is not None:
             self._given_scale = DepthScale(units_per_metre(hints.depth_scale), "as given")
@@ -76,6 +86,18 @@ class Folder(Recording):
         return self._layout.imu() if self._layout.imu else None
 
     @cached_property
+    def imu_calibration(self) -> ImuCalibration | None:
+        if self._hints.imu or not self._layout.imu_calibration:
+            return self._hints.imu
+        with suppress(InputError):  # it need not state any noise
+            return ImuCalibration.read(self._layout.imu_calibration)
+        return None
+
+    @property
+    def other_cameras(self) -> dict[str, Recording]:
+        return dict(self._others)
+
+    @cached_property
     def depth_scale(self) -> DepthScale:
         scale = self._given_scale or evident_scale(self._sample_depth()) or self._scale_by_truth()
         if scale is None:
@@ -87,20 +109,75 @@ class Folder(Recording):
         self.facts["Depth scale"] = f"{scale.units_per_m:g} a metre ({scale.source})"
         return scale
 
-    def _shots(self, streams: Collection[Stream]) -> Iterator[Shot]:
+    def _first_T_camera(self, stamp_ns: int) -> Pose:
+        return self._place
+
+    def _open_others(self) -> dict[str, "Folder"]:
+        others, hints = {}, Hints(distortion=self._hints.distortion, stereo=self._hints.stereo)
+        for name, (layout, first_T_camera) in self._layout.others.items():
+            try:
+                if not self._hints.other_cameras:
+                    raise InputError("other cameras are turned off")
+                other = others[name] = Folder(self.path, layout, hints)
+            except InputError as error:
+                self.unused[name] = str(error)
+                continue
+            other.source, other._first, other._place = name, self, first_T_camera
+            self.facts[f"Camera {name}"] = "a stereo pair" if other._stereo else "one image"
+        return others
+
+    def _find_stereo(self, hints: Hints, left: Calibration) -> StereoCamera | None:
+        """Right images that cannot be used are named, and leave the rows."""
+        if Side.RIGHT not in self._rows:
+            hints.refuse(f"{self.path} has no right images", "right_calibration")
+            return None
+        folder = Path(self._rows[Side.RIGHT][0].rest).parts[0]
+        try:
+            if not hints.stereo:
+                raise InputError("stereo is turned off")
+            stereo = self._right_camera(hints, left)
+        except InputError as error:
+            if hints.right_calibration:
+                raise
+            self.unused[folder] = str(error)
+            del self._rows[Side.RIGHT]
+            return None
+        self.facts |= {"Right": folder, "Stereo baseline": f"{100 * stereo.baseline_m:.1f} cm"}
+        return stereo
+
+    def _right_camera(self, hints: Hints, left: Calibration) -> StereoCamera:
+        right, pose = hints.right_calibration or self._layout.right_calibration, self._layout.left_T_right
+        if len(chain := hints.camchain) > 1 and not hints.right_calibration and pose is None:
+            right, pose = chain[1].calibration, chain[1].first_T_camera
+        if right is None:
+            raise InputError(
+                "it has no calibration: pass --right-camera FILE, or Kalibr's camchain as --camera"
+            )
+        right = right if isinstance(right, Calibration) else Calibration.read(Path(right))
+        right, rectified = right.sized(*self._image_size(Side.RIGHT)), hints.distortion == "removed"
+        return StereoCamera(
+            right.camera(rectified), left_T_right(left, right, rectified, None) if pose is None else pose
+        )
+
+    def _shots(self, streams: Collection[AnyStream]) -> Iterator[Shot]:
         return self._shots_at(self.depth_scale.units_per_m if Stream.DEPTH in streams else 0.0, streams)
 
-    def _shots_at(self, units_per_m: float, streams: Collection[Stream]) -> Iterator[Shot]:
+    def _shots_at(self, units_per_m: float, streams: Collection[AnyStream]) -> Iterator[Shot]:
         listed = ([(stream, row) for row in self._rows[stream]] for stream in streams)
         for stream, row in heapq.merge(*listed, key=lambda entry: (entry[1].lap, entry[1].stamp_ns)):
             yield Shot(stream, row.stamp_ns, partial(self._frame, stream, row, units_per_m))
 
-    def _frame(self, stream: Stream, row: Row, units_per_m: float) -> Frame:
+    def _frame(self, stream: AnyStream, row: Row, units_per_m: float) -> Frame:
         try:
             image = self._read(row)
             if stream is Stream.DEPTH:
                 fit_camera(self.camera, image, "depth")
                 return Frame(row.stamp_ns, self.camera, depth_m=to_metres(image, units_per_m))
+            if stream is Side.RIGHT and self._stereo:
+                stereo = replace(
+                    self._stereo, camera=fit_camera(self._stereo.camera, image, "the right image")
+                )
+                return Frame(row.stamp_ns, self.camera, right=to_rgb(image), stereo=stereo)
             return Frame(row.stamp_ns, fit_camera(self.camera, image, "colour"), rgb=to_rgb(image))
         except InputError as error:
             raise InputError(f"{row.place}: {row.rest}: {error}") from error
@@ -137,8 +214,12 @@ class Folder(Recording):
         first_ns, last_ns = covered.stamps_ns[[start, start + span]]
 
         def frames_at(units_per_m: float) -> Iterator[Frame]:
-            shots = (s for s in self._shots_at(units_per_m, self._rows) if first_ns <= s.stamp_ns <= last_ns)
-            for pair in self._pairs(shots):
+            shots = (
+                s
+                for s in self._shots_at(units_per_m, [one for one in Stream if one in self._rows])
+                if first_ns <= s.stamp_ns <= last_ns
+            )
+            for pair in self._pairs(shots, [*Stream]):
                 with suppress(InputError):
                     if frame := join(pair.colour and pair.colour.load(), pair.depth and pair.depth.load()):
                         yield frame
@@ -152,11 +233,11 @@ class Folder(Recording):
         return match[0] if match else ""
 
     def _calibration(self, hints: Hints) -> Calibration:
-        width, height = self._image_size()
+        width, height = self._image_size(next(iter(self._rows)))
         if given := hints.given_calibration(width, height):
             return given
         if isinstance(self._layout.calibration, Calibration):
-            return replace(self._layout.calibration, width=width, height=height)
+            return self._layout.calibration.sized(width, height)
         if not self._tum_name:
             raise InputError(
                 f"{self.path} has no camera.yaml: put a calibration file there, pass --camera FILE, "
@@ -165,10 +246,9 @@ class Folder(Recording):
         self.facts["Calibration"] = f"TUM's published values for freiburg{self._tum_name[-1]}"
         return Calibration.from_camera(_TUM_CAMERAS[self._tum_name[-1]])
 
-    def _image_size(self) -> tuple[int, int]:
-        stream, rows = next(iter(self._rows.items()))
+    def _image_size(self, stream: AnyStream) -> tuple[int, int]:
         failures = []
-        for row in rows:
+        for row in self._rows[stream]:
             try:
                 height, width = self._read(row).shape[:2]
                 return width, height

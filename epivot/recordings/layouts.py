@@ -11,30 +11,40 @@ import numpy as np
 
 from epivot import geometry
 from epivot.calibration import Calibration
+from epivot.camchain import rigid
 from epivot.documents import read_calibration_fields
 from epivot.errors import InputError
 from epivot.geometry import Array, Pose
 from epivot.recordings.hints import Hints
-from epivot.recordings.pairing import Stream
+from epivot.recordings.pairing import AnyStream, Side, Stream
 from epivot.sensors.imu import Imu
+from epivot.sensors.stereo import why_no_pair
 from epivot.tables import TIME_UNITS, Row, in_order, odd_period_s, parse_stamp, read_table, read_text
 from epivot.trajectory import Trajectory
 
 LISTS = {Stream.COLOUR: "rgb.txt", Stream.DEPTH: "depth.txt"}
 USUAL_RATE_HZ = 30.0
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp")
-_IMAGE_FOLDERS = {Stream.COLOUR: ("rgb", "color", "colour", "images"), Stream.DEPTH: ("depth", "depths")}
+_IMAGE_FOLDERS: dict[AnyStream, tuple[str, ...]] = {
+    Stream.COLOUR: ("rgb", "color", "colour", "images", "left"),
+    Stream.DEPTH: ("depth", "depths"),
+    Side.RIGHT: ("right",),
+}
 _EUROC_POSE = [*(f"p_rs_r_{axis}" for axis in "xyz"), *(f"q_rs_{axis}" for axis in "wxyz")]
 _EUROC_IMU = [f"{quantity}_rs_s_{axis}" for quantity in "wa" for axis in "xyz"]
 
 
 @dataclass
 class Layout:
-    rows: dict[Stream, list[Row]]  # each names a file, relative to the folder
+    rows: dict[AnyStream, list[Row]]  # each names a file, relative to the folder
     remarks: dict[Stream, str] = field(default_factory=dict)
     calibration: Path | Calibration | None = None
     truth: Callable[[], Trajectory] | None = None
     imu: Callable[[], Imu] | None = None
+    imu_calibration: Path | None = None
+    right_calibration: Path | Calibration | None = None
+    left_T_right: Pose | None = None  # where the calibrations' projection matrices do not give it
+    others: dict[str, tuple["Layout", Pose]] = field(default_factory=dict)  # each with `first_T_camera`
     facts: dict[str, str] = field(default_factory=dict)
     unused: dict[str, str] = field(default_factory=dict)
 
@@ -113,7 +123,8 @@ def _completed(layout: Layout, path: Path, hints: Hints, unit: str) -> Layout:
         )
 
     layout.truth = truth if (path / "groundtruth.txt").exists() else None
-    layout.calibration = path / "camera.yaml" if (path / "camera.yaml").exists() else None
+    layout.calibration = _existing(path / "camera.yaml", path / "left.yaml")
+    layout.right_calibration = _existing(path / "right.yaml")
     return layout
 
 
@@ -149,51 +160,96 @@ def _plain_images(path: Path, hints: Hints) -> Layout:
 
 def _euroc(path: Path, hints: Hints) -> Layout:
     hints.refuse(f"{path} is stamped in nanoseconds", "time_unit", "rate_hz")
-    rows = [
-        row._replace(rest=f"cam0/data/{row.rest}")
-        for row in read_table(path / "cam0/data.csv", unit="ns").rows
-    ]
-    if not rows:
-        raise InputError(f"{path / 'cam0/data.csv'} lists no images")
-    sensor, states, imu = path / "cam0/sensor.yaml", path / "state_groundtruth_estimate0", path / "imu0"
-    layout = Layout({Stream.COLOUR: rows}, calibration=sensor if sensor.exists() else None)
-    layout.unused = {
-        other.name: "only the first camera is tracked" for other in sorted(path.glob("cam[1-9]"))
-    }
+    chain, states, imu = (
+        {one.name: one for one in hints.camchain},
+        path / "state_groundtruth_estimate0",
+        path / "imu0",
+    )
+    chained_T_imu = chain["cam0"].camera_T_imu if chain else None
+
+    def camera(name: str) -> Layout:
+        listed = read_table(path / name / "data.csv", unit="ns").rows
+        if not listed:
+            raise InputError(f"{path / name / 'data.csv'} lists no images")
+        rows = [row._replace(rest=f"{name}/data/{row.rest}") for row in listed]
+        calibration = chain[name].calibration if name in chain else _existing(path / name / "sensor.yaml")
+        return Layout({Stream.COLOUR: rows}, calibration=calibration)
+
+    def first_T_sensor(name: str) -> Pose:
+        if name in chain:
+            return chain[name].first_T_camera
+        return geometry.invert(_body_T_sensor(path / "cam0")) @ _body_T_sensor(path / name)
 
     def truth() -> Trajectory:
         stamps_ns, values = _numeric_table(states / "data.csv", _EUROC_POSE)
         poses = [geometry.from_quaternion(row[:3], np.roll(row[3:], -1)) for row in values]
-        return Trajectory(stamps_ns, np.reshape(poses, (-1, 4, 4)) @ _body_T_sensor(sensor))
+        # EuRoC's body is its IMU.
+        body_T_camera = (
+            _body_T_sensor(path / "cam0") if chained_T_imu is None else geometry.invert(chained_T_imu)
+        )
+        return Trajectory(stamps_ns, np.reshape(poses, (-1, 4, 4)) @ body_T_camera)
 
     def samples() -> Imu:
         stamps_ns, values = _numeric_table(imu / "data.csv", _EUROC_IMU)
-        camera_T_imu = geometry.invert(_body_T_sensor(sensor)) @ _body_T_sensor(imu / "sensor.yaml")
-        return Imu(stamps_ns, values[:, :3], values[:, 3:], camera_T_imu)
+        if chained_T_imu is None:
+            return Imu(stamps_ns, values[:, :3], values[:, 3:], first_T_sensor("imu0"))
+        ahead_ns = round(1e9 * chain["cam0"].imu_ahead_s)
+        return Imu(stamps_ns - ahead_ns, values[:, :3], values[:, 3:], chained_T_imu)
 
+    layout = last = camera("cam0")
+    first_T_last = np.eye(4)
+    for name in sorted(folder.name for folder in path.glob("cam[1-9]")):
+        try:
+            other, pose = camera(name), first_T_sensor(name)
+        except InputError as error:
+            layout.unused[name] = str(error)
+            continue
+        last_T_other = geometry.invert(first_T_last) @ pose
+        if Side.RIGHT not in last.rows and not why_no_pair(last_T_other):
+            last.rows[Side.RIGHT], last.right_calibration = other.rows[Stream.COLOUR], other.calibration
+            last.left_T_right = last_T_other
+        else:
+            last, first_T_last = layout.others[name] = other, pose
     layout.truth = truth if (states / "data.csv").exists() else None
     if (imu / "data.csv").exists():
-        layout.imu = samples
+        layout.imu, layout.imu_calibration = samples, _existing(imu / "sensor.yaml")
     return layout
 
 
 def _kitti(path: Path, hints: Hints) -> Layout:
-    """The grey left camera, whose poses the benchmark gives, or else the colour one beside it."""
+    """The grey pair, whose left camera's poses the benchmark gives, or else the colour pair beside it."""
     hints.refuse(f"{path} is stamped in seconds", "time_unit", "rate_hz")
-    number = 0 if (path / "image_0").is_dir() else 2
-    times, files = path / "times.txt", sorted(_images_in(path / f"image_{number}"))
+    left, times, calibration = 0 if (path / "image_0").is_dir() else 2, path / "times.txt", path / "calib.txt"
     stamps_ns = [parse_stamp(text, "s", str(times)) for text in read_text(times).split()]
-    if not files or not all(file.stem.isdecimal() and int(file.stem) < len(stamps_ns) for file in files):
-        raise InputError(f"{times} must have a line for each numbered image in image_{number}")
-    rows = [Row(str(times), stamps_ns[int(file.stem)], str(file.relative_to(path))) for file in files]
-    layout, first_T_camera = Layout({Stream.COLOUR: in_order(rows)}), np.eye(4)
-    others = (other for other in sorted(path.glob("image_[0-3]")) if other.name != f"image_{number}")
-    layout.unused = {other.name: "only the first camera is tracked" for other in others}
-    if (calibration := path / "calib.txt").exists():
+
+    def rows(number: int) -> list[Row]:
+        files = sorted(_images_in(path / f"image_{number}"))
+        if not files or not all(file.stem.isdecimal() and int(file.stem) < len(stamps_ns) for file in files):
+            raise InputError(f"{times} must have a line for each numbered image in image_{number}")
+        return in_order(
+            [Row(str(times), stamps_ns[int(file.stem)], str(file.relative_to(path))) for file in files]
+        )
+
+    def camera(number: int) -> tuple[Calibration, Pose]:
         line = re.search(rf"^P{number}:(.*)", read_text(calibration), re.MULTILINE)
         (projection,) = _matrices(line[1] if line else "", f"P{number} in {calibration}")
-        layout.calibration = Calibration(0, 0, tuple(projection[:, :3].ravel().tolist()))
-        first_T_camera[:3, 3] = -np.linalg.lstsq(projection[:, :3], projection[:, 3], rcond=None)[0]
+        position = -np.linalg.lstsq(projection[:, :3], projection[:, 3], rcond=None)[0]
+        return Calibration(0, 0, tuple(projection[:, :3].ravel().tolist())), geometry.make_pose(
+            np.eye(3), position
+        )
+
+    layout, first_T_camera = Layout({Stream.COLOUR: rows(left)}), np.eye(4)
+    others = (other.name for other in sorted(path.glob("image_[0-3]")) if other.name != f"image_{left}")
+    layout.unused = dict.fromkeys(others, "the other pair shows the same")
+    if calibration.exists():
+        layout.calibration, first_T_camera = camera(left)
+    if layout.unused.pop(f"image_{left + 1}", None):
+        try:
+            layout.right_calibration, first_T_right = camera(left + 1)
+            layout.rows[Side.RIGHT] = rows(left + 1)
+            layout.left_T_right = geometry.invert(first_T_camera) @ first_T_right
+        except InputError as error:
+            layout.unused[f"image_{left + 1}"] = str(error)
     places = (path / "poses.txt", path.resolve().parent.parent / "poses" / f"{path.resolve().name}.txt")
 
     def truth(file: Path) -> Trajectory:
@@ -230,14 +286,16 @@ def _numeric_table(path: Path, columns: list[str]) -> tuple[np.ndarray, Array]:
     return np.array([row.stamp_ns for row in rows], np.int64), values
 
 
-def _body_T_sensor(path: Path) -> Pose:
-    try:
-        return np.array(read_calibration_fields(path)["T_BS"]["data"], float).reshape(4, 4)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} has no T_BS of 16 numbers") from error
+def _body_T_sensor(folder: Path) -> Pose:
+    file = folder / "sensor.yaml"
+    return rigid(read_calibration_fields(file).get("T_BS"), f"{file}: T_BS")
 
 
-def _image_folders(path: Path) -> dict[Stream, Path]:
+def _existing(*paths: Path) -> Path | None:
+    return next(filter(Path.exists, paths), None)
+
+
+def _image_folders(path: Path) -> dict[AnyStream, Path]:
     inside = {child.name.lower(): child for child in path.iterdir() if child.is_dir()}
     named = {
         stream: folder
@@ -249,7 +307,7 @@ def _image_folders(path: Path) -> dict[Stream, Path]:
             Stream.DEPTH if path.name.lower() in _IMAGE_FOLDERS[Stream.DEPTH] else Stream.COLOUR: path,
             **named,
         }
-    return named
+    return named if Stream.COLOUR in named else {s: one for s, one in named.items() if s is not Side.RIGHT}
 
 
 def _images_in(folder: Path) -> Iterator[Path]:

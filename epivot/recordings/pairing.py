@@ -8,9 +8,9 @@ decide one thing: how long `poll` lets an image wait for a stream that may have 
 import enum
 import math
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 from epivot.recordings.stream_queue import StreamQueue
 
@@ -29,6 +29,15 @@ class Stream(str, enum.Enum):
     DEPTH = "depth"
 
 
+class Side(str, enum.Enum):
+    """Of a stereo pair, whose left images are the colour stream."""
+
+    RIGHT = "right"
+
+
+AnyStream: TypeAlias = Stream | Side
+
+
 @dataclass(frozen=True)
 class Pair(Generic[Image]):
     """The images of one frame. At least one is there."""
@@ -36,6 +45,7 @@ class Pair(Generic[Image]):
     stamp_ns: int  # the colour image's, when there is one
     colour: Image | None
     depth: Image | None
+    right: Image | None = None
 
 
 class Pairer(Generic[Image]):
@@ -141,3 +151,61 @@ class Pairer(Generic[Image]):
 
     def _other(self, queue: StreamQueue) -> StreamQueue:
         return self._depth if queue is self._colour else self._colour
+
+
+class StereoPairer(Generic[Image]):
+    """A `Pairer` for three streams. It joins the left and right images, and then those with depth."""
+
+    def __init__(self, with_depth: bool) -> None:
+        self._sides: Pairer[Image] = Pairer()  # the right images take the place of depth
+        self._frames: Pairer[Pair[Image]] | None = Pairer() if with_depth else None
+
+    def add(self, stream: AnyStream, stamp_ns: int, image: Image, now_s: float = 0.0) -> list[Pair[Image]]:
+        if stream is Stream.DEPTH:
+            alone = Pair(stamp_ns, None, image)
+            return _merged(self._frames.add(stream, stamp_ns, alone, now_s)) if self._frames else [alone]
+        side = Stream.DEPTH if stream is Side.RIGHT else Stream.COLOUR
+        return self._passed_on(self._sides.add(side, stamp_ns, image, now_s), now_s)
+
+    def poll(self, now_s: float) -> list[Pair[Image]]:
+        pairs = self._passed_on(self._sides.poll(now_s), now_s)
+        return pairs + _merged(self._frames.poll(now_s) if self._frames else [])
+
+    def flush(self) -> list[Pair[Image]]:
+        pairs = self._passed_on(self._sides.flush(), 0.0)
+        return pairs + _merged(self._frames.flush() if self._frames else [])
+
+    @property
+    def restarts(self) -> int:
+        return (self._frames or self._sides).restarts
+
+    @property
+    def deadline_s(self) -> float | None:
+        deadlines = self._sides.deadline_s, self._frames.deadline_s if self._frames else None
+        return min((each for each in deadlines if each is not None), default=None)
+
+    @property
+    def dropped(self) -> Counter[tuple[AnyStream, str]]:
+        dropped: Counter[tuple[AnyStream, str]] = Counter()
+        for (stream, why), count in self._sides.dropped.items():
+            dropped[Side.RIGHT if stream is Stream.DEPTH else stream, why] += count
+        for (stream, why), count in self._frames.dropped.items() if self._frames else ():
+            dropped[stream, why] += count
+        return dropped
+
+    def _passed_on(self, sides: list[Pair[Image]], now_s: float) -> list[Pair[Image]]:
+        pairs = [Pair(each.stamp_ns, each.colour, None, each.depth) for each in sides]
+        if (frames := self._frames) is None:
+            return pairs
+        return _merged(
+            [one for pair in pairs for one in frames.add(Stream.COLOUR, pair.stamp_ns, pair, now_s)]
+        )
+
+
+def _merged(pairs: list[Pair[Pair[Image]]]) -> list[Pair[Image]]:
+    return [
+        replace(
+            pair.colour or Pair(pair.stamp_ns, None, None), depth=pair.depth.depth if pair.depth else None
+        )
+        for pair in pairs
+    ]

@@ -7,21 +7,28 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from statistics import median
+from typing import Any, NamedTuple, TypeAlias
 
+from epivot.camchain import ImuCalibration
 from epivot.errors import InputError
 from epivot.frame import Frame, Sensors
-from epivot.geometry import Array, Pose, invert
+from epivot.geometry import BODY_T_OPTICAL, Array, Pose, invert
 from epivot.range_limits import RangeLimits
 from epivot.recordings.depth_scale import implausible
 from epivot.recordings.hints import Hints
-from epivot.recordings.pairing import Pair, Pairer, Stream
+from epivot.recordings.pairing import AnyStream, Pair, Pairer, Side, StereoPairer, Stream
 from epivot.sensors.imu import Imu
 from epivot.trajectory import Trajectory
 
 log = logging.getLogger(__name__)
 
-_STREAMS = {Sensors.RGBD: tuple(Stream), Sensors.RGB: (Stream.COLOUR,), Sensors.DEPTH: (Stream.DEPTH,)}
+_STREAMS: dict[Sensors, tuple[AnyStream, ...]] = {
+    Sensors.RGBD: (*Stream, Side.RIGHT),
+    Sensors.RGB: (Stream.COLOUR,),
+    Sensors.DEPTH: (Stream.DEPTH,),
+}
+_SAME_EXPOSURE_NS = 3_000_000  # at 1 rad/s and a focal length of 300 px, the disparity is a pixel off
 _HOPELESS = 100  # unreadable images of a stream before its first good one
 
 Mapper: TypeAlias = Callable[[Callable, Iterable], Iterator]
@@ -30,7 +37,7 @@ Mapper: TypeAlias = Callable[[Callable, Iterable], Iterator]
 class Shot(NamedTuple):
     """One image, decoded only if it is needed."""
 
-    stream: Stream
+    stream: AnyStream
     stamp_ns: int
     load: Callable[[], Frame]
 
@@ -39,11 +46,13 @@ class Recording(ABC):
     def __init__(self, path: Path, hints: Hints) -> None:
         self.path, self._hints = path, hints
         self.unused: dict[str, str] = {}  # streams that `frames` leaves out, with the reason
-        self.image_counts: dict[Stream, int] = {}  # of the streams that it has
+        self.image_counts: dict[AnyStream, int] = {}  # of the streams that it has
+        self.source = ""  # of its frames: empty, unless it is one of another recording's other cameras
+        self._first: Recording | None = None  # that other recording
         self.facts: dict[str, str] = {}  # what was found or assumed on opening it, for people to read
         self.skipped: Counter[str] = Counter()  # why the latest pass left images out
         self._first_errors: dict[str, InputError] = {}
-        self._readable: set[Stream] = set()
+        self._readable: set[AnyStream] = set()
         self._range, self._has_readings = RangeLimits(), False
 
     @property
@@ -69,6 +78,10 @@ class Recording(ABC):
     def imu(self) -> Imu | None:
         return None
 
+    @property
+    def imu_calibration(self) -> ImuCalibration | None:
+        return self._hints.imu
+
     def imu_T_camera(self, stamp_ns: int) -> Pose | None:
         """At that time: a joint may lie between the two."""
         return self.imu and invert(self.imu.camera_T_imu)
@@ -84,8 +97,14 @@ class Recording(ABC):
         raise InputError(f"{source} holds no poses")
 
     def base_T_camera(self, stamp_ns: int) -> Pose | None:
-        """The camera's place on the robot at that time, if it is known."""
-        return self._hints.mount
+        """The camera's place on the robot at that time, if it is known.
+
+        That of another camera always is: without a robot, the first camera's body stands in for the base.
+        """
+        if self._first is None:
+            return self._mount(stamp_ns)
+        base_T_first = self._first.base_T_camera(stamp_ns)
+        return (BODY_T_OPTICAL if base_T_first is None else base_T_first) @ self._first_T_camera(stamp_ns)
 
     def frames(
         self, sensors: Sensors = Sensors.RGBD, stride: int = 1, mapper: Mapper = map
@@ -94,14 +113,15 @@ class Recording(ABC):
 
         With `ReadAhead.map` as the `mapper`, the next ones are read and decoded meanwhile.
         """
-        pairs = _every(stride, self._pairs(self._shots(self._start_pass(sensors))))
-        for colour, depth in mapper(lambda pair: (_decode(pair.colour), _decode(pair.depth)), pairs):
-            if frame := join(self._usable(Stream.COLOUR, colour), self._usable(Stream.DEPTH, depth)):
+        streams = self._start_pass(sensors)
+        pairs = _every(stride, self._pairs(self._shots(streams), streams))
+        for images in mapper(lambda pair: [*map(_decode, (pair.colour, pair.depth, pair.right))], pairs):
+            if frame := join(*map(self._usable, _STREAMS[Sensors.RGBD], images)):
                 yield frame
         self._end_pass()
 
     def images(self) -> Iterator[Frame]:
-        """Each colour or depth image as a frame of its own, in the order of recording."""
+        """Each colour, depth or right image as a frame of its own, in the order of recording."""
         shots = self._shots(self._start_pass(Sensors.RGBD))
         yield from filter(None, (self._usable(shot.stream, _decode(shot)) for shot in shots))
         self._end_pass()
@@ -110,35 +130,54 @@ class Recording(ABC):
         """Roughly, without reading: images that find no partner add to it."""
         return -(-max(self.image_counts.get(stream, 0) for stream in _STREAMS[sensors]) // stride)
 
-    @abstractmethod
-    def _shots(self, streams: Collection[Stream]) -> Iterator[Shot]: ...
+    def _mount(self, stamp_ns: int) -> Pose | None:
+        return self._hints.mount
 
-    def _pairs(self, shots: Iterable[Shot]) -> Iterator[Pair[Shot]]:
-        pairer: Pairer[Shot] = Pairer()
+    def _first_T_camera(self, stamp_ns: int) -> Pose:
+        """Of another camera than the first."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def _shots(self, streams: Collection[AnyStream]) -> Iterator[Shot]: ...
+
+    def _pairs(self, shots: Iterable[Shot], streams: Collection[AnyStream]) -> Iterator[Pair[Shot]]:
+        pairer: Any = StereoPairer(Stream.DEPTH in streams) if Side.RIGHT in streams else Pairer()
         kinds: set[tuple[bool, bool]] = set()
+        apart_ns = []  # between left and right
         for shot in chain(shots, [None]):
             for pair in pairer.add(shot.stream, shot.stamp_ns, shot) if shot else pairer.flush():
-                kinds.add((pair.colour is not None, pair.depth is not None))
+                kinds.add((bool(pair.colour or pair.right), pair.depth is not None))
+                if pair.colour and pair.right:
+                    apart_ns.append(abs(pair.right.stamp_ns - pair.colour.stamp_ns))
                 yield pair
         if kinds == {(True, False), (False, True)}:
             log.warning(
                 "No depth image of %s is within 50 ms of a colour image: check their stamps", self.path
+            )
+        if Side.RIGHT in streams and not apart_ns:
+            self._question("no right image is within 50 ms of a left one: check their stamps")
+        elif apart_ns and median(apart_ns) > _SAME_EXPOSURE_NS:
+            self._question(
+                f"left and right images are stamped {median(apart_ns) / 1e6:.0f} ms apart. Unless they are "
+                "exposed together, depth is wrong while the camera moves: pass --no-stereo"
             )
         for (stream, reason), count in pairer.dropped.items():
             self.skipped[f"{stream.value} image with a {reason} stamp"] += count
         if pairer.restarts:
             log.warning("The clock of %s jumps back (%d ×), and so do the stamps", self.path, pairer.restarts)
 
-    def _usable(self, stream: Stream, image: Frame | InputError | None) -> Frame | None:
+    def _usable(self, stream: AnyStream, image: Frame | InputError | None) -> Frame | None:
         if isinstance(image, InputError):
             self._unreadable(_unreadable_image(stream), image)
-            if self.skipped[_unreadable_image(stream)] == _HOPELESS:
+            if self.skipped[_unreadable_image(stream)] == _HOPELESS and stream is not Side.RIGHT:
                 self._require_some(stream)
             return None
         if image is not None and stream not in self._readable:
             self._readable.add(stream)
             if doubt := implausible(image.depth_m):
                 log.warning("In the first image %s: check --depth-scale", doubt)
+        if image is not None and self.source:
+            image = replace(image, source=self.source)
         if image is None or image.depth_m is None:
             return image
         self._has_readings = self._has_readings or bool(image.depth_m.any())
@@ -152,12 +191,12 @@ class Recording(ABC):
         self._first_errors.setdefault(what, error)
         self.skipped[what] += 1
 
-    def _require_some(self, stream: Stream) -> None:
+    def _require_some(self, stream: AnyStream) -> None:
         """A stream with no usable image is a mistake in the set-up, not damage to step over."""
         if stream not in self._readable and (error := self._first_errors.get(_unreadable_image(stream))):
             raise InputError(f"no {stream.value} image could be read: {error}")
 
-    def _start_pass(self, sensors: Sensors) -> list[Stream]:
+    def _start_pass(self, sensors: Sensors) -> list[AnyStream]:
         self.skipped, self._first_errors, self._readable = Counter(), {}, set()
         self._range, self._has_readings = RangeLimits(), False
         streams = [stream for stream in _STREAMS[sensors] if stream in self.image_counts]
@@ -179,8 +218,10 @@ class Recording(ABC):
             log.warning("Skipped %d × %s%s", count, what, first)
 
 
-def join(colour: Frame | None, depth: Frame | None) -> Frame | None:
-    """One frame from the frames of its two images."""
+def join(colour: Frame | None, depth: Frame | None, right: Frame | None = None) -> Frame | None:
+    """One frame from the frames of its images."""
+    if right is not None:
+        colour = right if colour is None else replace(colour, right=right.right, stereo=right.stereo)
     if colour is None or depth is None:
         return colour or depth
     return replace(colour, depth_m=depth.depth_m, depth_delay_s=(depth.stamp_ns - colour.stamp_ns) / 1e9)
@@ -199,10 +240,14 @@ def _every(stride: int, pairs: Iterable[Pair[Shot]]) -> Iterator[Pair[Shot]]:
     pairs = iter(pairs)
     for chosen in pairs:
         for pair in islice(pairs, stride - 1):
-            if pair.colour and pair.depth and not (chosen.colour and chosen.depth):
+            if _is_whole(pair) and not _is_whole(chosen):
                 chosen = pair
         yield chosen
 
 
-def _unreadable_image(stream: Stream) -> str:
+def _is_whole(pair: Pair[Shot]) -> bool:
+    return bool(pair.colour and (pair.depth or pair.right))
+
+
+def _unreadable_image(stream: AnyStream) -> str:
     return f"unreadable {stream.value} image"

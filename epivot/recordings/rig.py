@@ -1,5 +1,6 @@
 """Turns a camera's messages into frames, using its latest camera info and TF. Bags and nodes share it."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +20,20 @@ from epivot.recordings.decoding import (
     is_rectified,
     stamp_ns,
 )
-from epivot.recordings.pairing import Stream
+from epivot.recordings.pairing import AnyStream, Side, Stream
 from epivot.recordings.pixels import fit_camera
 from epivot.recordings.recording import join
 from epivot.recordings.registration import register_depth
+from epivot.recordings.stereo import left_T_right
 from epivot.recordings.transforms import TransformTree
+from epivot.sensors.stereo import StereoCamera
 
 
 class _Sensor(NamedTuple):
     camera: Camera
     frame: str
     calibration: Calibration
+    rectified: bool
 
 
 class Rig:
@@ -45,27 +49,31 @@ class Rig:
         self.transforms = transforms or TransformTree()
         self.depth_scale = depth_scale  # units a metre; 0 follows the encoding
         self.body_axes = body_axes  # whether the images' frame has x forward; None leaves it to `mount`
+        self.left_T_right: Pose | None = None  # of a stereo pair, in place of what camera info and TF say
         self._distortion = distortion
         # Replaced and never changed, so that a shallow copy of the rig keeps the calibration of its moment.
-        self._sensors: dict[Stream, _Sensor] = {}
-        self._image_frames: dict[Stream, str] = {}
+        self._sensors: dict[AnyStream, _Sensor] = {}
+        self._image_frames: dict[AnyStream, str] = {}
 
-    def set_info(self, stream: Stream, message: Any, image_topic: str = "") -> None:
+    def set_info(self, stream: AnyStream, message: Any, image_topic: str = "") -> None:
         """An empty or invalid `CameraInfo` raises, and leaves the last good one in use."""
         self.set_calibration(stream, Calibration.from_message(message), frame_id(message), image_topic)
 
-    def set_calibration(self, stream: Stream, calibration: Calibration, frame: str, image_topic: str) -> None:
-        camera = calibration.camera(is_rectified(image_topic, calibration, self._distortion))
-        self._sensors = {**self._sensors, stream: _Sensor(camera, frame, calibration)}
+    def set_calibration(
+        self, stream: AnyStream, calibration: Calibration, frame: str, image_topic: str
+    ) -> None:
+        rectified = is_rectified(image_topic, calibration, self._distortion)
+        sensor = _Sensor(calibration.camera(rectified), frame, calibration, rectified)
+        self._sensors = {**self._sensors, stream: sensor}
 
-    def set_image_frame(self, stream: Stream, frame: str) -> None:
+    def set_image_frame(self, stream: AnyStream, frame: str) -> None:
         """It stands in where the camera info names no frame."""
         self._image_frames = {**self._image_frames, stream: frame}
 
     @property
     def optical_frame(self) -> str | None:
         """None until there is camera info."""
-        return self._reference().frame if self._sensors else None
+        return self._reference().frame if self._sensors.keys() - {Side.RIGHT} else None
 
     @property
     def doubts(self) -> list[str]:
@@ -82,9 +90,24 @@ class Rig:
             self.body_axes = self.transforms.has_body_axes(base, frame)
         return base_T_frame @ BODY_T_OPTICAL if self.body_axes else base_T_frame
 
-    def frame(self, colour: Any | None, depth: Any | None) -> Frame:
+    def stereo(self) -> StereoCamera:
+        """The right camera. It raises while the camera infos and TF do not describe a stereo pair."""
+        left, right = self._sensor(Stream.COLOUR), self._sensor(Side.RIGHT)
+        if left is None or right is None:
+            raise InputError(f"no camera info for the {'right' if left else 'left'} images")
+        if self.left_T_right is not None:
+            return StereoCamera(right.camera, self.left_T_right)
+        by_tf = self.transforms.lookup(left.frame, right.frame)
+        if by_tf is not None and self.body_axes:
+            by_tf = invert(BODY_T_OPTICAL) @ by_tf @ BODY_T_OPTICAL
+        rectified = left.rectified or right.rectified
+        return StereoCamera(right.camera, left_T_right(left.calibration, right.calibration, rectified, by_tf))
+
+    def frame(self, colour: Any | None, depth: Any | None, right: Any | None = None) -> Frame:
         joined = join(
-            None if colour is None else self._colour(colour), None if depth is None else self._depth(depth)
+            None if colour is None else self._colour(colour),
+            None if depth is None else self._depth(depth),
+            None if right is None else self._right(right),
         )
         if joined is None:
             raise InputError("a frame needs colour or depth")
@@ -96,6 +119,12 @@ class Rig:
             raise InputError("no camera info for the colour images")
         rgb = decode_colour(message)
         return Frame(stamp_ns(message), fit_camera(sensor.camera, rgb, "colour"), rgb=rgb)
+
+    def _right(self, message: Any) -> Frame:
+        stereo, rgb = self.stereo(), decode_colour(message)
+        if (camera := fit_camera(stereo.camera, rgb, "the right image")) is not stereo.camera:
+            stereo = replace(stereo, camera=camera)
+        return Frame(stamp_ns(message), self._reference().camera, right=rgb, stereo=stereo)
 
     def _depth(self, message: Any) -> Frame:
         reference = self._reference()
@@ -146,7 +175,7 @@ class Rig:
         pose = invert(BODY_T_OPTICAL) @ pose if self.body_axes else pose
         return pose @ BODY_T_OPTICAL if pose[2, 0] > 0.99 else pose
 
-    def _sensor(self, stream: Stream) -> _Sensor | None:
+    def _sensor(self, stream: AnyStream) -> _Sensor | None:
         sensor = self._sensors.get(stream)
         return sensor and sensor._replace(frame=sensor.frame or self._image_frames.get(stream, ""))
 

@@ -1,14 +1,18 @@
 """Finds a bag's colour, depth, camera info, wheels and IMU by the type and content of their messages."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+import numpy as np
+
 from epivot.errors import InputError
 from epivot.recordings.decoding import DEPTH_ENCODINGS, encoding, frame_id, says_rectified, stamp_ns
+from epivot.recordings.inertial import decode_imu
 from epivot.recordings.pairing import Stream
+from epivot.recordings.stereo import right_names
 from epivot.recordings.storage import Storage
 from epivot.tables import odd_period_s
 
@@ -55,20 +59,39 @@ class AmbiguousTopics(InputError):
         self.stream, self.candidates = stream, candidates
 
 
+def image_topics(storage: Storage) -> dict[str, ImageTopic]:
+    return {topic.name: topic for name in storage.named(*_IMAGES) if (topic := _inspect(storage, name))}
+
+
+def named_topic(storage: Storage, images: Mapping[str, ImageTopic], name: str) -> ImageTopic:
+    if not (topic := images.get(name) or images.get(f"/{name}")):
+        raise InputError(f"{storage.path} has no images on {name}; it has: {', '.join(images)}")
+    return topic
+
+
+def best_copy(storage: Storage, images: Mapping[str, ImageTopic], name: str) -> ImageTopic | None:
+    """The images of that name, in whichever transport."""
+    copies = [topic for topic in images.values() if topic.base.lstrip("/") == _base(name).lstrip("/")]
+    return next(iter(likeliest(storage, copies, None)), None)
+
+
+def find_right(storage: Storage, images: Mapping[str, ImageTopic], left: ImageTopic) -> ImageTopic | None:
+    """The other side of a stereo pair, by its name."""
+    return next(filter(None, (best_copy(storage, images, name) for name in right_names(left.base))), None)
+
+
 def find_images(storage: Storage, wanted: Mapping[Stream, str | None]) -> dict[Stream, ImageTopic]:
-    images = {topic.name: topic for name in storage.named(*_IMAGES) if (topic := _inspect(storage, name))}
+    images = image_topics(storage)
     if not images:
         raise InputError(f"{storage.path} has no images; its topics: {', '.join(storage.topics) or 'none'}")
     found: dict[Stream, ImageTopic] = {}
     for stream in Stream:
         if name := wanted[stream]:
-            if not (topic := images.get(name) or images.get(f"/{name}")):
-                raise InputError(f"{storage.path} has no images on {name}; it has: {', '.join(images)}")
-            found[stream] = topic
+            found[stream] = named_topic(storage, images, name)
             continue
         taken = {_base(name).lstrip("/") for name in wanted.values() if name}
         candidates = [t for t in images.values() if t.stream is stream and t.base.lstrip("/") not in taken]
-        candidates = _likeliest(storage, candidates, found.get(Stream.COLOUR))
+        candidates = likeliest(storage, candidates, found.get(Stream.COLOUR))
         if len(candidates) > 1:
             raise AmbiguousTopics(stream, candidates)
         if candidates:
@@ -76,13 +99,13 @@ def find_images(storage: Storage, wanted: Mapping[Stream, str | None]) -> dict[S
     return found
 
 
-def other_images(storage: Storage, chosen: Mapping[Stream, ImageTopic]) -> dict[str, str]:
+def other_images(storage: Storage, chosen: Iterable[ImageTopic]) -> dict[str, str]:
     """Each image topic that is not used, with the reason."""
-    bases = {topic.base: topic.name for topic in chosen.values()}
+    bases = {topic.base: topic.name for topic in chosen}
     return {
         name: f"a copy of {bases[_base(name)]}"
         if _base(name) in bases
-        else "one colour and one depth topic are read (--colour-topic, --depth-topic)"
+        else "other images of the camera are read (--colour-topic, --depth-topic, --right-topic)"
         for name in storage.named(*_IMAGES)
         if name not in bases.values()
     }
@@ -106,16 +129,23 @@ def find_wheels(storage: Storage) -> str | None:
 
 
 def find_imu(storage: Storage) -> str | None:
-    """The first that has a gyroscope. A covariance of -1 marks a quantity that is not measured."""
+    return next(iter(gyroscopes(storage)), None)
+
+
+def gyroscopes(storage: Storage) -> list[str]:
+    """The IMU topics that have one, first those with an accelerometer of their own or beside them."""
+    found = {}
     for name in storage.named(IMU):
-        first = next(storage.messages([name]), None)
-        if (
-            first
-            and first.angular_velocity_covariance[0] >= 0
-            and not re.search(r"/accel(_\d+)?/", name, re.I)
-        ):
-            return name
-    return None
+        _, gyro, accel = decode_imu(islice(storage.messages([name]), 1))
+        if len(gyro) and not np.isnan(gyro).all() and not re.search(r"/accel(_\d+)?/", name, re.I):
+            found[name] = np.isnan(accel).all() and not find_accelerometer(storage, name)
+    return sorted(found, key=found.__getitem__)
+
+
+def find_accelerometer(storage: Storage, gyroscope: str) -> str | None:
+    """The topic beside a gyroscope's, as RealSense and Orbbec publish them."""
+    name = gyroscope.replace("gyro", "accel").replace("Gyro", "Accel")
+    return name if name != gyroscope and name in storage.named(IMU) else None
 
 
 def _base(name: str) -> str:
@@ -145,9 +175,10 @@ def _inspect(storage: Storage, name: str) -> ImageTopic | None:
     )
 
 
-def _likeliest(storage: Storage, candidates: list[ImageTopic], colour: ImageTopic | None) -> list[ImageTopic]:
+def likeliest(storage: Storage, candidates: list[ImageTopic], colour: ImageTopic | None) -> list[ImageTopic]:
     """Settles only what has one sensible answer; two cameras stay two candidates."""
     names = {topic.name for topic in candidates}
+    rights = {name for topic in candidates for name in right_names(topic.base)}
 
     def kinship(topic: ImageTopic) -> int:
         return (
@@ -173,6 +204,7 @@ def _likeliest(storage: Storage, candidates: list[ImageTopic], colour: ImageTopi
         lambda topic: colour is not None and topic.frame == colour.frame,  # already registered
         lambda topic: _info_beside(storage, topic) is not None,  # a camera's, not some node's drawing
         lambda topic: not topic.namespace.endswith("_to_depth"),  # colour that was warped, with holes
+        lambda topic: topic.base not in rights,  # it goes with the left one
         kinship,  # of the same camera as the colour
     )
     for score in preferences:

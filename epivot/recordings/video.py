@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.recordings.hints import Hints
-from epivot.recordings.pairing import Stream
+from epivot.recordings.pairing import AnyStream, Stream
 from epivot.recordings.pixels import check_size, fit_camera, to_rgb
 from epivot.recordings.recording import Recording, Shot
 
@@ -24,6 +24,7 @@ class Video(Recording):
         hints.refuse(
             f"{path} is a video", "colour_topic", "depth_topic", "base_frame", "depth_scale", "time_unit"
         )
+        hints.refuse(f"{path} is a video", "right_topic", "right_calibration")
         with self._opened() as reader:
             found, image = reader.read()
             count = int(reader.get(cv2.CAP_PROP_FRAME_COUNT))
@@ -39,7 +40,7 @@ class Video(Recording):
         self.camera = fit_camera(calibration.camera(hints.distortion == "removed"), image, "the video")
         self.image_counts = {Stream.COLOUR: max(count, 1)}
 
-    def _shots(self, streams: Collection[Stream]) -> Iterator[Shot]:
+    def _shots(self, streams: Collection[AnyStream]) -> Iterator[Shot]:
         rate_hz, count = self._hints.rate_hz, 0
         with self._opened() as reader:
             while (read := reader.read())[0]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from epivot.camera import Camera
 from epivot.errors import InputError
-from epivot.geometry import Pose
+from epivot.geometry import Pose, distance_m
 
 _BASELINES_M = 0.005, 5.0  # beyond these it is a wrong unit, or one camera twice
 _LEAST_COSINE = 0.7  # 45°: cameras that are turned further apart share too little of their view
@@ -27,19 +27,12 @@ class StereoCamera:
             raise InputError("the right camera's pose is not a rotation and a translation")
         pose.flags.writeable = False
         object.__setattr__(self, "left_T_right", pose)
-        if not _BASELINES_M[0] <= self.baseline_m <= _BASELINES_M[1]:
-            raise InputError(
-                f"a stereo baseline of {self.baseline_m:g} m is outside {_BASELINES_M[0]:g} to "
-                f"{_BASELINES_M[1]:g} m: check the right camera's projection matrix or pose, and its unit"
-            )
-        if pose[2, 2] < _LEAST_COSINE:
-            raise InputError("the two cameras look more than 45° apart, so they are no stereo pair")
-        if abs(pose[2, 3]) > _LEAST_COSINE * self.baseline_m:
-            raise InputError("one camera is ahead of the other and not beside it: are both frames optical?")
+        if reason := why_no_pair(pose):
+            raise InputError(reason)
 
     @property
     def baseline_m(self) -> float:
-        return float(np.linalg.norm(self.left_T_right[:3, 3]))
+        return distance_m(self.left_T_right)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -50,3 +43,17 @@ class StereoCamera:
 
     def __hash__(self) -> int:
         return hash((self.camera, *self.left_T_right.ravel().tolist()))
+
+
+def why_no_pair(left_T_right: Pose) -> str | None:
+    baseline_m, (least_m, most_m) = distance_m(left_T_right), _BASELINES_M
+    if left_T_right[2, 2] < _LEAST_COSINE:
+        return "the two cameras look more than 45° apart, so they are no stereo pair"
+    if not least_m <= baseline_m <= most_m:
+        return (
+            f"a stereo baseline of {baseline_m:g} m is outside {least_m:g} to {most_m:g} m: check the right "
+            "camera's projection matrix or pose, and its unit"
+        )
+    if abs(left_T_right[2, 3]) > _LEAST_COSINE * baseline_m:
+        return "one camera is ahead of the other and not beside it: are both frames optical?"
+    return None

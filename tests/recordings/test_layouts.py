@@ -94,8 +94,8 @@ def test_a_kitti_sequence(slide, tmp_path):
 def test_a_real_euroc_sequence_has_its_truth_and_imu_in_the_cameras_frame(data):
     recording = open_recording(data / "inertial/euroc_stereo")
     frame, imu, truth = next(recording.frames()), recording.imu, recording.ground_truth
-    assert (frame.stamp_ns, frame.camera.fx, frame.sensors) == (1403636584763555584, 458.654, Sensors.RGB)
-    assert set(recording.unused) >= {"cam1"}
+    assert (frame.stamp_ns, frame.camera.fx, frame.sensors) == (1403636584763555584, 458.654, Sensors.RGBD)
+    assert frame.stereo.left_T_right[:3, 3] == pytest.approx([0.11, 0, 0], abs=0.002) and not recording.unused
     turned = np.eye(4)
     for spin in (imu.gyro[100:160] - imu.gyro.mean(axis=0)) @ imu.camera_T_imu[:3, :3].T:
         turned = turned @ exp([0, 0, 0, *spin / 200])
