@@ -65,7 +65,9 @@ def run(options: argparse.Namespace) -> None:
         )
         log_inputs(options, odometry)
         if not len(map_):
-            raise InputError(f"{options.recording} has no depth, and a map needs it; `locate` does not")
+            raise InputError(
+                f"{options.recording} has no depth or stereo pair, and a map needs one; `locate` does not"
+            )
         if not len(result.path):
             raise InputError(
                 f"no place in {options.recording} was found in {options.extend}, so nothing joins it"

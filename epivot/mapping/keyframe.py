@@ -10,6 +10,7 @@ from epivot.camera import Camera, resample_colour, resample_depth
 from epivot.frame import Frame, Sensors
 from epivot.geometry import Array
 from epivot.odometry.kernels import kernel
+from epivot.sensors.stereo_depth import with_stereo_depth
 
 MAX_PIXELS = 130_000
 DEPTH_RANGE_M = 0.1, 20.0
@@ -24,6 +25,10 @@ class Keyframe:
 
     @classmethod
     def of(cls, frame: Frame, twist: Array | None = None) -> "Keyframe":
+        """A stereo pair becomes colour and depth. Its right side alone is not kept, and shows nothing."""
+        frame = with_stereo_depth(frame)
+        if frame.rgb is None and frame.depth_m is None:
+            frame = replace(frame, depth_m=np.zeros((1, 1), np.float32))
         width, height = frame.camera.width, frame.camera.height
         while width * height > MAX_PIXELS:
             width, height = width // 2, height // 2
@@ -33,7 +38,10 @@ class Keyframe:
             None if frame.depth_m is None else _halved(resample_depth(frame.depth_m, frame.camera, *size))
         )
         camera = frame.camera.resized(*size).pinhole
-        return cls(replace(frame, camera=camera, rgb=rgb, depth_m=depth_m, action=None), twist)
+        return cls(
+            replace(frame, camera=camera, rgb=rgb, depth_m=depth_m, action=None, right=None, stereo=None),
+            twist,
+        )
 
     def only(self, sensors: Sensors) -> "Keyframe | None":
         frame = self.frame.only(sensors)

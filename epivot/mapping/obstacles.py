@@ -15,6 +15,7 @@ from epivot.geometry import Array, Pose
 from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.planes import BlockPlanes
 from epivot.mapping.settings import GridSettings
+from epivot.sensors.stereo_depth import with_stereo_depth
 
 FLOOR_TILT_RAD = 0.015  # how far the floor may seem to rise, from errors in the mount and in depth
 _BEAM_RAD = math.radians(0.5)
@@ -44,8 +45,8 @@ class Scanner:
         self._settings, self._floors_m, self._scans = settings, deque[float](maxlen=_FLOOR_SAMPLES), 0
 
     def scan(self, frame: Frame, base_T_camera: Pose) -> Scan:
-        """The nearest obstacle in each direction from the base. The frame needs depth."""
-        keyframe, settings = Keyframe.of(replace(frame, rgb=None)), self._settings
+        """The nearest obstacle in each direction from the base. The frame needs depth or a pair."""
+        keyframe, settings = Keyframe.of(replace(with_stereo_depth(frame), rgb=None)), self._settings
         depth_m, floor_m = filtered_depth_m(keyframe), self._floor_m(keyframe, base_T_camera)
         x, y, z = geometry.transform(base_T_camera, keyframe.points(depth_m)[depth_m > 0]).T
         # The image's right stays level however far the camera looks down, unless it lies on its side.

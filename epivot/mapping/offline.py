@@ -17,6 +17,7 @@ from epivot.recordings import Recording
 from epivot.recordings.frame_reader import FrameReader
 from epivot.retrieval import RetrievalSettings
 from epivot.retrieval.spotter import Spotter
+from epivot.sensors.stereo_depth import with_stereo_depth
 from epivot.settings import Settings
 from epivot.trajectory import Trajectory, compare
 
@@ -86,6 +87,7 @@ def map_recording(
         location = mapper.update(frame, estimate)
         path.add(estimate, mapper, frame)
         if spotter and location and frame.stamp_ns - spotted_ns >= _SPOT_EVERY_NS:
+            frame = with_stereo_depth(frame)
             map_.save()
             places.recall(spotter.memory)
             spotter.look(frame, location.map_T_camera)

@@ -7,11 +7,16 @@ from numpy.typing import NDArray
 from epivot.camera import resample_colour, resample_depth
 from epivot.frame import Frame
 from epivot.report.page import PICTURE_SIDE_PX, Picture, coloured_depth
+from epivot.sensors.stereo_depth import grey, with_stereo_depth
 
 MASK_RGB = 255, 0, 200
 
 
 def small_view(frame: Frame) -> Frame:
+    """A stereo pair shows its depth, and its right side alone stands in for the left."""
+    frame = with_stereo_depth(frame)
+    if frame.rgb is None and frame.depth_m is None and frame.right is not None and frame.stereo:
+        frame = Frame(frame.stamp_ns, frame.stereo.camera, np.dstack([grey(frame.right)] * 3))
     camera = frame.camera
     scale = min(1.0, PICTURE_SIDE_PX / max(camera.width, camera.height))
     size = max(1, round(scale * camera.width)), max(1, round(scale * camera.height))

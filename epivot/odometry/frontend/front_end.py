@@ -21,8 +21,9 @@ from epivot.odometry.frontend.local_map import LocalMap, is_wide, serves
 from epivot.odometry.frontend.mask import DynamicMask, union
 from epivot.odometry.frontend.network import Network
 from epivot.odometry.frontend.observation import Match, Observation
-from epivot.odometry.frontend.pyramid import NO_IMAGES, Pyramid
+from epivot.odometry.frontend.pyramid import NO_IMAGES, Pyramid, shows_something
 from epivot.odometry.frontend.registration import Registration
+from epivot.odometry.frontend.stereo import right_as_left, stereo_depth
 from epivot.odometry.frontend.streams import Streams
 from epivot.odometry.gaussian import UncertainPose, isotropic
 from epivot.odometry.se3 import adjoint, invert
@@ -75,6 +76,7 @@ class FrontEnd:
         return union(self._mask.moving_pixels(key) if key and seen.images.sensors else None, seen.mask)
 
     def prepare(self, frame: Frame, state: BodyState) -> Observation:
+        """If only the right image is left, `state` gets that camera's place on the robot."""
         live, frozen = self._streams.live(frame)
         images = NO_IMAGES
         if live:
@@ -89,10 +91,20 @@ class FrontEnd:
                 if due and live.depth_m is not None
                 else live
             )
-            images = Pyramid.of(frame, self._calibration.distortion, self._rig)
-            if self._excluded is not None:
-                images = images.without(self._excluded)
-            images = images.without_blanks()
+            images = self._pyramid(frame)
+            right, stereo = frame.right, frame.stereo
+            if (
+                right is not None
+                and stereo
+                and not images.inverse_depth
+                and shows_something(right, stereo.camera)
+            ):
+                if images.contrast:
+                    images = replace(images, paired=True)
+                else:
+                    frame, unseen, left_T_view = right_as_left(frame)
+                    images = self._pyramid(frame).without(unseen)
+                    state.base_T_camera = state.base_T_camera @ left_T_view
         self._frames += 1
         seen = Observation(self._frames, frame, frozen, state, self._timing(frame, state), images, images)
         self._apply_mask(seen)
@@ -174,7 +186,7 @@ class FrontEnd:
             return False
         if key is None or not self._serves(key, seen):
             return True
-        if not seen.images.inverse_depth:
+        if seen.images.sensors is Sensors.RGB:
             return False
         # What has come into view since may fix the directions that the keyframe leaves open.
         return is_wide(step) or (self._mask.occluded > 0 and not self._mask.crowded and seen.match.degenerate)
@@ -186,9 +198,12 @@ class FrontEnd:
             seen.state,
             bool(seen.match.measurements),
         )
+        thumbnail = self._registration.thumbnail(seen)
+        if stereo := stereo_depth(seen.frame, images, self._rig) if images.paired else None:
+            images, thumbnail = stereo.images, stereo.shown_in(thumbnail)
         if images.inverse_depth:
             self.stop_features()
-            inverse_depth, scale_sigma = images.inverse_depth[0], 0.0
+            inverse_depth, scale_sigma = images.inverse_depth[0], stereo.scale_sigma if stereo else 0.0
         elif self.features:
             inverse_depth = splat(self.features.add_keyframe(state, floor), images)
             scale_sigma = self.features.scale_sigma
@@ -203,9 +218,10 @@ class FrontEnd:
             inverse_depth,
             scale_sigma,
             self._timing(seen.frame, state),
-            self._calibration.depth_offset_s,
+            0.0 if stereo else self._calibration.depth_offset_s,
             self._calibration.distortion.offsets,
-            self._registration.thumbnail(seen),
+            thumbnail,
+            stereo.sigma if stereo else None,
         )
         self._mask.add(key, last, self._pose_in(last, state) if last and matched else None)
         self._calibration.learn_distortion(seen.match)
@@ -220,6 +236,10 @@ class FrontEnd:
         if self.features:
             self.features.factor.close()
         self.features = None
+
+    def _pyramid(self, frame: Frame) -> Pyramid:
+        images = Pyramid.of(frame, self._calibration.distortion, self._rig)
+        return (images if self._excluded is None else images.without(self._excluded)).without_blanks()
 
     def _has_collapsed(self, score: float, seen: Observation) -> bool:
         """A scene does not change from one frame to the next, unless the camera was carried off."""

@@ -64,6 +64,7 @@ class Keyframe:
     depth_offset_s: float = 0.0  # the time offset, and
     depth_offsets: Array | float = 0.0  # the distortion, that were believed when it was made
     thumbnail: View | None = None  # the network's input
+    stereo_sigma: Image | None = None  # of `inverse_depth`, in 1/m, if that is from a stereo pair
 
     @cached_property
     def samples(self) -> Samples:
@@ -72,6 +73,10 @@ class Keyframe:
             pixels = strongest_edges(contrast, _sample_count(level))
             depths = self.depth_at(pixels, level)
             photometric.append(photometric_samples(contrast, images.intrinsics[level], pixels, *depths))
+        if self.stereo_sigma is not None:
+            # No frame brings depth to align with. These tell the mask how deep the scene is.
+            layout = geometric_samples(images.inverse_depth[1], images.intrinsics[1], _sample_count(1))
+            return Samples(photometric, [layout] + [layout[:, :0].copy()] * (len(photometric) - 1))
         # Single readings are too noisy to give a normal, so the finest level repeats the next.
         for level, image in enumerate(images.inverse_depth[1:], 1):
             geometric.append(geometric_samples(image, images.intrinsics[level], _sample_count(level - 1)))
@@ -83,7 +88,7 @@ class Keyframe:
     @property
     def points(self) -> Image:
         """(N, 3), wherever it has samples."""
-        return (self.samples.geometric or self.samples.photometric)[1][POINT:GRADIENT].T
+        return self._main_samples[1][POINT:GRADIENT].T
 
     @cached_property
     def median_inverse_depth(self) -> float:
@@ -106,8 +111,9 @@ class Keyframe:
 
     def covisibility(self, new_T_key: Pose) -> float:
         """From 0 to 1: how much of this keyframe a camera would see, and from how nearly the same side."""
-        samples = (self.samples.geometric or self.samples.photometric)[-1]
-        return _covisibility(samples, self.images.intrinsics[0], self.inverse_depth.shape, new_T_key)
+        return _covisibility(
+            self._main_samples[-1], self.images.intrinsics[0], self.inverse_depth.shape, new_T_key
+        )
 
     def parallax_rad(self, key_T_new: Pose) -> float:
         return distance_m(key_T_new) * self.median_inverse_depth
@@ -121,15 +127,22 @@ class Keyframe:
     def depth_seen_from(self, key_T_new: Pose) -> Image:
         return splat(transform(invert(key_T_new), self.points), self.images)
 
+    @property
+    def _main_samples(self) -> list[Image]:
+        photometric, geometric = self.samples
+        return geometric if geometric and self.stereo_sigma is None else photometric
+
     @cached_property
     def _filled(self) -> tuple[Image, Image]:
         """Inverse depth everywhere, and its relative sigma, which grows with the distance from a reading."""
-        known = np.fmax(self.inverse_depth, np.float32(0))
-        # An edge in the colour image belongs to the nearer of the two surfaces that meet there.
-        nearest = cv2.dilate(known, np.ones((5, 5), np.uint8))
-        levels = pyramid(
-            np.where(nearest > (1 + tuning.KNOWN_DEPTH_SIGMA) * known, nearest, self.inverse_depth), 7
-        )
+        finest = self.inverse_depth
+        # An edge in the colour image belongs to the nearer of the two surfaces that meet there. Stereo has
+        # matched the edge itself.
+        if self.stereo_sigma is None:
+            known = np.fmax(finest, np.float32(0))
+            nearest = cv2.dilate(known, np.ones((5, 5), np.uint8))
+            finest = np.where(nearest > (1 + tuning.KNOWN_DEPTH_SIGMA) * known, nearest, finest)
+        levels = pyramid(finest, 7)
         dense = np.full((1, 1), 1 / tuning.USUAL_DEPTH_M, np.float32)
         sigma = np.ones((1, 1), np.float32)
         for level, image in reversed(list(enumerate(levels))):
@@ -137,6 +150,9 @@ class Keyframe:
                 hole, here = np.isnan(image), max(tuning.CALIBRATION_SIGMA, tuning.KNOWN_DEPTH_SIGMA * level)
                 dense = np.where(hole, cv2.resize(dense, image.shape[::-1]), image)
                 sigma = np.where(hole, cv2.resize(sigma, image.shape[::-1]), np.float32(here))
+        if self.stereo_sigma is not None:  # the same error of disparity is a larger share far away
+            usual = np.median(self.stereo_sigma[::4, ::4][finest[::4, ::4] > 0])
+            sigma = np.where(finest > 0, self.stereo_sigma / dense, np.hypot(sigma, 2 * usual / dense))
         return dense, sigma
 
 

@@ -1,6 +1,7 @@
 """A frame's images made ready for alignment: undistorted pyramids of local contrast and of inverse depth."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import cv2
@@ -15,6 +16,7 @@ from epivot.odometry.frontend.direct.distortion import DepthDistortion
 from epivot.odometry.frontend.filters import inverted, local_contrast, noise, pyramid, smoothed, without_dots
 from epivot.odometry.kernels import Image, Intrinsics
 from epivot.sensors.rig import Rig
+from epivot.sensors.stereo_depth import grey as grey_of
 
 MIN_SIDE_PX = 18  # of the coarsest level: two windows of local contrast
 _RIM = np.ones((5, 5), np.uint8)
@@ -30,14 +32,14 @@ class Pyramid:
     # On a plane this is linear in the pixel, so averaging and interpolating it are exact.
     inverse_depth: list[Image]
     dotted: bool = False  # whether a projector's dots were taken out of the colour
+    paired: bool = False  # whether a right image goes with it. Any depth is then from the two
 
     @classmethod
     def of(cls, frame: Frame, distortion: DepthDistortion, rig: Rig) -> "Pyramid":
         width, height, intrinsics, unseen = layout(frame.camera)
         contrast, inverse_depth, too_near, dots = [], [], None, 0.0
         if frame.rgb is not None:
-            grey = resample_colour(cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2GRAY), frame.camera, width, height)
-            grey, dots = without_dots(grey)
+            grey, dots = without_dots(resample_colour(grey_of(frame.rgb), frame.camera, width, height))
             levels = pyramid(grey.astype(np.float32), len(intrinsics))
             grain = 3 * noise(levels[0])  # contrast within three sigmas of the noise is not amplified
             for k, level in enumerate(levels):
@@ -60,7 +62,7 @@ class Pyramid:
     @property
     def sensors(self) -> Sensors | None:
         if self.contrast:
-            return Sensors.RGBD if self.inverse_depth else Sensors.RGB
+            return Sensors.RGBD if self.inverse_depth or self.paired else Sensors.RGB
         return Sensors.DEPTH if self.inverse_depth else None
 
     def without(self, mask: NDArray[np.bool_]) -> "Pyramid":
@@ -73,29 +75,53 @@ class Pyramid:
         contrast, depths = (
             list(map(np.add, images, holes)) for images in (self.contrast, self.inverse_depth)
         )
-        return Pyramid(self.intrinsics, contrast, depths, self.dotted)
+        return replace(self, contrast=contrast, inverse_depth=depths)
 
     def without_blanks(self) -> "Pyramid":
         """A sensor that shows nothing, like a camera in the dark, counts as missing."""
         contrast, depths = self.contrast, self.inverse_depth
-        # On the coarser levels, edges stand out from noise and from the sensor's own pattern.
-        if contrast and all(
-            np.count_nonzero(np.abs(level) > tuning.CLEAR_CONTRAST) < tuning.BLANK_SHARE * level.size
-            for level in contrast[2:0:-1]
-        ):
+        if contrast and _is_blank(contrast[2:0:-1]):
             contrast = []
         if depths and np.count_nonzero(depths[1] > 0) < 10 * tuning.BLANK_SHARE * depths[1].size:
             depths = []
-        return Pyramid(self.intrinsics, contrast, depths, self.dotted)
+        return replace(self, contrast=contrast, inverse_depth=depths)
 
     def shares_a_sensor(self, other: "Pyramid") -> bool:
-        return bool((self.contrast and other.contrast) or (self.inverse_depth and other.inverse_depth))
+        return bool(self.contrast and other.contrast) or (self._has_depth_image and other._has_depth_image)
 
     def has_every_sensor_of(self, other: "Pyramid") -> bool:
-        return bool((self.contrast or not other.contrast) and (self.inverse_depth or not other.inverse_depth))
+        """A depth camera stands in for a right image."""
+        return (
+            bool(self.contrast or not other.contrast)
+            and (self._has_depth_image or not other._has_depth_image)
+            and (self._has_depth_image or self.paired or not other.paired)
+        )
+
+    @property
+    def _has_depth_image(self) -> bool:
+        return bool(self.inverse_depth) and not self.paired
 
 
 NO_IMAGES = Pyramid([], [], [])
+
+
+def shows_something(image: NDArray[np.uint8], camera: Camera) -> bool:
+    """As `without_blanks` judges colour, for an image that needs no pyramid."""
+    width, height = layout(camera)[:2]
+    levels = pyramid(resample_colour(grey_of(image), camera.pinhole, width, height).astype(np.float32), 3)
+    grain = 3 * noise(levels[0])
+    return not _is_blank(
+        local_contrast(levels[k], max(tuning.FAINTEST_GREY, grain / 2**k), np.zeros_like(levels[k]))
+        for k in (2, 1)
+    )
+
+
+def _is_blank(contrast: Iterable[Image]) -> bool:
+    """From the coarser levels, where edges stand out from noise and from the sensor's own pattern."""
+    return all(
+        np.count_nonzero(np.abs(level) > tuning.CLEAR_CONTRAST) < tuning.BLANK_SHARE * level.size
+        for level in contrast
+    )
 
 
 @lru_cache(maxsize=4)

@@ -4,42 +4,47 @@ A real sensor never repeats an image exactly, because of its noise. A simulator 
 """
 
 from collections import deque
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from epivot.frame import Frame, Sensors
+from epivot.frame import Frame
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 
 _SPARSE = np.s_[8::16, 8::16]  # enough pixels for any noise to show
+_SOURCES = {"rgb": Source.COLOUR, "depth_m": Source.DEPTH, "right": Source.DEPTH}  # by the field of a frame
 
 
 class Streams:
     def __init__(self) -> None:
         # The last few distinct images of each stream.
-        self._seen: dict[Source, deque[NDArray]] = {
-            source: deque(maxlen=tuning.CLOCK_FRAMES) for source in (Source.COLOUR, Source.DEPTH)
-        }
+        self._seen: dict[str, deque[NDArray]] = {name: deque(maxlen=tuning.CLOCK_FRAMES) for name in _SOURCES}
 
     def live(self, frame: Frame) -> tuple[Frame | None, tuple[Source, ...]]:
         """What is left of a frame without its frozen streams, and which those are."""
-        images = {Source.COLOUR: frame.rgb, Source.DEPTH: frame.depth_m}
-        sparse = {source: image[_SPARSE].copy() for source, image in images.items() if image is not None}
-        repeated = tuple(source for source, image in sparse.items() if self._repeats(source, image))
-        if not repeated:
+        sparse = {
+            name: image[_SPARSE].copy() for name in _SOURCES if (image := getattr(frame, name)) is not None
+        }
+        frozen: dict[str, Any] = {name: None for name, image in sparse.items() if self._repeats(name, image)}
+        repeated = tuple(dict.fromkeys(_SOURCES[name] for name in frozen))
+        if not frozen:
             return frame, ()
-        if any(source not in repeated for source in sparse):
-            return frame.only(Sensors.DEPTH if Source.COLOUR in repeated else Sensors.RGB), repeated
+        if len(frozen) < len(sparse):
+            return replace(frame, **frozen), repeated
         # Depth tells noise more surely than colour, whose texture looks like it.
         if frame.depth_m is not None and frame.depth_m.any():
             at_rest = _is_exact(frame.depth_m)
         else:
-            at_rest = _are_exact(self._seen[Source.COLOUR])
+            at_rest = _are_exact(
+                self._seen["right" if frame.rgb is None and frame.right is not None else "rgb"]
+            )
         return (frame, ()) if at_rest else (None, repeated)
 
-    def _repeats(self, source: Source, image: NDArray) -> bool:
-        seen = self._seen[source]
+    def _repeats(self, name: str, image: NDArray) -> bool:
+        seen = self._seen[name]
         if seen and seen[-1].tobytes() == image.tobytes():
             return bool(np.any(image != image.flat[:1]))  # a blank image is missing, and not frozen
         if seen and seen[-1].shape != image.shape:
@@ -63,6 +68,6 @@ def _are_exact(images: deque[NDArray]) -> bool:
     """Whether many pixels keep their hue exactly from one image to the next, which noise would not allow."""
     if len(images) < 2:
         return True
-    stack = np.array(images, np.int16)
+    stack = np.array(list(map(np.atleast_3d, images)), np.int16)
     coloured, steady = np.ptp(stack[1:], axis=3) > 2, np.ptp(np.diff(stack, axis=0), axis=3) <= 1
     return bool(np.sum(steady & coloured) > tuning.EXACT_COLOUR_SHARE * np.sum(coloured))
