@@ -1,16 +1,21 @@
-"""ORB-SLAM3 with its settings for TUM's recordings, and its live poses. By default it closes no loops."""
+"""ORB-SLAM3 with its settings for TUM's or EuRoC's recordings, and its live poses.
+
+By default it closes no loops. With stereo or an IMU it gives no pose while it is lost, or until it has
+found gravity and the scale.
+"""
 
 import ctypes
+import json
 import math
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
 
-Frame: TypeAlias = dict[str, np.ndarray]  # stamp_ns, matrix, and rgb, depth_m or both
+Frame: TypeAlias = dict[str, np.ndarray]  # stamp_ns, matrix, and some of rgb, depth_m, right and imu
 Tracker: TypeAlias = Callable[[Frame], np.ndarray]
 
 _BRANCHES, _LEVELS, _IMAGES = 10, 4, 30  # of the vocabulary
@@ -28,8 +33,9 @@ def orb_slam3(matrix: np.ndarray, files: list[Path], loop_closing: bool = False)
     vocabulary, settings = files[0].with_name("vocabulary.txt"), files[0].with_name("settings.yaml")
     vocabulary.write_text(_vocabulary([np.load(file)["rgb"] for file in files[:: 1 + len(files) // _IMAGES]]))
     settings.write_text(_settings(matrix, files, loop_closing))
-    with_depth = "depth_m" in np.load(files[0])
-    sensor = pyorbslam3.Sensor.RGBD if with_depth else pyorbslam3.Sensor.MONOCULAR
+    first, has_rig = np.load(files[0]), files[0].with_name("rig.json").exists()
+    mode = "rgbd" if "depth_m" in first else "stereo" if "right" in first else "monocular"
+    sensor = getattr(pyorbslam3.Sensor, "IMU_" * ("imu" in first) + mode.upper())
     # Without loop closing it follows a pointer that it never sets, so it must be built on zeroed memory.
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(_M_PERTURB, 0xFF)
@@ -39,9 +45,14 @@ def orb_slam3(matrix: np.ndarray, files: list[Path], loop_closing: bool = False)
 
     def track(frame: Frame) -> np.ndarray:
         nonlocal pose, odom_T_map
-        images = (frame["rgb"], frame["depth_m"]) if with_depth else (frame["rgb"],)
-        found = (slam.track_rgbd if with_depth else slam.track_monocular)(*images, frame["stamp_ns"] / 1e9)
+        images = (frame[name] for name in ("rgb", "depth_m", "right") if name in frame)
+        # Read before tracking: the other threads turn and scale its map when they initialise the IMU.
+        ready = "imu" not in frame or slam.imu_initialized()
+        found = getattr(slam, f"track_{mode}")(*images, frame["stamp_ns"] / 1e9, frame.get("imu"))
         _let_it_map()
+        if not ready or (has_rig and not (found.ok and found.pose_valid)):
+            odom_T_map = None
+            return np.full((4, 4), np.nan)
         if found.ok and found.pose_valid:
             odom_T_map = pose if odom_T_map is None else odom_T_map
             pose = odom_T_map @ found.pose_wc
@@ -62,9 +73,9 @@ def _let_it_map() -> None:
 def _settings(matrix: np.ndarray, files: list[Path], loop_closing: bool) -> str:
     first, last = np.load(files[0]), np.load(files[-1])
     (fx, _, cx), (_, fy, cy), _ = matrix.tolist()
-    height, width, _ = first["rgb"].shape
+    height, width = first["rgb"].shape[:2]
     rate_hz = math.ceil(1e9 * len(files) / (last["stamp_ns"] - first["stamp_ns"]))
-    groups = {
+    groups: dict[str, dict[str, Any]] = {
         "File": {"version": '"1.0"'},
         "Camera": {"type": '"PinHole"', "width": width, "height": height, "fps": rate_hz, "RGB": 1},
         "Camera1": {"fx": fx, "fy": fy, "cx": cx, "cy": cy},
@@ -79,8 +90,36 @@ def _settings(matrix: np.ndarray, files: list[Path], loop_closing: bool) -> str:
         },
         "Viewer": dict.fromkeys(_VIEWER, 1.0),
     }
+    if (rig := files[0].with_name("rig.json")).exists():
+        _add_rig(groups, json.loads(rig.read_text()))
     lines = [f"{group}.{key}: {value}" for group, values in groups.items() for key, value in values.items()]
     return "\n".join(["%YAML:1.0", f"loopClosing: {loop_closing:d}", *lines, ""])
+
+
+def _add_rig(groups: dict[str, dict[str, Any]], rig: dict[str, Any]) -> None:
+    def matrix(rows: list[list[float]]) -> str:
+        return f"!!opencv-matrix\n  rows: 4\n  cols: 4\n  dt: f\n  data: {np.ravel(rows).tolist()}"
+
+    for number, camera in enumerate(rig["cameras"], 1):
+        lens = ("k1", "k2", "k3", "k4") if camera["fisheye"] else ("k1", "k2", "p1", "p2")
+        own = {name: camera[name] for name in ("fx", "fy", "cx", "cy")}
+        own |= dict(zip(lens, camera["distortion"] or [0.0] * 4, strict=False))
+        groups[f"Camera{number}"] = {name: float(value) for name, value in own.items()}
+        if camera["fisheye"]:
+            groups["Camera"]["type"] = '"KannalaBrandt8"'
+            groups[f"Camera{number}"] |= {"overlappingBegin": 0, "overlappingEnd": camera["width"] - 1}
+    if "left_T_right" in rig:
+        groups["Stereo"] = {"ThDepth": 60.0, "T_c1_c2": matrix(rig["left_T_right"])}
+        groups["ORBextractor"]["nFeatures"] = 1200
+    if imu := rig.get("imu"):
+        groups["IMU"] = {
+            "T_b_c1": matrix(imu["imu_T_camera"]),
+            "NoiseGyro": f"{imu['gyroscope_noise_density']:.9f}",
+            "NoiseAcc": f"{imu['accelerometer_noise_density']:.9f}",
+            "GyroWalk": f"{imu['gyroscope_random_walk']:.9f}",
+            "AccWalk": f"{imu['accelerometer_random_walk']:.9f}",
+            "Frequency": float(round(imu["rate_hz"])),
+        }
 
 
 def _vocabulary(images: list[np.ndarray]) -> str:

@@ -1,21 +1,22 @@
 """Disparity between two rectified images, with its uncertainty.
 
-Semi-global matching at half size finds it to within a pixel. Gauss-Newton steps on the full images refine it,
+Semi-global matching on smaller images finds it to within a pixel. Gauss-Newton steps on the full images refine it,
 since the matcher's own fractions lean towards whole pixels.
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 _FAINTEST_GREY = 2.0  # fainter contrast is not amplified, since it is mostly noise
 _CONTRAST_WINDOW = 11  # px: exposure and vignetting are constant across it
 _WIDEST_DISPARITY = 1 / 4  # of the width: twice the baseline away, for a view of 90°
-_BEYOND_INFINITY = 2  # px at half size, so that a disparity near zero has neighbours on both sides
-_BLOCK = 5  # px at half size, for both matchers
+_MOST_SEARCHED = 40_000  # pixels: a search of more takes twice as long, and tracks no better
+_BEYOND_INFINITY = 2  # px, so that a disparity near zero has neighbours on both sides
+_BLOCK = 5  # px of the smaller images
 _STEPS = 2  # the second changes the disparity by less than its noise
 _INDEPENDENT = 12.0  # of the pixels of a block: interpolation and compression tie neighbours together
 _ROW_SIGMA_PX = 0.2  # between the two images' rows, after a good calibration
@@ -31,38 +32,36 @@ class Disparity(NamedTuple):
 
 
 def disparity(left: NDArray, right: NDArray, seen: tuple[NDArray, NDArray]) -> Disparity:
-    """From grey images whose sides are even. `seen` is where each shows anything."""
+    """From grey images whose sides are multiples of four. `seen` is where each shows anything."""
     left, right = _contrast(left), _contrast(right)
-    start, matched = _semi_global(_halved(left), _halved(right))
-    height, width = left.shape
-    rows, columns = _pixels(height, width)
-    slope, down = _slope(left, 1, 0), _slope(left, 0, 1)
-    value, right_slope = start, _slope(right, 1, 0)
+    value = start = _searched(left, right)
     for _ in range(_STEPS):
-        each = cv2.resize(value, (width, height), interpolation=cv2.INTER_NEAREST)
-        found, found_slope = (
-            cv2.remap(image, columns - each, rows, cv2.INTER_LINEAR) for image in (right, right_slope)
-        )
-        mean_slope, residual = (slope + found_slope) / 2, found - left
-        # Each pixel is linearised at its own disparity, and the block takes the weighted mean.
-        weights = mean_slope**2
-        weight = _pooled(weights) + np.float32(1e-6)
-        value = _pooled(weights * each + mean_slope * residual) / weight
-
-    # Noise has slopes too, but only what is in the scene has the same in both images.
-    signal = np.maximum(_pooled(slope * found_slope), np.float32(1e-6))
-    mismatch = _pooled(residual**2)
-    by_rows = _ROW_SIGMA_PX * _pooled(slope * down) / signal
-    sigma = np.sqrt(mismatch / (_INDEPENDENT * signal) + by_rows**2 + _LEAST_SIGMA_PX**2)
-    in_right = cv2.remap(seen[1].view(np.uint8), columns - each, rows, cv2.INTER_NEAREST)
-    matched &= (in_right[::2, ::2] > 0) & seen[0][::2, ::2] & (np.abs(value - start) < 2)
-    matched &= mismatch < (1 - _LEAST_CORRELATION) * _pooled(left**2 + found**2)
-    return Disparity(*(np.where(matched, each, np.nan).astype(np.float32) for each in (value, sigma)))
+        sums = _linearised(left, right, *seen, value)
+        weight, pull, signal, by_rows, mismatch, energy = (cv2.blur(each, (_BLOCK, _BLOCK)) for each in sums)
+        value = np.where(sums[0] > 0, pull / (weight + np.float32(1e-6)), np.float32(np.nan))
+        value[np.abs(value - start) > 2] = np.nan  # the block spans two surfaces
+    signal = np.maximum(signal, np.float32(1e-6))
+    sigma = np.sqrt(
+        mismatch / (_INDEPENDENT * signal) + (_ROW_SIGMA_PX * by_rows / signal) ** 2 + _LEAST_SIGMA_PX**2
+    )
+    support = cv2.blur((sums[0] > 0).astype(np.float32), (_BLOCK, _BLOCK))
+    value[(mismatch > (1 - _LEAST_CORRELATION) * energy) | (support < 0.5)] = np.nan
+    return Disparity(value, sigma + 0 * value)
 
 
-def _semi_global(left: NDArray, right: NDArray) -> tuple[NDArray, NDArray]:
-    """The disparity in pixels of twice the size, and where it is unique and the same from both sides."""
+def _searched(left: NDArray, right: NDArray) -> NDArray[np.float32]:
+    """At half size, in pixels of the full size."""
+    left, right = _halved(left), _halved(right)
+    if left.size <= _MOST_SEARCHED:
+        return 2 * _semi_global(left, right)
+    found = 4 * _semi_global(_halved(left), _halved(right))
+    return np.asarray(cv2.resize(found, left.shape[::-1], interpolation=cv2.INTER_NEAREST), np.float32)
+
+
+def _semi_global(left: NDArray, right: NDArray) -> NDArray[np.float32]:
+    """NaN unless the match is unique, and the same from both sides."""
     count = 16 * max(round(left.shape[1] * _WIDEST_DISPARITY / 16), 1)
+    left, right = (cv2.convertScaleAbs(image, alpha=60, beta=128) for image in (left, right))
     matcher = cv2.StereoSGBM.create(
         -_BEYOND_INFINITY,
         count,
@@ -78,36 +77,62 @@ def _semi_global(left: NDArray, right: NDArray) -> tuple[NDArray, NDArray]:
     )
     # It leaves out as many columns as it tries disparities.
     padded = (
-        cv2.copyMakeBorder((40 * image + 128).clip(0, 255).astype(np.uint8), 0, 0, count, _BEYOND_INFINITY, 1)
-        for image in (left, right)
+        cv2.copyMakeBorder(one, 0, 0, count, _BEYOND_INFINITY, cv2.BORDER_REPLICATE) for one in (left, right)
     )
-    sixteenths = matcher.compute(*padded)[:, count:-_BEYOND_INFINITY]
-    matched = sixteenths > -16 * _BEYOND_INFINITY
-    # A hole takes a neighbour's value, so that it does not drag the blocks around it.
-    filled = np.where(matched, sixteenths, cv2.dilate(sixteenths, np.ones((2 * _BLOCK - 1,) * 2, np.uint8)))
-    return filled.astype(np.float32) / 8, matched
+    found = matcher.compute(*padded)[:, count:-_BEYOND_INFINITY].astype(np.float32) / 16
+    found[(found <= -_BEYOND_INFINITY) | (found >= count - _BEYOND_INFINITY - 1)] = np.nan
+    return found
+
+
+@numba.njit(
+    "f4[:, :, ::1](f4[:, ::1], f4[:, ::1], b1[:, ::1], b1[:, ::1], f4[:, ::1])", cache=True, nogil=True
+)
+def _linearised(
+    left: NDArray, right: NDArray, in_left: NDArray, in_right: NDArray, start: NDArray
+) -> NDArray:
+    """The sums that a block needs, over each 2×2 pixels, linearised at their own disparity."""
+    sums, half = np.zeros((6, *start.shape), np.float32), np.float32(0.5)
+    for row in range(1, start.shape[0] - 1):
+        for column in range(1, start.shape[1] - 1):
+            shift = start[row, column]
+            at = np.float32(2 * column) - shift
+            if not (1 <= at < left.shape[1] - 4 and in_left[2 * row, 2 * column]):
+                continue
+            first = np.uint32(at)
+            if not in_right[2 * row, first]:
+                continue
+            share = at - np.float32(first)
+            weight = pull = signal = by_rows = mismatch = energy = np.float32(0)
+            for y in range(2 * row, 2 * row + 2):
+                for step in range(2):
+                    x, u = np.uint32(2 * column + step), np.uint32(first + step)
+                    found = right[y, u] + share * (right[y, u + 1] - right[y, u])
+                    before, after = right[y, u + 1] - right[y, u - 1], right[y, u + 2] - right[y, u]
+                    ours, theirs = (
+                        half * (left[y, x + 1] - left[y, x - 1]),
+                        half * (before + share * (after - before)),
+                    )
+                    slope, residual = half * (ours + theirs), found - left[y, x]
+                    weight += slope * slope
+                    pull += slope * (slope * shift + residual)
+                    signal += ours * theirs  # noise has slopes too, but not the same in both images
+                    by_rows += ours * half * (left[y + 1, x] - left[y - 1, x])
+                    mismatch += residual * residual
+                    energy += left[y, x] * left[y, x] + found * found
+            for index, total in enumerate((weight, pull, signal, by_rows, mismatch, energy)):
+                sums[index, row, column] = total
+    return sums
 
 
 def _contrast(grey: NDArray) -> NDArray:
     """Brightness less its local mean, over its local spread: the two sides' exposures cancel."""
-    image, window = grey.astype(np.float32), (_CONTRAST_WINDOW,) * 2
-    detail = cv2.GaussianBlur(image, (3, 3), 0) - cv2.blur(image, window)
-    return np.asarray(detail / np.sqrt(cv2.blur(detail**2, window) + np.float32(_FAINTEST_GREY**2)))
-
-
-def _slope(image: NDArray, across: int, down: int) -> NDArray:
-    return cv2.Sobel(image, cv2.CV_32F, across, down, ksize=1, scale=0.5)
+    window, softening = (_CONTRAST_WINDOW,) * 2, np.array([0.25, 0.5, 0.25])
+    detail = cv2.sepFilter2D(grey, cv2.CV_32F, softening, softening)
+    detail -= cv2.boxFilter(grey, cv2.CV_32F, window)
+    energy = cv2.blur(_halved(detail * detail), (_CONTRAST_WINDOW // 2,) * 2)
+    detail *= cv2.resize(1 / np.sqrt(energy + np.float32(_FAINTEST_GREY**2)), grey.shape[::-1])
+    return detail
 
 
 def _halved(image: NDArray) -> NDArray:
     return cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-
-
-def _pooled(image: NDArray) -> NDArray:
-    """The mean over each block, at half size."""
-    return cv2.blur(_halved(image), (_BLOCK, _BLOCK))
-
-
-@lru_cache(maxsize=2)
-def _pixels(height: int, width: int) -> tuple[NDArray, ...]:
-    return tuple(np.indices((height, width), np.float32))
