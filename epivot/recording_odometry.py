@@ -1,28 +1,31 @@
-"""The odometry on a recording, with the mount, wheels and gyroscope that the recording has."""
+"""The odometry on a recording, with the mounts, wheels, IMU and further cameras that the recording has."""
 
+import heapq
 import logging
 from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from epivot.errors import InputError
 from epivot.frame import Frame
-from epivot.geometry import Array, Pose
+from epivot.geometry import Pose, invert
 from epivot.odometry import Estimate, Odometry, OdometrySettings
 from epivot.recordings import Recording
-from epivot.sensors.gyro import CameraRate
 
 log = logging.getLogger(__name__)
 
 _DEFAULTS = OdometrySettings()
+_IMAGE_DELAY_NS = (
+    20_000_000  # from exposure to arrival, at the least: a robot has the IMU's samples until then
+)
+_SECOND_NS = 10**9
 _Stream = TypeVar("_Stream")
 
 
 class RecordingOdometry(Odometry):
-    """`track` takes the recording's frames, and looks up the other readings at each one's stamp."""
+    """`track` takes the first camera's frames, and looks up the other readings up to each one's stamp."""
 
     def __init__(
         self,
@@ -35,43 +38,68 @@ class RecordingOdometry(Odometry):
         super().__init__(settings, recording.base_T_camera(0))
         self.recording, self._mount_moves = recording, recording.mount_moves
         self.listeners: list[Callable[[Frame, Estimate], None]] = []  # called after each frame
-        self._wheels = _optional("wheels", lambda: recording.wheels) if wheels else None
-        self._imu = _optional("IMU", lambda: recording.imu) if imu else None
-        self._rate = CameraRate()
-        self._previous_ns: int | None = None
-        self._frames = 0
-        self._frames_with: Counter[str] = Counter()
+        self._recorded_wheels = _optional("wheels", lambda: recording.wheels) if wheels else None
+        self._recorded_imu = _optional("IMU", lambda: recording.imu) if imu else None
+        others = (other.frames() for other in recording.other_cameras.values())
+        self._other_frames = heapq.merge(*others, key=lambda frame: frame.stamp_ns)
+        self._next_other = next(self._other_frames, None)
+        self._imu_until_ns: int | None = None
+        self._steps, self._steps_with = 0, Counter[str]()
 
     @property
     def facts(self) -> dict[str, str]:
-        """In how many frames the wheels and the gyroscope had a reading, for people to read."""
+        """In how many frames the wheels and the IMU had a reading, for people to read."""
         return {
-            name: f"used in {self._frames_with[name]} of {self._frames} frames"
-            + ("" if self._frames_with[name] else "; no stamps fit the images'")
-            for name, stream in (("Wheels", self._wheels), ("Gyroscope", self._imu))
+            name: f"used in {self._steps_with[name]} of {self._steps} frames"
+            + ("" if self._steps_with[name] else "; no stamps fit the images'")
+            for name, stream in (("Wheels", self._recorded_wheels), ("IMU", self._recorded_imu))
             if stream is not None
         }
 
-    def track(self, frame: Frame, wheels: Pose | None = None, gyro: ArrayLike | None = None) -> Estimate:
-        if self._mount_moves:
-            self.base_T_camera = self.recording.base_T_camera(frame.stamp_ns)
-        if wheels is None and self._wheels:
-            wheels = self._wheels.at(frame.stamp_ns)
-        if gyro is None:
-            gyro = self._camera_rate(frame.stamp_ns)
-        estimate = super().track(frame, wheels, gyro)
-        self._previous_ns, self._frames = frame.stamp_ns, self._frames + 1
-        self._frames_with.update(Wheels=int(wheels is not None), Gyroscope=int(gyro is not None))
+    def track(
+        self,
+        frame: Frame,
+        wheels: Pose | None = None,
+        gyro: ArrayLike | None = None,
+        wheel_covariance: ArrayLike | None = None,
+    ) -> Estimate:
+        while (other := self._next_other) and other.stamp_ns < frame.stamp_ns:
+            # The first camera's first frame is the origin.
+            if self._steps and (mount := self._mount_of(other)) is not None:
+                self.mounts[other.source] = mount
+                self._track(other, None, None, None)
+            self._next_other = next(self._other_frames, None)
+        estimate = self._track(frame, wheels, gyro, wheel_covariance)
         for listener in self.listeners:
             listener(frame, estimate)
         return estimate
 
-    def _camera_rate(self, stamp_ns: int) -> Array | None:
-        if self._imu is None or (imu_T_camera := self.recording.imu_T_camera(stamp_ns)) is None:
-            return None
-        since_ns = stamp_ns if self._previous_ns is None else self._previous_ns
-        first, end = np.searchsorted(self._imu.stamps_ns, [since_ns, stamp_ns], side="right")
-        return self._rate.at(stamp_ns, self._imu.gyro[first:end], imu_T_camera)
+    def _mount_of(self, frame: Frame) -> Pose | None:
+        return self.recording.other_cameras[frame.source].base_T_camera(frame.stamp_ns)
+
+    def _track(
+        self, frame: Frame, wheels: Pose | None, gyro: ArrayLike | None, covariance: ArrayLike | None
+    ) -> Estimate:
+        if self._mount_moves:
+            self.base_T_camera = self.recording.base_T_camera(frame.stamp_ns)
+        if wheels is None and self._recorded_wheels:
+            wheels = self._recorded_wheels.at(frame.stamp_ns)
+            covariance = self.recording.wheel_covariance(frame.stamp_ns)
+        self._steps += 1
+        self._steps_with.update(Wheels=int(wheels is not None), IMU=int(self._add_samples(frame.stamp_ns)))
+        return super().track(frame, wheels, gyro, covariance)
+
+    def _add_samples(self, stamp_ns: int) -> bool:
+        """Returns whether there are any near that stamp."""
+        if (imu := self._recorded_imu) is None or (
+            imu_T_camera := self.recording.imu_T_camera(stamp_ns)
+        ) is None:
+            return False
+        after_ns, self._imu_until_ns = self._imu_until_ns, stamp_ns + _IMAGE_DELAY_NS
+        if after_ns is None or after_ns > stamp_ns + _SECOND_NS:
+            after_ns = stamp_ns - _SECOND_NS
+        self.add_imu(imu.between(after_ns, self._imu_until_ns)._replace(camera_T_imu=invert(imu_T_camera)))
+        return bool(len(imu.between(stamp_ns - _SECOND_NS // 10, self._imu_until_ns).stamps_ns))
 
 
 def _optional(name: str, read: Callable[[], _Stream | None]) -> _Stream | None:

@@ -1,8 +1,8 @@
-"""The factors that need no images: the motion prior or a command, wheels, a gyroscope and a flat floor."""
+"""The factors that need no images: the motion prior or a command, wheels, an IMU and a flat floor."""
 
 from typing import NamedTuple
 
-from epivot.frame import Frame
+from epivot.frame import Action
 from epivot.geometry import Array
 from epivot.odometry.clock import Interval
 from epivot.odometry.estimator.estimator import Estimator
@@ -10,18 +10,21 @@ from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.factors.command import commanded
 from epivot.odometry.factors.constant_velocity import MotionPrior
 from epivot.odometry.factors.ground_plane import floor_plane, level_step
-from epivot.odometry.factors.gyroscope import Gyroscope
 from epivot.odometry.factors.no_skid import no_skid
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.factors.wheels import Wheels
+from epivot.odometry.imu_input import ImuInput
 from epivot.sensors.rig import Rig
 
 
 class Readings(NamedTuple):
-    """What comes with a frame."""
+    """What comes with a step."""
 
-    odom_T_base: Array | None  # by the wheels
+    stamp_ns: int
+    odom_T_base: Array | None  # by the wheels,
+    wheel_covariance: Array | None  # and that of their twist
     gyro_rad_s: Array | None
+    action: Action | None
     on_floor: bool
 
 
@@ -33,23 +36,26 @@ class Aiding(NamedTuple):
 
 
 class Aids:
-    def __init__(self, estimator: Estimator, rig: Rig) -> None:
-        self._estimator, self._rig = estimator, rig
-        self.wheels, self._gyroscope = Wheels(estimator.smoother, rig), Gyroscope(estimator.smoother, rig)
+    def __init__(self, estimator: Estimator, rig: Rig, imu: ImuInput) -> None:
+        self._estimator, self._rig, self._imu = estimator, rig, imu
+        self.wheels = Wheels(estimator.smoother, rig)
 
-    def of_step(
-        self, frame: Frame, readings: Readings, new: BodyState, interval: Interval, has_depth: bool
-    ) -> Aiding:
-        previous, action = self._estimator.newest, frame.action
+    def of_step(self, readings: Readings, new: BodyState, interval: Interval, has_depth: bool) -> Aiding:
+        previous, action = self._estimator.newest, readings.action
         priors = (
             self._estimator.motion.predict(interval)
             if action is None
             else commanded(action, interval.seconds)
         )
-        factors = self.wheels.factors(readings.odom_T_base, previous, new, learn=has_depth)
+        factors = self.wheels.factors(
+            readings.odom_T_base, readings.wheel_covariance, previous, new, interval.stamped_s, has_depth
+        )
         floor = floor_plane(new.base_T_camera) if readings.on_floor else None
         metric = bool(factors) or action is not None or floor is not None
-        factors += self._gyroscope.factors(readings.gyro_rad_s, previous, new, interval)
+        if metric or has_depth:
+            self._imu.use_metres()
+        factors += self._imu.factors(readings.stamp_ns, readings.gyro_rad_s, previous, new, interval)
+        self._estimator.free_scale = self._imu.gives_lengths or interval.after_another
         if readings.on_floor:
             factors.append(level_step(previous, new, priors[0].step.pose))
             if action is None and not self._rig.holonomic:

@@ -19,6 +19,7 @@ class Reason(str, enum.Enum):
 
     NONE = ""
     BLANK = "blank"  # the images show nothing: dark, covered, or without depth readings
+    NO_IMAGES = "no images"  # none has come, and the other sensors go on
     FROZEN = "frozen"  # the camera repeats an image under new stamps
     NO_MATCH = "no match"  # the images match no keyframe
     OUTVOTED = "outvoted"  # they contradict the other sensors or any plausible motion
@@ -34,6 +35,7 @@ class Source(str, enum.Enum):
     NETWORK = "network"
     WHEELS = "wheels"
     GYROSCOPE = "gyroscope"
+    ACCELEROMETER = "accelerometer"
     FLOOR = "floor"
     NO_SKID = "no skid"
 
@@ -51,9 +53,10 @@ class Estimate:
     keyframe: bool  # whether this frame became one
     reason: Reason = Reason.NONE
     rejected: tuple[Source, ...] = ()  # frozen, or outvoted by the others
-    mask: NDArray[np.bool_] | None = (
-        None  # small, and spans the image: attached, moving, or in the rig's mask
-    )
+    # Small, and spans the image: what is attached, moving, or in the rig's mask.
+    mask: NDArray[np.bool_] | None = None
+    # With an accelerometer: the first optical frame, in a level one with the first base's origin and heading.
+    level_T_odom: Pose | None = None
 
     @property
     def masked(self) -> float:

@@ -7,55 +7,47 @@ import pathlib
 import numpy as np
 from numpy.typing import ArrayLike
 
-from epivot.camera import Camera
-from epivot.errors import NoRuntimeError
-from epivot.frame import Frame
+from epivot.errors import InputError, NoRuntimeError
+from epivot.frame import Action, Frame
 from epivot.geometry import BODY_T_OPTICAL, Array, Pose
-from epivot.odometry import tuning
 from epivot.odometry.aids import Aiding, Aids, Readings
-from epivot.odometry.clock import Clock, Interval
+from epivot.odometry.cameras import TrackedCamera
+from epivot.odometry.clock import Clocks, Interval
 from epivot.odometry.diagnosis import Diagnosis
-from epivot.odometry.estimate import Estimate, Reason, Source, State
+from epivot.odometry.estimate import Estimate, Reason, Source
+from epivot.odometry.estimator.consistency import Verdict
 from epivot.odometry.estimator.estimator import Estimator
-from epivot.odometry.estimator.inflation import Inflation, Unmodelled
-from epivot.odometry.estimator.output import ContinuousPose
+from epivot.odometry.estimator.inflation import Unmodelled
 from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.factors.checks import finite
-from epivot.odometry.factors.ground_plane import levelled
 from epivot.odometry.factors.manhattan import ManhattanHeading
-from epivot.odometry.frontend.calibration import Calibration
-from epivot.odometry.frontend.direct.distortion import UNCALIBRATED
-from epivot.odometry.frontend.edges import Edges
+from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.frontend.front_end import FrontEnd
-from epivot.odometry.frontend.network import Network
 from epivot.odometry.frontend.observation import Observation
-from epivot.odometry.frontend.pyramid import layout
 from epivot.odometry.gaussian import along
+from epivot.odometry.imu_input import ImuInput
 from epivot.odometry.propose import Vot
+from epivot.odometry.publisher import Outcome, Publisher
 from epivot.odometry.quality import VISUAL, why_not_tracking
 from epivot.odometry.rehearsal import rehearse
-from epivot.odometry.se3 import invert
-from epivot.odometry.se3 import log as logarithm
 from epivot.odometry.settings import OdometrySettings
-from epivot.sensors.rig import fitted_mask
+from epivot.sensors.imu import Imu, ImuBuffer
 
 log = logging.getLogger(__name__)
 
 _DEFAULTS = OdometrySettings()
-_LOST_AFTER_S = 1.0
-_MEASURED = 0.15  # the largest relative uncertainty of a scale that counts as measured
 
 
 class Odometry:
     _rehearsed = False  # in this process
-    _calibration: Calibration
 
     def __init__(self, settings: OdometrySettings = _DEFAULTS, base_T_camera: Pose | None = None) -> None:
         self.settings, self.base_T_camera = settings, base_T_camera
+        self.mounts: dict[str, Pose] = {}  # `base_T_camera` of further cameras, by their frames' `source`
         self._model = _load_network(settings)
         self.engines = self._model.engines if self._model else ()
-        self._excluded = settings.rig.read_mask()
-        self._camera: Camera | None = None
+        self._cameras = {"": TrackedCamera(settings, self._model, settings.rig.read_mask())}
+        self._imu_samples = ImuBuffer()
         self.reset()
         if not Odometry._rehearsed:
             Odometry._rehearsed = True
@@ -64,48 +56,57 @@ class Odometry:
     @property
     def problems(self) -> list[str]:
         """One line for each way in which the input contradicts the stated calibration."""
-        return list(self._diagnosis.problems.values())
+        return [*self._diagnosis.problems.values(), *self._imu.diagnosis.problems]
 
     def reset(self) -> None:
-        """The next frame is the first. Only what has been learnt about the depth camera stays."""
-        distortion = self._calibration.distortion if self._camera else UNCALIBRATED
+        """The next frame is the first. Only what has been learnt about the depth cameras stays."""
         self._estimator = estimator = Estimator()
-        self._calibration, self._aids = (
-            Calibration(estimator.smoother, distortion),
-            Aids(estimator, self.settings.rig),
+        for camera in self._cameras.values():
+            camera.reset(estimator)
+        self._imu = ImuInput(estimator.smoother, self.settings.rig, self._imu_samples)
+        self._aids, self._heading = (
+            Aids(estimator, self.settings.rig, self._imu),
+            ManhattanHeading(estimator.smoother),
         )
-        self._heading, self._edges = ManhattanHeading(estimator.smoother), Edges()
-        self._clock, self._diagnosis = Clock(), Diagnosis()
-        self._inflation, self._output = Inflation(self.settings.rig), ContinuousPose()
-        self._front_end: FrontEnd | None = None
-        self._first_mount: Pose | None = None
-        self._unseen_s = 0.0
+        self._clocks, self._diagnosis = Clocks(), Diagnosis()
+        self._publisher: Publisher | None = None
 
-    def track(self, frame: Frame, wheels: Pose | None = None, gyro: ArrayLike | None = None) -> Estimate:
-        """Where the camera is now.
+    def add_imu(self, imu: Imu) -> None:
+        """New samples. Those up to a frame's stamp must come before that frame, and later ones may."""
+        self._imu_samples.add(imu)
 
-        `wheels` is wheel odometry's `odom_T_base` at the frame's stamp. `gyro` is the mean angular velocity
-        since the previous frame, in rad/s about the camera's axes.
+    def track(
+        self,
+        frame: Frame,
+        wheels: Pose | None = None,
+        gyro: ArrayLike | None = None,
+        wheel_covariance: ArrayLike | None = None,
+    ) -> Estimate:
+        """Where the first camera is at the frame's stamp.
+
+        `wheels` is wheel odometry's `odom_T_base` then, and `wheel_covariance` that of its twist. `gyro`
+        stands in for `add_imu`: the mean angular velocity since the previous frame, about the camera's axes.
         """
-        readings, estimator, front_end = (
-            self._readings(frame, wheels, gyro),
-            self._estimator,
-            self._front_end_for(frame.camera),
+        readings = self._readings(frame.stamp_ns, wheels, wheel_covariance, gyro, frame.action)
+        camera, estimator = self._camera_of(frame), self._estimator
+        mount = self.mounts[frame.source] if frame.source else self.base_T_camera
+        front_end, state = camera.front_end_for(frame.camera, mount), _new_state(mount)
+        seen, (own, interval) = (
+            front_end.prepare(frame, state),
+            self._clocks.tick(frame.stamp_ns, frame.source),
         )
-        state = BodyState(np.eye(4), base_T_camera=self._mount())
-        seen, interval = front_end.prepare(frame, state), self._clock.tick(frame.stamp_ns)
-        if self._first_mount is None:
+        if self._publisher is None:
             return self._start(front_end, seen, readings)
 
-        # Predict the step, from the last velocity or a command, and from wheels, a gyroscope and the floor.
-        aiding = self._aids.of_step(
-            frame, readings, state, interval, has_depth=bool(seen.images.inverse_depth)
-        )
+        # Predict the step, from the last velocity or a command, and from wheels, an IMU and the floor.
+        aiding = self._aids.of_step(readings, state, interval, has_depth=bool(seen.images.inverse_depth))
         predicted = estimator.predict(aiding.priors, aiding.factors)
         # Measure it. Each stream ends in a factor of its own.
-        measured = front_end.measure(seen, predicted, interval.seconds, aiding.metric)
+        measured = front_end.measure(seen, predicted, own.seconds, aiding.metric)
         # Hold the factors against each other, and add the state with those that agree.
-        verdict = estimator.update(state, aiding.priors, aiding.factors + measured)
+        verdict = self._update(
+            state, frame.source, interval, aiding, self._imu.timed(measured, predicted.pose, interval)
+        )
         front_end.check_scale(verdict.prior)
         # Go back to an older keyframe, stay with this one, or make the frame the next.
         revisited = front_end.revisit(seen, matched=any(each.source in VISUAL for each in verdict.accepted))
@@ -113,71 +114,104 @@ class Odometry:
         keyframe = front_end.needs_keyframe(seen, predicted.pose)
         if keyframe:
             front_end.add_keyframe(seen, aiding.floor)
-        self._hold_heading(front_end, seen, aiding, keyframe)
+        self._hold_heading(camera, seen, aiding, keyframe)
         self._diagnose(seen, aiding, keyframe)
-        estimator.slide([*front_end.states, self._heading.axes])
 
         # Publish, with an allowance for what the smoother leaves out.
         ambiguity = verdict.ambiguity + along(seen.rival)
         reason = why_not_tracking(seen, verdict.accepted + revisited, ambiguity)
-        rejected = (*seen.frozen, *dict.fromkeys(each.source for each in verdict.rejected))
-        return self._publish(front_end, seen, interval, ambiguity, reason, rejected, keyframe)
+        camera.tracking_until_ns = frame.stamp_ns + round(1.5e9 * own.seconds) if reason is Reason.NONE else 0
+        outcome = _outcome(front_end, seen, reason, verdict.rejected, keyframe)
+        return self._publish(interval, outcome, ambiguity, seen.cut, front_end.disturbance, frame.action)
 
-    def _mount(self) -> Pose:
-        return BODY_T_OPTICAL if self.base_T_camera is None else np.array(self.base_T_camera, float)
+    def coast(
+        self, stamp_ns: int, wheels: Pose | None = None, wheel_covariance: ArrayLike | None = None
+    ) -> Estimate:
+        """A step without images, for while they have stopped and an IMU or wheels go on."""
+        if self._publisher is None:
+            raise InputError("the odometry starts with a frame")
+        readings, state = self._readings(stamp_ns, wheels, wheel_covariance), _new_state(self.base_T_camera)
+        interval = self._clocks.tick(stamp_ns, None)[1]
+        verdict = self._update(
+            state, None, interval, self._aids.of_step(readings, state, interval, False), []
+        )
+        outcome = Outcome(
+            stamp_ns, self._publisher.estimate.sensors, Reason.NO_IMAGES, _named(verdict.rejected)
+        )
+        return self._publish(interval, outcome, verdict.ambiguity)
 
-    def _readings(self, frame: Frame, wheels: Pose | None, gyro: ArrayLike | None) -> Readings:
+    def extrapolate(self, stamp_ns: int) -> Estimate | None:
+        """The last estimate, carried to a later stamp by the IMU, if that is in use. It changes nothing."""
+        predicted = self._imu.predict(stamp_ns)
+        return self._publisher.extrapolated(stamp_ns, *predicted) if self._publisher and predicted else None
+
+    def _readings(
+        self,
+        stamp_ns: int,
+        wheels: Pose | None,
+        wheel_covariance: ArrayLike | None,
+        gyro: ArrayLike | None = None,
+        action: Action | None = None,
+    ) -> Readings:
+        self._imu.base_T_camera = _new_state(self.base_T_camera).base_T_camera
+        self._imu.upright = self.base_T_camera is not None
         return Readings(
+            stamp_ns,
             None if wheels is None else finite(wheels, (4, 4), "wheel odometry"),
+            None if wheel_covariance is None else finite(wheel_covariance, (6, 6), "the wheels' covariance"),
             None if gyro is None else finite(gyro, (3,), "the gyroscope's reading"),
-            self.base_T_camera is not None and (self.settings.planar or frame.action is not None),
+            action,
+            self.base_T_camera is not None and (self.settings.planar or action is not None),
         )
 
-    def _front_end_for(self, camera: Camera) -> FrontEnd:
-        """Another camera starts without keyframes or calibration."""
-        if camera != self._camera:
-            layout(camera)  # a frame that is refused must not cost the keyframes
-            if self._front_end:
-                self._front_end.stop_features()
-            self._camera, self._front_end, self._calibration.distortion = camera, None, UNCALIBRATED
-        if not self._front_end:
-            self._network = Network(self._model) if self._model else None
-            excluded = None if self._excluded is None else fitted_mask(self._excluded, camera)
-            aligns = self.settings.method != "network"
-            self._front_end = FrontEnd(
-                self._estimator, self._calibration, self.settings.rig, excluded, self._network, aligns
-            )
-        if self._network and self.base_T_camera is not None:
-            self._network.mount(self.base_T_camera)
-        return self._front_end
+    def _camera_of(self, frame: Frame) -> TrackedCamera:
+        if frame.source and frame.source not in self.mounts:
+            raise InputError(f"the camera {frame.source!r} needs its place on the robot, in `mounts`")
+        if frame.source not in self._cameras:
+            self._cameras[frame.source] = TrackedCamera(self.settings, self._model, None)
+            self._cameras[frame.source].reset(self._estimator)
+        return self._cameras[frame.source]
+
+    def _front_ends(self) -> list[FrontEnd]:
+        return [camera.front_end for camera in self._cameras.values() if camera.front_end]
 
     def _start(self, front_end: FrontEnd, seen: Observation, readings: Readings) -> Estimate:
-        self._first_mount, keyframe = seen.state.base_T_camera, seen.images.sensors is not None
-        self._estimator.start(seen.state)
+        keyframe = seen.images.sensors is not None
+        self._estimator.start(seen.state, seen.frame.source)
         self._aids.wheels.start(readings.odom_T_base)
+        if seen.images.inverse_depth:
+            self._imu.use_metres()
+        self._imu.start(readings.stamp_ns)
         if keyframe:
             front_end.add_keyframe(seen, None)
-        velocity = self._estimator.smoother.marginal(self._estimator.motion.velocity)
-        return Estimate(
-            stamp_ns=seen.frame.stamp_ns,
-            odom_T_camera=np.eye(4),
-            covariance=np.zeros((6, 6)),
-            twist=np.zeros(6),
-            twist_covariance=velocity,
-            state=State.TRACKING if keyframe else State.COASTING,
-            sensors=seen.images.sensors or seen.frame.sensors,
-            scale_measured=front_end.scale_sigma < _MEASURED,
-            keyframe=keyframe,
-            reason=Reason.NONE if keyframe else Reason.BLANK,
-            mask=front_end.mask(seen),
+        outcome = _outcome(front_end, seen, Reason.NONE if keyframe else Reason.BLANK, [], keyframe)
+        self._publisher = Publisher(
+            self._estimator, self.settings.rig, self._imu.base_T_camera, outcome, front_end.scale_sigma
         )
+        self._publisher.align(self._imu.inertial, self.settings.planar and readings.on_floor)
+        return self._publisher.estimate
 
-    def _hold_heading(self, front_end: FrontEnd, seen: Observation, aiding: Aiding, keyframe: bool) -> None:
+    def _update(
+        self,
+        state: BodyState,
+        source: str | None,
+        interval: Interval,
+        aiding: Aiding,
+        measured: list[RelativePose],
+    ) -> Verdict:
+        estimator = self._estimator
+        verdict = estimator.update(state, source, aiding.priors, aiding.factors + measured)
+        self._imu.advance(estimator.previous, state, verdict, estimator.step.pose, interval.stamped_s)
+        return verdict
+
+    def _hold_heading(self, camera: TrackedCamera, seen: Observation, aiding: Aiding, keyframe: bool) -> None:
         """On a flat floor with colour alone, the building's edges correct the heading."""
         if aiding.floor is not None:
             self._heading.turn(self._estimator.step.covariance[5, 5])
-            if keyframe and front_end.features:
-                self._heading.observe(seen.state, *self._edges.headings(seen.frame, seen.state.base_T_camera))
+            if keyframe and camera.front_end and camera.front_end.features:
+                self._heading.observe(
+                    seen.state, *camera.edges.headings(seen.frame, seen.state.base_T_camera)
+                )
 
     def _diagnose(self, seen: Observation, aiding: Aiding, keyframe: bool) -> None:
         fit, by_wheels = seen.match.depth_fit, self._aids.wheels.step
@@ -190,54 +224,45 @@ class Odometry:
 
     def _publish(
         self,
-        front_end: FrontEnd,
-        seen: Observation,
         interval: Interval,
+        outcome: Outcome,
         ambiguity: Array,
-        reason: Reason,
-        rejected: tuple[Source, ...],
-        keyframe: bool,
+        cut: bool = False,
+        disturbance: float = 0.0,
+        action: Action | None = None,
     ) -> Estimate:
-        assert self._first_mount is not None
-        estimator, mount, commanded = self._estimator, seen.state.base_T_camera, seen.frame.action is not None
-        unseen = reason not in (Reason.NONE, Reason.DEGENERATE, Reason.AMBIGUOUS)
-        self._unseen_s = (self._unseen_s + interval.seconds) * unseen
-        state = State.TRACKING if reason is Reason.NONE else State.COASTING
+        assert self._publisher
+        front_ends = self._front_ends()
+        self._estimator.slide([*(state for each in front_ends for state in each.states), self._heading.axes])
+        if outcome.reason is not Reason.NO_IMAGES and any(
+            outcome.stamp_ns < camera.tracking_until_ns for camera in self._cameras.values()
+        ):
+            outcome, cut = outcome._replace(reason=Reason.NONE), False
         scale_sigma, turn_sigma = self._diagnosis.sigmas
-        scale_sigma = math.hypot(scale_sigma, front_end.scale_sigma)
-        unmodelled = Unmodelled(
-            scale_sigma, turn_sigma, ambiguity, seen.cut, front_end.disturbance, commanded
+        scale_sigma = math.hypot(
+            scale_sigma, min(self._imu.scale_sigma, *(each.scale_sigma for each in front_ends))
         )
-        step_covariance, drift = self._inflation.inflate(
-            estimator.step, estimator.growth, interval, unmodelled
-        )
-        self._output.advance(
-            estimator.step,
-            drift,
-            seen.state.value,
-            may_rest=reason is Reason.NONE
-            and not commanded
-            and front_end.disturbance < 2 * tuning.RIVAL_SHARE,
-        )
-        odom_T_base, to_camera = self._output.odom_T_base, seen.state.to_camera
-        on_floor = self.settings.planar and self.base_T_camera is not None
-        camera_step = estimator.previous.camera_T_base @ estimator.step.pose @ mount
-        return Estimate(
-            stamp_ns=seen.frame.stamp_ns,
-            odom_T_camera=invert(self._first_mount)
-            @ (levelled(odom_T_base.pose) if on_floor else odom_T_base.pose)
-            @ mount,
-            covariance=to_camera @ odom_T_base.covariance @ to_camera.T,
-            twist=logarithm(camera_step) / interval.stamped_s,
-            twist_covariance=to_camera @ step_covariance @ to_camera.T / interval.stamped_s**2,
-            state=State.LOST if self._unseen_s >= _LOST_AFTER_S else state,
-            sensors=seen.images.sensors or seen.frame.sensors,
-            scale_measured=scale_sigma < _MEASURED,
-            keyframe=keyframe,
-            reason=reason,
-            rejected=rejected,
-            mask=front_end.mask(seen),
-        )
+        # An IMU would have felt the robot being carried off.
+        cut = cut and not self._imu.follows_motion
+        unmodelled = Unmodelled(scale_sigma, turn_sigma, ambiguity, cut, disturbance, action is not None)
+        self._publisher.align(self._imu.inertial, self.settings.planar and self.base_T_camera is not None)
+        return self._publisher.publish(self._imu.base_T_camera, interval, outcome, unmodelled)
+
+
+def _new_state(base_T_camera: Pose | None) -> BodyState:
+    mount = BODY_T_OPTICAL if base_T_camera is None else np.array(base_T_camera, float)
+    return BodyState(np.eye(4), base_T_camera=mount)
+
+
+def _outcome(
+    front_end: FrontEnd, seen: Observation, reason: Reason, rejected: list[RelativePose], keyframe: bool
+) -> Outcome:
+    sensors, named = seen.images.sensors or seen.frame.sensors, (*seen.frozen, *_named(rejected))
+    return Outcome(seen.frame.stamp_ns, sensors, reason, named, keyframe, front_end.mask(seen))
+
+
+def _named(factors: list[RelativePose]) -> tuple[Source, ...]:
+    return tuple(dict.fromkeys(each.source for each in factors))
 
 
 def _load_network(settings: OdometrySettings) -> Vot | None:

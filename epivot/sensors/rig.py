@@ -38,12 +38,33 @@ class Rig(Settings, frozen=True):
     ] = False
     gyro_bias_rad_s: Annotated[
         float, Meta(gt=0, le=1, description="The standard deviation of the gyroscope's bias at the start.")
-    ] = 0.03
-    gyro_noise_rad_s: Annotated[
-        float, Meta(gt=0, le=1, description="The noise of its mean rate over one frame.")
-    ] = 0.005
+    ] = 0.05
+    gyro_noise_density: Annotated[
+        float, Meta(gt=0, le=1, description="Its white noise in rad/s/√Hz, with the robot's vibration.")
+    ] = 5e-4
+    gyro_random_walk: Annotated[
+        float, Meta(ge=0, le=1, description="How fast its bias drifts, in rad/s/√s.")
+    ] = 1e-4
     gyro_gain_error: Annotated[
         float, Meta(ge=0, le=1, description="Its error in proportion to the turn.")
+    ] = 0.005
+    accel_bias_m_s2: Annotated[
+        float,
+        Meta(gt=0, le=5, description="The standard deviation of the accelerometer's bias at the start."),
+    ] = 0.15
+    accel_noise_density: Annotated[
+        float, Meta(gt=0, le=5, description="Its white noise in m/s²/√Hz, with the robot's vibration.")
+    ] = 0.01
+    accel_random_walk: Annotated[
+        float, Meta(ge=0, le=1, description="How fast its bias drifts, in m/s²/√s.")
+    ] = 2e-3
+    imu_offset_s: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=0.2,
+            description="About how far the IMU's stamps may be from the camera's. The offset is estimated.",
+        ),
     ] = 0.02
 
     def __post_init__(self) -> None:

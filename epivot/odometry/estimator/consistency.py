@@ -19,13 +19,14 @@ from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.factors.constant_velocity import MotionPrior
-from epivot.odometry.factors.relative_pose import RelativePose
+from epivot.odometry.factors.relative_pose import RelativePose, ScaledPose
 from epivot.odometry.gaussian import UncertainPose, along, gate, isotropic, softened, translation_of
 from epivot.odometry.kernels import inverse
 from epivot.odometry.se3 import between, exp, invert, transform_covariance
 
 _IMAGES = Source.COLOUR, Source.DEPTH
-_LASTING = Source.WHEELS, Source.GYROSCOPE  # a wheel that slips now probably slips at the next frame too
+# A wheel that slips now probably slips at the next frame too.
+_LASTING = Source.WHEELS, Source.GYROSCOPE, Source.ACCELEROMETER
 _ZERO = np.zeros((6, 6))
 
 
@@ -64,6 +65,8 @@ def as_steps(
                 origins[factor.start] = smoother.relative(factor.start, previous)
             pose = invert(origins[factor.start].pose) @ pose
             covariance = transform_covariance(invert(pose), origins[factor.start].covariance)
+            if isinstance(factor, ScaledPose):  # its error moves the previous pose alike
+                covariance = smoother.covariance(*factor.step_jacobian(previous))
         if factor.scale_sigma:
             # A scale multiplies, so its error is linearised on the way to the length that the others expect.
             ratio = min(max(expected_m / (distance_m(pose) + 1e-9), 1e-3), 10)
@@ -74,6 +77,8 @@ def as_steps(
             lasting = lasting + jacobian @ smoother.marginal(variable) @ jacobian.T
         if lasting is not _ZERO:
             covariance = lasting if covariance is None else lasting + covariance
+        if factor.tolerance is not None:
+            covariance = factor.tolerance if covariance is None else factor.tolerance + covariance
         information = factor.information if covariance is None else softened(factor.information, covariance)
         steps.append(Step(factor, pose, information, lasting))
     return steps
@@ -81,7 +86,7 @@ def as_steps(
 
 @dataclass
 class _Record:
-    """How the distances of wheels, their turns, or a gyroscope have agreed with the other factors lately."""
+    """How the distances of wheels, their turns, or a part of an IMU have agreed with the other factors lately."""
 
     error: Array = field(default_factory=lambda: np.zeros(6))  # a running mean
     suspended_s: float = 0.0  # how much longer it must agree to count again
@@ -113,7 +118,7 @@ class ConsistencyTest:
         return verdict
 
     def _update_records(self, verdict: Verdict, steps: list[Step], seconds: float) -> None:
-        """A slip that each step alone would excuse shows in their mean, which has a third of their noise."""
+        """A slip that each step would excuse shows in their mean, which has a third of their noise."""
         for step in (step for step in steps if step.factor.source in _LASTING):
             record, accepted = self._record(step), step.factor in verdict.accepted
             others = _without(verdict.step, step) if accepted else verdict.step

@@ -60,10 +60,10 @@ def subtract(mean: Array, covariance: Array, size: int, firsts: np.ndarray, anch
 
 
 @kernel
-def retract(poses: Array, twists: Array) -> None:
+def retract(poses: Array, errors: Array, firsts: np.ndarray) -> None:
     """Applies twists on the left, and removes the rounding errors that products would let grow."""
-    for n in range(len(twists)):
-        twist, halvings = twists[n].copy(), 0
+    for first in firsts:
+        n, twist, halvings = first // 6, errors[first : first + 6].copy(), 0
         while twist[3] ** 2 + twist[4] ** 2 + twist[5] ** 2 > 1e-10:  # exp(x) = exp(x / 2)²
             twist /= 2
             halvings += 1

@@ -1,5 +1,6 @@
 """Adds each frame's state to the smoother, with the factors that pass the test, and slides the window."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -10,11 +11,13 @@ from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.consistency import ConsistencyTest, Verdict, as_steps
 from epivot.odometry.estimator.smoother import Smoother
-from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.estimator.state import BodyState, Variable
 from epivot.odometry.factors.constant_velocity import ConstantVelocity, MotionPrior
-from epivot.odometry.factors.relative_pose import RelativePose
+from epivot.odometry.factors.relative_pose import RelativePose, ScaledPose
 from epivot.odometry.gaussian import UncertainPose, along, gate, positive_part
 from epivot.odometry.se3 import adjoint, between, invert
+
+RETIRE_S = 0.5
 
 
 class Estimator:
@@ -26,29 +29,40 @@ class Estimator:
         self.smoother, self._test = Smoother(), ConsistencyTest()
         self.motion = ConstantVelocity(self.smoother)
         self._transient: list[RelativePose] = []  # open factors of frames that are not keyframes
+        self._source: dict[BodyState, str] = {}  # the camera of each state that has images
+        # Whether an IMU or another camera ties each step to metres. The landmarks' scale is then a variable.
+        self.free_scale = False
+        self.scales: dict[BodyState, Variable] = {}  # of the landmarks that a keyframe sees
 
-    def start(self, first: BodyState) -> None:
+    def start(self, first: BodyState, source: str) -> None:
+        self._source[first] = source
         self.smoother.add([first], np.zeros((6, 6)))
         self.previous = self.newest = first
 
     def predict(self, priors: list[MotionPrior], aids: list[RelativePose]) -> UncertainPose:
         return self._test.predict(priors, as_steps(self.smoother, self.newest, aids, priors[0]))
 
-    def update(self, new: BodyState, priors: list[MotionPrior], factors: list[RelativePose]) -> Verdict:
+    def update(
+        self, new: BodyState, source: str | None, priors: list[MotionPrior], factors: list[RelativePose]
+    ) -> Verdict:
+        """`source` names the new state's camera, if it has images."""
+        factors = [self._scaled(factor) for factor in factors]
         steps = as_steps(self.smoother, self.newest, factors, priors[0])
         verdict = self._test.judge(priors, steps)
         transient = [factor for factor in verdict.accepted if factor.scale_sigma is not None]
         # After a gap, most of the measured step corrects the previous pose.
-        chained = self.among_landmarks or any(factor.start is self.newest for factor in transient)
-        if transient:
-            self._withdraw([factor for factor in self._transient if factor.end is not self.newest])
-        else:  # these are the last that is known of the velocity
-            for factor in self._transient:
-                self.smoother.absorb(factor)
-            self._withdraw(self._transient)
-        self.previous, self.newest = self.newest, new
+        chained = not self.free_scale and (
+            self.among_landmarks or any(factor.start is self.newest for factor in transient)
+        )
+        # Without a new one, the old ones are the last that is known of the velocity.
+        older = self._of_camera(source)
+        self._retire(older[:-1] if transient else older, priors[0].seconds if transient else math.inf)
         # Among landmarks, whatever pulls the path towards a guessed length would shrink the world with it.
-        scale_free = bool(transient) and not verdict.prior.gives_length
+        alone = source is not None and self._source.get(self.newest, source) == source
+        scale_free = bool(transient) and alone and not verdict.prior.gives_length
+        self.previous, self.newest = self.newest, new
+        if source is not None:
+            self._source[new] = source
         step = next((each.pose for each in steps if each.factor in transient and chained), verdict.step.pose)
         self.motion.advance(self.previous, new, verdict.prior, step, verdict.jolt, scale_free)
         for factor in verdict.accepted:
@@ -77,7 +91,7 @@ class Estimator:
                 error = adjoint(factor.end.value) @ between(believed.pose, factor.start_T_end)
                 self.smoother.diffuse([factor.end], along(error))
                 break
-        self._withdraw(self._transient)
+        self._withdraw(self._of_camera(self._source[self.newest]))
         for factor in factors:
             self.smoother.absorb(factor)
         self.smoother.solve()
@@ -90,21 +104,39 @@ class Estimator:
     def adjust_bundle(self, adjust: Callable[[], None]) -> None:
         """The landmarks replace the poses that were measured from them. Only the last step stays."""
         last = self._transient[-1]
-        self._withdraw(self._transient)
-        if last.start is not self.previous:
+        self._withdraw(self._of_camera(self._source[self.newest]))
+        if last.start is not self.previous and not self.free_scale:
             step = invert(self.previous.value) @ self.newest.value
-            self._transient = [
-                RelativePose(Source.COLOUR, self.previous, self.newest, step, last.information / 2)
-            ]
-            self.smoother.open += self._transient
+            last = RelativePose(Source.COLOUR, self.previous, self.newest, step, last.information / 2)
+            self._transient.append(last)
+            self.smoother.open.append(last)
         adjust()
         self.step = UncertainPose(invert(self.previous.value) @ self.newest.value, self.step.covariance)
 
     def slide(self, needed: Iterable[BodyState | None]) -> None:
         keep = {self.previous, self.newest, *needed}
-        keep.update(factor.start for factor in self._transient)
+        keep.update(state for factor in self._transient for state in (factor.start, factor.end))
         for state in [state for state in self.smoother.states if state not in keep]:
             self.smoother.marginalise(state)
+            self._source.pop(state, None)
+            if state in self.scales:
+                self.smoother.marginalise(self.scales.pop(state))
+
+    def _of_camera(self, source: str | None) -> list[RelativePose]:
+        return [factor for factor in self._transient if self._source[factor.end] == source]
+
+    def _scaled(self, factor: RelativePose) -> RelativePose:
+        if factor.scale_sigma is None or (scale := self.scales.get(factor.start)) is None:
+            return factor
+        return ScaledPose(**vars(factor), scale=scale, measured_at=ScaledPose.least_scale(scale))
+
+    def _retire(self, factors: list[RelativePose], seconds: float) -> None:
+        """Those with a free scale leave only a share of their information: their errors are alike."""
+        for factor in factors:
+            if isinstance(factor, ScaledPose) or seconds == math.inf:
+                share = min(seconds / RETIRE_S, 1.0)
+                self.smoother.absorb(replace(factor, information=factor.information * share))
+        self._withdraw(factors)
 
     def _growth(self) -> Array:
         to_body = adjoint(invert(self.newest.value))

@@ -10,26 +10,25 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from epivot.geometry import Array
-from epivot.odometry import tuning
 from epivot.odometry.estimator.covariance import augment, condition, projected, retract, subtract
 from epivot.odometry.estimator.state import BodyState, Factor, OpenFactor, Variable
 from epivot.odometry.gaussian import UncertainPose
 from epivot.odometry.se3 import adjoint, invert
 
-_VECTOR_ROWS = 6 * 5  # two velocities, the calibration, and a scale for each keyframe of bundle adjustment
+_BLOCKS_AT_A_TIME = 8
 _NONE = np.zeros(0, np.int64)
 _EXACT = 1e-12 * np.eye(6)  # keeps a covariance invertible
 
 
 class Smoother:
     def __init__(self) -> None:
-        slots = tuning.LOCAL_MAP_KEYFRAMES + tuning.BUNDLE_KEYFRAMES + 6
-        rows = _VECTOR_ROWS + 6 * slots
-        self._values, self._poses = np.zeros(_VECTOR_ROWS), np.tile(np.eye(4), (slots, 1, 1))
-        self._used, self._size = np.zeros(rows, bool), _VECTOR_ROWS
+        # Rows come in blocks of six. A pose takes a whole block, and vectors share the others.
+        self._values, self._poses = np.zeros(0), np.zeros((0, 4, 4))
+        self._used, self._size = bytearray(), 0
+        self._variables: set[Variable] = set()
         # The prior's mean is an error of the current estimate. It is zero unless a factor is open.
-        self._mean, self._prior = np.zeros(rows), np.zeros((rows, rows))
-        self._posterior, self._scratch = self._prior, np.zeros((rows, rows))
+        self._mean, self._prior = np.zeros(0), np.zeros((0, 0))
+        self._posterior, self._scratch = self._prior, np.zeros((0, 0))
         self.states: list[BodyState] = []  # oldest first; the first is held fixed
         self.open: list[OpenFactor] = []
 
@@ -41,9 +40,13 @@ class Smoother:
         jacobian: Array | None = None,
         offset: Array | float = 0.0,
     ) -> None:
-        """New variables, whose errors are `jacobian @ the parents' errors + offset + noise`."""
+        """Variables whose errors are `jacobian @ the parents' errors + offset + noise`.
+
+        One that is already there takes the place of its earlier self, which may be among the parents.
+        """
         for variable in variables:
-            self._allocate(variable)
+            if variable not in self._variables:
+                self._allocate(variable)
         new, old = _rows(variables), _rows(parents)
         jacobian = np.zeros((len(new), 0)) if jacobian is None else jacobian
         self._mean[new] = jacobian @ self._mean[old] + offset
@@ -59,14 +62,26 @@ class Smoother:
         rows = _rows(variables)
         self._prior[rows[:, None], rows] += covariance
 
+    def fix_unit(self, variable: Variable, entry: int) -> None:
+        """Makes one length exact, as the definition of the unit. Its uncertainty passes to all the others."""
+        origin, size, row = self.states[0].world_T_camera[:3, 3], self._size, variable.rows[entry]
+        change = np.zeros(size)
+        for each in self._variables:
+            change[each.rows] = each.growth(origin) / variable.value[entry]
+        self._mean[:size] -= change * self._mean[row]
+        for covariance in self._both():
+            used = covariance[:size, :size]
+            used -= np.outer(change, used[row])
+            used -= np.outer(used[:, row], change)
+
     def solve(self, damping: Callable[[Array], float] | None = None) -> None:
         """One step of Gauss-Newton. `damping` gives the share of it to take."""
         step = self.next_step()
         if damping:
             step *= damping(step)
         self._mean -= step
-        self._values += step[:_VECTOR_ROWS]
-        retract(self._poses, step[_VECTOR_ROWS : self._size].reshape(-1, 6))
+        self._values += step
+        retract(self._poses, step, self._firsts())
         for factor in self.open:
             factor.moved(step)
 
@@ -88,9 +103,9 @@ class Smoother:
             if was_fixed:
                 self._fix(self.states[0])
         self._clear(variable)
-        self._used[variable.rows], variable.value = False, variable.value.copy()
-        while self._size > _VECTOR_ROWS and not self._used[self._size - 1]:
-            self._size -= 6
+        self._variables.remove(variable)
+        self._used[variable.rows[0] : variable.rows[-1] + 1] = bytes(len(variable.rows))
+        self._size, variable.value = self._used.rfind(1) + 1, variable.value.copy()
 
     def covariance(self, rows: np.ndarray, jacobian: Array) -> Array:
         """Of `jacobian @ errors[rows]`, as of the last solve."""
@@ -108,24 +123,46 @@ class Smoother:
         return UncertainPose(invert(start.value) @ end.value, covariance + _EXACT)
 
     def _allocate(self, variable: Variable) -> None:
+        is_pose = isinstance(variable, BodyState)
+        count = 6 if is_pose else len(variable.value)
+        first = next(
+            row
+            for row in range(0, len(self._used) + 6, 6 if is_pose else 1)
+            if 1 not in self._used[row : row + count]
+        )
+        if first + count > len(self._used):
+            self._grow(_BLOCKS_AT_A_TIME)
+        self._used[first : first + count], self._size = b"\1" * count, max(self._size, first + count)
+        variable.rows = np.arange(first, first + count)
+        self._variables.add(variable)
+        self._store(variable)
         if isinstance(variable, BodyState):
-            slot, count = int(self._used[_VECTOR_ROWS::6].argmin()), 6
-            first, store = _VECTOR_ROWS + 6 * slot, self._poses[slot]
             self.states.append(variable)
-        else:
-            count, used = len(variable.value), self._used[:_VECTOR_ROWS].tobytes()
-            # Scalars are taken from the far end, so that they never split the room for a velocity.
-            first = used.rindex(0) if count == 1 else used.index(bytes(count))
-            store = self._values[first : first + count]
-        store[:] = variable.value
-        variable.value, variable.rows = store, np.arange(first, first + count)
-        self._used[first : first + count], self._size = True, max(self._size, first + count)
+
+    def _store(self, variable: Variable) -> None:
+        first, end = variable.rows[0], variable.rows[-1] + 1
+        store = self._poses[first // 6] if isinstance(variable, BodyState) else self._values[first:end]
+        store[:], variable.value = variable.value, store
+
+    def _grow(self, blocks: int) -> None:
+        more, is_same = (0, 6 * blocks), self._posterior is self._prior
+        self._values, self._mean = np.pad(self._values, more), np.pad(self._mean, more)
+        self._prior, self._scratch = np.pad(self._prior, more), np.pad(self._scratch, more)
+        self._posterior, self._poses = (
+            self._prior if is_same else self._scratch,
+            np.zeros((len(self._mean) // 6, 4, 4)),
+        )
+        self._used += bytes(6 * blocks)
+        for variable in self._variables:
+            self._store(variable)
+
+    def _firsts(self) -> np.ndarray:
+        return np.array([each.rows[0] for each in self.states], np.int64)
 
     def _fix(self, state: BodyState) -> None:
         """Relative to the oldest pose the covariance stays small, so that its sums keep their digits."""
-        firsts = np.array([each.rows[0] for each in self.states])
         for mean, covariance in zip((self._mean, np.zeros_like(self._mean)), self._both(), strict=False):
-            subtract(mean, covariance, self._size, firsts, int(state.rows[0]))
+            subtract(mean, covariance, self._size, self._firsts(), int(state.rows[0]))
         self._clear(state)
 
     def _clear(self, variable: Variable) -> None:

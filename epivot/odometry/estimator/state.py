@@ -16,7 +16,19 @@ class Variable:
     """A vector: a velocity, a bias or a scale. Once it is in the smoother, that updates `value` in place."""
 
     value: Array
+    lengths: Array | float = 0.0  # 1 for each entry that is in the window's unit of length
     rows: NDArray[np.int64] = field(init=False)  # in the smoother's covariance
+
+    def growth(self, origin: Array) -> Array:
+        """Its error if the window is stretched about a point, by a relative error of 1."""
+        return self.lengths * self.value
+
+
+class LogScale(Variable):
+    """The logarithm of a factor on inverse depths."""
+
+    def growth(self, origin: Array) -> Array:
+        return -np.ones(1)
 
 
 @dataclass(eq=False)
@@ -28,6 +40,9 @@ class BodyState(Variable):
     """
 
     base_T_camera: Pose = field(default_factory=lambda: np.eye(4))
+
+    def growth(self, origin: Array) -> Array:
+        return np.append(self.world_T_camera[:3, 3] - origin, np.zeros(3))
 
     @cached_property
     def camera_T_base(self) -> Pose:

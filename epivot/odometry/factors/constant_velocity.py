@@ -13,7 +13,7 @@ from epivot.odometry import tuning
 from epivot.odometry.clock import Interval
 from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import BodyState, Variable
-from epivot.odometry.gaussian import UncertainPose, along, diagonal
+from epivot.odometry.gaussian import UncertainPose, along, diagonal, isotropic
 from epivot.odometry.se3 import adjoint, between, exp, log
 
 _IDENTITY = np.eye(6)
@@ -34,7 +34,7 @@ class MotionPrior:
 
 class ConstantVelocity:
     def __init__(self, smoother: Smoother) -> None:
-        self._smoother, self.velocity = smoother, Variable(np.zeros(6))
+        self._smoother, self.velocity = smoother, Variable(np.zeros(6), lengths=np.repeat([1, 0], 3))
         self._stationary = diagonal(tuning.SPEED_SIGMA_M_S, tuning.TURN_SIGMA_RAD_S)
         smoother.add([self.velocity], self._stationary)
 
@@ -42,7 +42,8 @@ class ConstantVelocity:
         kept = math.exp(-interval.seconds / tuning.VELOCITY_MEMORY_S)
         seconds = min(interval.seconds, tuning.VELOCITY_MEMORY_S)
         twist, noise = kept * self.velocity.value, (1 - kept**2) * seconds**2 * self._stationary
-        jitter = along(twist * interval.sigma_s)
+        # Two cameras' mounts are never known exactly.
+        jitter = along(twist * interval.sigma_s) + isotropic(tuning.SMALLEST_SIGMA * interval.after_another)
         covariance = (kept * seconds) ** 2 * self._smoother.marginal(self.velocity) + noise + jitter
         return [
             MotionPrior(1.0, UncertainPose(exp(twist * seconds), covariance), seconds, kept, noise, jitter)
@@ -62,11 +63,11 @@ class ConstantVelocity:
         Where nothing measures lengths, a prior for small accelerations would shrink the world. So if
         `scale_free`, the prior's translation is centred on the step's.
         """
-        last, seconds = self.velocity, prior.seconds
+        seconds = prior.seconds
         mean = prior.step.pose.copy()
         if scale_free:
             mean[:3, 3] = step[:3, 3]
-        new.value, self.velocity = previous.value @ step, Variable(log(mean) / seconds)
+        new.value, self.velocity.value[:] = previous.value @ step, log(mean) / seconds
         to_world = adjoint(new.value)
         # The errors of the new velocity and pose, from those of the change of velocity, in units of a step.
         from_change = np.concatenate([_IDENTITY / seconds, to_world])
@@ -75,5 +76,4 @@ class ConstantVelocity:
         jacobian, offset = np.zeros((12, 12)), np.zeros(12)
         jacobian[:, :6], jacobian[6:, 6:] = from_change * (prior.kept * seconds), _IDENTITY
         offset[6:] = to_world @ between(step, mean)
-        self._smoother.add([self.velocity, new], noise, [last, previous], jacobian, offset)
-        self._smoother.marginalise(last)
+        self._smoother.add([self.velocity, new], noise, [self.velocity, previous], jacobian, offset)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from epivot.geometry import Array, Pose
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.state import BodyState, Linearisation, Variable
+from epivot.odometry.gaussian import translation_of
 from epivot.odometry.se3 import adjoint, between, invert
 
 
@@ -24,6 +26,8 @@ class RelativePose:
     # For a pose among the landmarks of bundle adjustment: the relative uncertainty of their scale. Such a
     # factor repeats what the window knows, so it stays open and is withdrawn when a newer one comes.
     scale_sigma: float | None = None
+    # A covariance that is allowed in the vote alone, for a sensor that is either very exact or grossly wrong.
+    tolerance: Array | None = None
 
     @classmethod
     def of_camera(
@@ -53,3 +57,42 @@ class RelativePose:
 
     def moved(self, errors: Array) -> None:
         """It has no unknowns of its own."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScaledPose(RelativePose):
+    """A pose among landmarks, whose scale another sensor can change: the camera's move grows with `scale`."""
+
+    scale: Variable
+    measured_at: float  # the scale that the landmarks had
+
+    def linearise(self) -> Linearisation:
+        """The scale's Jacobian is from the states: the measurement's noise would pull the scale to zero."""
+        found = invert(self.start.value) @ self.end.value
+        growth = self._move(self.start_T_end) * (self.scale.value[0] / self.measured_at - 1)
+        error = between(found, self.start_T_end) + growth
+        rows, jacobian = self._jacobian(self.end, self.end.value, found)
+        return Linearisation(rows, jacobian, self.information, self.information @ error)
+
+    def step_jacobian(self, previous: BodyState) -> tuple[NDArray[np.int64], Array]:
+        """Of the step from `previous` that it measures."""
+        return self._jacobian(previous, self.start.value @ self.start_T_end, self.start_T_end)
+
+    def _jacobian(
+        self, end: BodyState, world_T_end: Pose, start_T_end: Pose
+    ) -> tuple[NDArray[np.int64], Array]:
+        to_end, by_scale = (
+            adjoint(invert(world_T_end)),
+            self._move(start_T_end) / self.least_scale(self.scale),
+        )
+        rows = np.concatenate([self.start.rows, end.rows, self.scale.rows])
+        return rows, np.column_stack([-to_end, to_end, -by_scale])
+
+    def _move(self, start_T_end: Pose) -> Array:
+        mount = self.end.base_T_camera
+        return np.asarray(adjoint(mount) @ translation_of(self.start.camera_T_base @ start_T_end @ mount))
+
+    @staticmethod
+    def least_scale(scale: Variable) -> float:
+        """A scale that is still vague can be estimated as negative."""
+        return max(float(scale.value[0]), 0.1)

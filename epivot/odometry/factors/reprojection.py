@@ -11,11 +11,13 @@ import numpy as np
 from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.estimator.smoother import Smoother
-from epivot.odometry.estimator.state import BodyState, Linearisation, Variable
+from epivot.odometry.estimator.state import BodyState, Linearisation, LogScale, Variable
 from epivot.odometry.factors.ground_plane import floor_weights
 from epivot.odometry.factors.landmark import LANDMARK, observed
 from epivot.odometry.factors.reprojection_kernels import UNKNOWNS, normal_equations
 from epivot.odometry.se3 import adjoint, invert
+
+FIRST = 1e-3
 
 
 class Reprojection:
@@ -42,7 +44,7 @@ class Reprojection:
 
     def add_landmarks(self, new: np.ndarray, log_scale: float, mean: float, sigma: float) -> None:
         """To the last keyframe, with their guesses, and with a start and a prior for the scale of those."""
-        self.log_scales.append(Variable(np.array([log_scale])))
+        self.log_scales.append(LogScale(np.array([log_scale])))
         self._smoother.add(self.log_scales[-1:], np.array([[sigma**2]]), offset=mean - log_scale)
         new["host"], new["inverse_depth"] = len(self.states) - 1, new["guess"] * math.exp(log_scale)
         new["variance"] = 1 / new["guess_weight"]
@@ -86,8 +88,24 @@ class Reprojection:
         """Process noise on the window's size, so that the floor, commands or wheels can correct it."""
         origin = self.states[0].world_T_camera[:3, 3]
         moving = self._smoother.states[self._smoother.states.index(self.states[0]) :]
-        growth = np.array([[*(state.world_T_camera[:3, 3] - origin), 0, 0, 0] for state in moving]).ravel()
+        growth = np.concatenate([state.growth(origin) for state in moving])
         self._smoother.diffuse(moving, sigma**2 * np.outer(growth, growth))
+
+    def add_scale(self, scale: Variable) -> None:
+        """To the smoother: the factor by which the landmarks in view are further away than they are now."""
+        if self in self._smoother.open and len(self.states) > 1:
+            parents = [each for pair in zip(self.states, self.log_scales, strict=False) for each in pair]
+            parents = [*parents[: 2 * len(self.states) - 2], self.states[-1]]
+            noise = np.array([[1 / (self._weights().sum() + 1)]])
+            self._smoother.add([scale], noise, parents, -self._scale_row()[None])
+        else:
+            self._smoother.add([scale], np.array([[self.scale_sigma**2 + FIRST**2]]))
+
+    def stretch_newest(self, factor: float) -> None:
+        """The last keyframe's landmarks are not yet adjusted with the others, so they are told the scale."""
+        newest = self.landmarks[self.hosted_by(len(self.states) - 1)]
+        for inverse_depth in newest["inverse_depth"], newest["guess"], newest["tracked"][:, 0]:
+            inverse_depth /= factor
 
     def linearise(self) -> Linearisation:
         """Between keyframes it stays as it was last linearised."""
@@ -128,8 +146,9 @@ class Reprojection:
         )
 
     def _weights(self) -> Array:
-        in_view = observed(self.landmarks, len(self.states) - 1)
-        return np.asarray(in_view / (self.landmarks["variance"] + tuning.KNOWN_DEPTH_SIGMA**2))
+        adjusted = self.landmarks[: len(self._back_substitution)]
+        in_view = observed(adjusted, len(self.states) - 1)
+        return np.asarray(in_view / (adjusted["variance"] + tuning.KNOWN_DEPTH_SIGMA**2))
 
     def _scale_row(self) -> Array:
         """How the mean log inverse depth of the landmarks in view follows from the states."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from epivot.geometry import Pose, angle_rad, distance_m
+from epivot.geometry import Array, Pose, angle_rad, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.smoother import Smoother
@@ -26,9 +26,15 @@ class Wheels:
         self._odom_T_base = odom_T_base
 
     def factors(
-        self, after: Pose | None, start: BodyState, end: BodyState, learn: bool
+        self,
+        after: Pose | None,
+        covariance: Array | None,
+        start: BodyState,
+        end: BodyState,
+        seconds: float,
+        learn: bool,
     ) -> list[RelativePose]:
-        """`after` is the wheels' `odom_T_base` at the end of the step."""
+        """`after` is their `odom_T_base` at the end of the step, and `covariance` that of their twist."""
         before, self._odom_T_base = self._odom_T_base, after
         self.step = None if before is None or after is None else invert(before) @ after
         if self.step is None:
@@ -41,8 +47,11 @@ class Wheels:
             tuning.BUMP_M + self._slip * (radians + metres),
         )
         calibration = (self._log_scale, translation_of(step)[:, None]) if learn else None
+        # Drivers' covariances are mostly constants that know nothing of slip, so they only add to it.
+        variances = np.repeat([sigma_m, sigma_rad], 3) ** 2
+        variances += 0 if covariance is None else covariance.diagonal().clip(0, 1e6) * seconds**2
         # Each stands alone in the vote, since a base that steers by skidding has only the distance right.
         return [
-            RelativePose(Source.WHEELS, start, end, step, diagonal(1 / sigma_m, 0), calibration),
-            RelativePose(Source.WHEELS, start, end, step, diagonal(0, 1 / sigma_rad)),
+            RelativePose(Source.WHEELS, start, end, step, diagonal(1, 0) / variances, calibration),
+            RelativePose(Source.WHEELS, start, end, step, diagonal(0, 1) / variances),
         ]

@@ -10,8 +10,9 @@ from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.estimator import Estimator
-from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.estimator.state import BodyState, Variable
 from epivot.odometry.factors.landmark import observed
+from epivot.odometry.factors.relative_pose import ScaledPose
 from epivot.odometry.factors.reprojection import Reprojection
 from epivot.odometry.factors.reprojection_kernels import locate
 from epivot.odometry.frontend.direct.alignment import Pair, align
@@ -27,6 +28,8 @@ from epivot.odometry.frontend.rival import Rival
 from epivot.odometry.gaussian import UncertainPose, along, diagonal, far_gate, translation_of
 from epivot.odometry.se3 import exp, invert
 
+GUESS = 0.5
+
 
 class FeatureTracker:
     """This is also the one place where the scale of colour alone is kept."""
@@ -37,7 +40,7 @@ class FeatureTracker:
         self._remembered = key.scale_sigma < tuning.GUESSED_SCALE_SIGMA  # whether depth gave the scale
         self._anchored, self._metric, self._guessed = self._remembered, False, not self._remembered
         self._log_scale: float | None = None  # of the last keyframe's guessed depths
-        self._wrong_steps = 0
+        self._wrong_steps, self._scale = 0, 1.0  # the scale is that of the last keyframe's own landmarks
         self._reversed = Rival()
         self.disturbance = 0.0
 
@@ -87,6 +90,7 @@ class FeatureTracker:
         """From the last keyframe, whose landmarks give the inlier score."""
         vague, results, last = is_vague(prior, pair.images), [], len(self._keys) - 1
         confirmed = False
+        self._follow_scale()
         if vague and (found := guess()):
             close = self._rescaled(found, tuning.NETWORK_SCALE_SIGMA)
             loose = self._rescaled(found, 2.0).widened(diagonal(10 * tuning.SMALLEST_SIGMA, 0))
@@ -137,7 +141,7 @@ class FeatureTracker:
     def add_keyframe(self, state: BodyState, floor: Array | None) -> Array:
         """Adjusts the window with the newest frame. Returns the known landmarks in that frame."""
         if matched := self._estimator.among_landmarks:
-            if self._metric:
+            if self._metric and not self._estimator.free_scale:
                 self.factor.loosen_scale(tuning.SCALE_DRIFT)
             self._estimator.adjust_bundle(lambda: self.factor.add_keyframe(state, floor))
         landmarks = self.factor.landmarks
@@ -165,7 +169,7 @@ class FeatureTracker:
     def initialise_landmarks(self, images: Pyramid, guess: Guess | None) -> None:
         """It waits for the frame after a keyframe, since the network guesses depth only from a pair."""
         key, new = self._keys[-1], new_landmarks(images)
-        sigma = np.full(len(new), tuning.GUESSED_SCALE_SIGMA)
+        sigma = np.full(len(new), GUESS if self._estimator.free_scale else tuning.GUESSED_SCALE_SIGMA)
         for level in LEVELS:
             own = new["level"] == level
             new["guess"][own], filled = key.depth_at(new["pixel"][own].astype(int), level)
@@ -184,12 +188,25 @@ class FeatureTracker:
             if self._log_scale is not None:
                 # The network repeats most of its error of scale, which steadies ours.
                 start, mean = self._log_scale, tuning.NETWORK_SCALE_MEMORY * self._log_scale
-                prior_sigma = tuning.GUESSED_SCALE_SIGMA if self._metric else tuning.NETWORK_SCALE_SIGMA
+                prior_sigma = (
+                    tuning.GUESSED_SCALE_SIGMA
+                    if self._metric or self._estimator.free_scale
+                    else tuning.NETWORK_SCALE_SIGMA
+                )
             start = self._network_log_scale(guess, start)
             if np.count_nonzero(key.inverse_depth > 0) < 2 * tuning.SCALE_LANDMARKS:
                 key.assume_depth(np.float32(math.exp(start)) / depth_m)
         new["guess_weight"], self._remembered = sigma**-2, False
         self.factor.add_landmarks(new, start, mean, prior_sigma)
+
+    def _follow_scale(self) -> None:
+        scales, state = self._estimator.scales, self.factor.states[-1]
+        if state in scales:
+            before, self._scale = self._scale, ScaledPose.least_scale(scales[state])
+            self.factor.stretch_newest(self._scale / before)
+        elif self._estimator.free_scale:
+            scales[state], self._scale = Variable(np.ones(1), lengths=1), 1.0
+            self.factor.add_scale(scales[state])
 
     def _forget_scale(self) -> None:
         self.factor.scale_sigma, self.factor.landmarks["floor_weight"] = tuning.GUESSED_SCALE_SIGMA, 0
