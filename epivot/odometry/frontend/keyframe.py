@@ -70,7 +70,7 @@ class Keyframe:
     def samples(self) -> Samples:
         images, photometric, geometric = self.images, [], []
         for level, contrast in enumerate(images.contrast):
-            pixels = strongest_edges(contrast, _sample_count(level))
+            pixels = strongest_edges(self._where_matched(contrast, level), _sample_count(level))
             depths = self.depth_at(pixels, level)
             photometric.append(photometric_samples(contrast, images.intrinsics[level], pixels, *depths))
         if self.stereo_sigma is not None:
@@ -126,6 +126,13 @@ class Keyframe:
 
     def depth_seen_from(self, key_T_new: Pose) -> Image:
         return splat(transform(invert(key_T_new), self.points), self.images)
+
+    def _where_matched(self, contrast: Image, level: int) -> Image:
+        """Stereo's holes are mostly where surfaces meet, or what one side cannot see. A depth that is
+        filled in there is wrong, and the sample would seem to move by itself."""
+        if self.stereo_sigma is None or level > 1:  # the coarser levels only lead towards the answer
+            return contrast
+        return np.where(self.images.inverse_depth[level] > 0, contrast, np.float32(np.nan))
 
     @property
     def _main_samples(self) -> list[Image]:
