@@ -5,6 +5,8 @@ import logging
 import threading
 from typing import TYPE_CHECKING
 
+from epivot.errors import InputError
+
 if TYPE_CHECKING:
     from epivot.odometry import OdometrySettings
     from epivot.recording_odometry import RecordingOdometry
@@ -17,7 +19,7 @@ _USUAL_START_S = 4.0
 
 def add_odometry_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-wheels", action="store_true", help="leave the recording's wheel odometry out")
-    parser.add_argument("--no-imu", action="store_true", help="leave the recording's gyroscope out")
+    parser.add_argument("--no-imu", action="store_true", help="leave the recording's IMU out")
 
 
 def start_odometry(
@@ -26,6 +28,8 @@ def start_odometry(
     from epivot.recording_odometry import RecordingOdometry
 
     wheels = not (options.no_wheels or _truth_is_the_wheels(options, recording))
+    if not options.no_imu:
+        settings = _with_imu_noise(settings, recording, given=bool(options.imu_calibration))
     notice = threading.Timer(
         _USUAL_START_S, log.info, ["Starting. The first run compiles, for up to a minute."]
     )
@@ -47,12 +51,39 @@ def log_inputs(options: argparse.Namespace, odometry: "RecordingOdometry") -> No
     if options.sensors == "rgb" or "depth" not in recording.image_counts:
         given = {"--depth-scale": options.depth_scale, "--depth-topic": options.depth_topic}
         unused |= {name: "no depth is read" for name, value in given.items() if value}
+    if options.imu_calibration and "IMU" not in odometry.facts:
+        unused["--imu-calibration"] = "no IMU is read"
+    if options.sensors != "rgbd" and "right" in recording.image_counts:
+        unused["the right images"] = f"--sensors {options.sensors} leaves them out"
     if settings.method == "geometry" and settings.model:
         unused["model"] = "the method `geometry` runs no network"
     for name, fact in (recording.facts | odometry.facts).items():
         log.info("%s: %s", name, fact)
     for name, reason in unused.items():
         log.warning("Not used: %s: %s", name, reason)
+
+
+def _with_imu_noise(settings: "OdometrySettings", recording: "Recording", given: bool) -> "OdometrySettings":
+    """A dataset states its IMU's noise at rest. Ours allows for vibration, so theirs can only raise it."""
+    import msgspec
+
+    from epivot.odometry import Rig
+
+    if (calibration := recording.imu_calibration) is None:
+        return settings
+    ours, usual = msgspec.to_builtins(settings.rig), msgspec.to_builtins(Rig())
+    noise = {
+        name: value
+        for name, value in calibration.rig_fields.items()
+        if given or value > ours[name] == usual[name]
+    }
+    try:
+        rig = msgspec.convert(ours | noise, Rig)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the IMU's noise is out of range: {error}") from error
+    if noise:
+        recording.facts["IMU noise"] = ", ".join(f"{name} {value:g}" for name, value in noise.items())
+    return msgspec.structs.replace(settings, rig=rig)
 
 
 def _truth_is_the_wheels(options: argparse.Namespace, recording: "Recording") -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from epivot.camera import Camera
 from epivot.frame import Frame
-from epivot.sensors.stereo_matching import disparity
+from epivot.sensors.stereo_matching import RowOffset, disparity
 from epivot.sensors.stereo_rectification import Rectification, rectification
 
 _MOST_PIXELS = 520_000  # of the rectified images: four times what the odometry aligns
@@ -23,6 +23,7 @@ class InverseDepth(NamedTuple):
     value: NDArray[np.float32]
     sigma: NDArray[np.float32]
     per_px: float  # of disparity
+    rows_px: RowOffset
 
 
 def with_stereo_depth(frame: Frame) -> Frame:
@@ -36,15 +37,17 @@ def with_stereo_depth(frame: Frame) -> Frame:
     return replace(frame, depth_m=np.divide(1, found.value, np.zeros_like(found.value), where=sure))
 
 
-def inverse_depth(frame: Frame, view: Camera) -> InverseDepth:
+def inverse_depth(frame: Frame, view: Camera, rows_px: RowOffset | None = None) -> InverseDepth:
     """At the pixels of `view`, which is the left camera at any size, with or without its distortion."""
     assert frame.rgb is not None and frame.right is not None and frame.stereo
     rectified = rectification(frame.camera, frame.stereo, _MOST_PIXELS)
     left, right = rectified.left, rectified.right
-    found = disparity(left(grey(frame.rgb)), right(grey(frame.right)), (left.seen, right.seen))
+    found = disparity(left(grey(frame.rgb)), right(grey(frame.right)), (left.seen, right.seen), rows_px)
     x, y, factor = _look_up(rectified, view)
-    value, sigma = (cv2.remap(each, x, y, cv2.INTER_NEAREST, borderValue=np.nan) * factor for each in found)
-    return InverseDepth(value, sigma, 1 / (rectified.camera.fx * rectified.baseline_m))
+    value, sigma = (
+        cv2.remap(each, x, y, cv2.INTER_NEAREST, borderValue=np.nan) * factor for each in found[:2]
+    )
+    return InverseDepth(value, sigma, 1 / (rectified.camera.fx * rectified.baseline_m), found.rows_px)
 
 
 def grey(image: NDArray) -> NDArray:

@@ -1,10 +1,11 @@
 """Disparity between two rectified images, with its uncertainty.
 
-Semi-global matching on smaller images finds it to within a pixel. Gauss-Newton steps on the full images refine it,
-since the matcher's own fractions lean towards whole pixels.
+Semi-global matching on smaller images finds it roughly. Gauss-Newton steps on the full images refine it,
+since the matcher's own fractions lean towards whole pixels. They also measure how far the rows of the two
+images lie apart, since few calibrations are still exact.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import cv2
 import numba
@@ -22,6 +23,12 @@ _INDEPENDENT = 12.0  # of the pixels of a block: interpolation and compression t
 _ROW_SIGMA_PX = 0.2  # between the two images' rows, after a good calibration
 _LEAST_SIGMA_PX = 0.05  # interpolation's error
 _LEAST_CORRELATION = 0.7  # of a block with its match: unrelated ones seldom reach it
+_LEAST_MISMATCH = 0.02  # of a block's energy: one that fits by chance must not outweigh the rest
+_ROW_PASSES = 4  # each takes away most of the rows' offset, from up to about 2 px
+_NO_ROW_OFFSET = 0.0, 0.0, 0.0
+
+# How far the right image's rows lie below the left's: in the middle, and more so at its right and lower edge.
+RowOffset: TypeAlias = tuple[float, float, float]
 
 
 class Disparity(NamedTuple):
@@ -29,24 +36,68 @@ class Disparity(NamedTuple):
 
     value: NDArray[np.float32]
     sigma: NDArray[np.float32]
+    rows_px: RowOffset
 
 
-def disparity(left: NDArray, right: NDArray, seen: tuple[NDArray, NDArray]) -> Disparity:
-    """From grey images whose sides are multiples of four. `seen` is where each shows anything."""
-    left, right = _contrast(left), _contrast(right)
+def disparity(
+    left: NDArray, right: NDArray, seen: tuple[NDArray, NDArray], rows_px: RowOffset | None = None
+) -> Disparity:
+    """From grey images whose sides are multiples of four.
+
+    `seen` is where each shows anything. `rows_px` from an earlier pair saves passes.
+    """
+    left, right, rows = _contrast(left), _contrast(right), np.array(rows_px or _NO_ROW_OFFSET)
+    for _ in range(_ROW_PASSES):
+        rows *= np.abs(rows).sum() > 2 * _LEAST_SIGMA_PX  # less is not worth the blur of moving them
+        value, sigma, step = _matched(left, _raised(right, rows) if rows.any() else right, seen)
+        rows += step
+        if np.abs(step).sum() < 2 * _ROW_SIGMA_PX:
+            break
+    return Disparity(value, sigma, tuple(rows.tolist()))
+
+
+def _matched(
+    left: NDArray, right: NDArray, seen: tuple[NDArray, NDArray]
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The disparity, its sigma, and the rows' offset."""
     value = start = _searched(left, right)
     for _ in range(_STEPS):
         sums = _linearised(left, right, *seen, value)
-        weight, pull, signal, by_rows, mismatch, energy = (cv2.blur(each, (_BLOCK, _BLOCK)) for each in sums)
+        weight, pull = map(_pooled, sums[:2])
         value = np.where(sums[0] > 0, pull / (weight + np.float32(1e-6)), np.float32(np.nan))
         value[np.abs(value - start) > 2] = np.nan  # the block spans two surfaces
+    signal, slant, mismatch, energy = map(_pooled, sums[2:6])
     signal = np.maximum(signal, np.float32(1e-6))
     sigma = np.sqrt(
-        mismatch / (_INDEPENDENT * signal) + (_ROW_SIGMA_PX * by_rows / signal) ** 2 + _LEAST_SIGMA_PX**2
+        mismatch / (_INDEPENDENT * signal) + (_ROW_SIGMA_PX * slant / signal) ** 2 + _LEAST_SIGMA_PX**2
     )
-    support = cv2.blur((sums[0] > 0).astype(np.float32), (_BLOCK, _BLOCK))
+    support = _pooled((sums[0] > 0).astype(np.float32))
     value[(mismatch > (1 - _LEAST_CORRELATION) * energy) | (support < 0.5)] = np.nan
-    return Disparity(value, sigma + 0 * value)
+    return value, sigma + 0 * value, _row_offset(sums, np.isfinite(value))
+
+
+def _row_offset(sums: NDArray, matched: NDArray) -> NDArray:
+    """A Gauss-Newton step. Each block's own disparity is marginalised, so only corners and texture count."""
+    rows, columns = (side // _BLOCK for side in matched.shape)
+    blocks = (
+        cv2.resize(each[: rows * _BLOCK, : columns * _BLOCK], (columns, rows), interpolation=cv2.INTER_AREA)
+        for each in (sums[0], *sums[3:])
+    )
+    weight, slant, mismatch, energy, across, steepness, down = blocks
+    ratio, scale = slant / (weight + 1e-6), _INDEPENDENT / (mismatch + _LEAST_MISMATCH * energy + 1e-6)
+    scale *= matched[_BLOCK // 2 :: _BLOCK, _BLOCK // 2 :: _BLOCK][:rows, :columns]
+    y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in ratio.shape), indexing="ij")
+    basis = np.array([np.ones_like(x), x, y]).reshape(3, -1)
+    information = basis * (scale * np.maximum(steepness - ratio * slant, 0)).ravel() @ basis.T
+    return np.linalg.solve(
+        information + np.eye(3) / _ROW_SIGMA_PX**2, basis @ (scale * (ratio * across - down)).ravel()
+    )
+
+
+def _raised(image: NDArray, rows_px: NDArray) -> NDArray:
+    (height, width), (middle, across, down) = image.shape, rows_px
+    source = np.array([[1, 0, 0], [2 * across / width, 1 + 2 * down / height, middle - across - down]])
+    return cv2.warpAffine(image, source, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
 
 
 def _searched(left: NDArray, right: NDArray) -> NDArray[np.float32]:
@@ -91,7 +142,7 @@ def _linearised(
     left: NDArray, right: NDArray, in_left: NDArray, in_right: NDArray, start: NDArray
 ) -> NDArray:
     """The sums that a block needs, over each 2×2 pixels, linearised at their own disparity."""
-    sums, half = np.zeros((6, *start.shape), np.float32), np.float32(0.5)
+    sums, half = np.zeros((9, *start.shape), np.float32), np.float32(0.5)
     for row in range(1, start.shape[0] - 1):
         for column in range(1, start.shape[1] - 1):
             shift = start[row, column]
@@ -102,7 +153,7 @@ def _linearised(
             if not in_right[2 * row, first]:
                 continue
             share = at - np.float32(first)
-            weight = pull = signal = by_rows = mismatch = energy = np.float32(0)
+            weight = pull = signal = slant = mismatch = energy = across = steepness = down = np.float32(0)
             for y in range(2 * row, 2 * row + 2):
                 for step in range(2):
                     x, u = np.uint32(2 * column + step), np.uint32(first + step)
@@ -116,10 +167,16 @@ def _linearised(
                     weight += slope * slope
                     pull += slope * (slope * shift + residual)
                     signal += ours * theirs  # noise has slopes too, but not the same in both images
-                    by_rows += ours * half * (left[y + 1, x] - left[y - 1, x])
+                    upright = half * (left[y + 1, x] - left[y - 1, x])
+                    slant += slope * upright
+                    across += slope * residual
+                    steepness += upright * upright
+                    down += upright * residual
                     mismatch += residual * residual
                     energy += left[y, x] * left[y, x] + found * found
-            for index, total in enumerate((weight, pull, signal, by_rows, mismatch, energy)):
+            for index, total in enumerate(
+                (weight, pull, signal, slant, mismatch, energy, across, steepness, down)
+            ):
                 sums[index, row, column] = total
     return sums
 
@@ -136,3 +193,7 @@ def _contrast(grey: NDArray) -> NDArray:
 
 def _halved(image: NDArray) -> NDArray:
     return cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+
+
+def _pooled(image: NDArray) -> NDArray:
+    return cv2.blur(image, (_BLOCK, _BLOCK))

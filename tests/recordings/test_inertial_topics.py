@@ -1,9 +1,12 @@
 """What a bag's IMU and wheel messages say beyond their main values."""
 
+import logging
+
 import numpy as np
 import pytest
 
 from epivot.camera import Camera
+from epivot.cli import main
 from epivot.geometry import camera_mount, planar_pose
 from epivot.recordings import open_recording
 
@@ -49,3 +52,18 @@ def test_the_wheels_covariance_is_that_of_the_last_message_along_the_bases_axes(
     recording = open_recording(bag.write(robot(bag) + [("/odom", message) for message in poses]))
     assert recording.wheel_covariance(150 * MS) is None and recording.wheel_covariance(900 * MS) is None
     assert recording.wheel_covariance(250 * MS) == pytest.approx(np.diag([2.0, 1, 3, 5, 4, 6]))
+
+
+def test_kalibrs_noise_goes_to_the_odometry(bag, tmp_path, caplog, capsys):
+    caplog.set_level(logging.INFO)
+    path, noise = (
+        bag.write([*robot(bag), ("/imu", bag.imu((0, 0, 0), (0, 0, 9.8), 1))]),
+        tmp_path / "imu.yaml",
+    )
+    command = ["track", str(path), "-o", str(tmp_path / "path.txt"), "--method", "geometry"]
+    noise.write_text("imu0:\n  gyroscope_noise_density: 1.0e-4\n  accelerometer_random_walk: 4e-3\n")
+    assert main([*command, "--imu-calibration", str(noise)]) == 0
+    assert "IMU noise: gyro_noise_density 0.0001, accel_random_walk 0.004" in caplog.text
+    noise.write_text("gyroscope_noise_density: 40")
+    assert main([*command, "--imu-calibration", str(noise)]) == 1
+    assert "noise is out of range" in caplog.text + capsys.readouterr().err

@@ -23,7 +23,7 @@ from epivot.odometry.frontend.network import Network
 from epivot.odometry.frontend.observation import Match, Observation
 from epivot.odometry.frontend.pyramid import NO_IMAGES, Pyramid, shows_something
 from epivot.odometry.frontend.registration import Registration
-from epivot.odometry.frontend.stereo import right_as_left, stereo_depth
+from epivot.odometry.frontend.stereo import StereoDepth, StereoPair, right_as_left
 from epivot.odometry.frontend.streams import Streams
 from epivot.odometry.gaussian import UncertainPose, isotropic
 from epivot.odometry.se3 import adjoint, invert
@@ -52,7 +52,11 @@ class FrontEnd:
         )
         self._registration, self._aligns = Registration(network, aligns, calibration, self._mask), aligns
         self.features: FeatureTracker | None = None  # while the camera is beyond every keyframe with depth
-        self._frames, self._last_score = 0, 0.0
+        self._frames, self._last_score, self._stereo = 0, 0.0, StereoPair(rig)
+
+    @property
+    def problems(self) -> list[str]:
+        return list(self._stereo.problems)
 
     @property
     def states(self) -> list[BodyState]:
@@ -199,7 +203,7 @@ class FrontEnd:
             bool(seen.match.measurements),
         )
         thumbnail = self._registration.thumbnail(seen)
-        if stereo := stereo_depth(seen.frame, images, self._rig) if images.paired else None:
+        if stereo := self._stereo_depth(seen):
             images, thumbnail = stereo.images, stereo.shown_in(thumbnail)
         if images.inverse_depth:
             self.stop_features()
@@ -221,7 +225,7 @@ class FrontEnd:
             0.0 if stereo else self._calibration.depth_offset_s,
             self._calibration.distortion.offsets,
             thumbnail,
-            stereo.sigma if stereo else None,
+            stereo.matching if stereo else None,
         )
         self._mask.add(key, last, self._pose_in(last, state) if last and matched else None)
         self._calibration.learn_distortion(seen.match)
@@ -240,6 +244,17 @@ class FrontEnd:
     def _pyramid(self, frame: Frame) -> Pyramid:
         images = Pyramid.of(frame, self._calibration.distortion, self._rig)
         return (images if self._excluded is None else images.without(self._excluded)).without_blanks()
+
+    def _stereo_depth(self, seen: Observation) -> StereoDepth | None:
+        last, match = self._map.reference, seen.match
+        if not seen.unmasked.paired:
+            return None
+        if last and last.stereo and match.key_T_new is not None and match.inlier_score > tuning.GOOD_SCORE:
+            lag = self._calibration.lag(last, seen.timing)
+            self._stereo.offset.learn(
+                Pair(last, self._mask.static_samples(last), seen.images, lag), match.key_T_new
+            )
+        return self._stereo.depth(seen.frame, seen.unmasked)
 
     def _has_collapsed(self, score: float, seen: Observation) -> bool:
         """A scene does not change from one frame to the next, unless the camera was carried off."""

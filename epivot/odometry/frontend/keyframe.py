@@ -46,6 +46,14 @@ class Timing(NamedTuple):
 AT_REST = Timing(np.zeros(6), np.zeros((6, 6)), 0.0)
 
 
+class Matching(NamedTuple):
+    """What a stereo keyframe's depth rests on."""
+
+    sigma: Image  # of the finest inverse depth, in 1/m
+    per_px: float  # the inverse depth of a pixel of disparity
+    offset_px: float  # that was added to every disparity
+
+
 class Samples(NamedTuple):
     """For each level. Geometric samples are in the depth camera's frame, at its own instant."""
 
@@ -64,7 +72,7 @@ class Keyframe:
     depth_offset_s: float = 0.0  # the time offset, and
     depth_offsets: Array | float = 0.0  # the distortion, that were believed when it was made
     thumbnail: View | None = None  # the network's input
-    stereo_sigma: Image | None = None  # of `inverse_depth`, in 1/m, if that is from a stereo pair
+    stereo: Matching | None = None  # if its depth is from a stereo pair
 
     @cached_property
     def samples(self) -> Samples:
@@ -73,7 +81,7 @@ class Keyframe:
             pixels = strongest_edges(self._where_matched(contrast, level), _sample_count(level))
             depths = self.depth_at(pixels, level)
             photometric.append(photometric_samples(contrast, images.intrinsics[level], pixels, *depths))
-        if self.stereo_sigma is not None:
+        if self.stereo:
             # No frame brings depth to align with. These tell the mask how deep the scene is.
             layout = geometric_samples(images.inverse_depth[1], images.intrinsics[1], _sample_count(1))
             return Samples(photometric, [layout] + [layout[:, :0].copy()] * (len(photometric) - 1))
@@ -130,14 +138,14 @@ class Keyframe:
     def _where_matched(self, contrast: Image, level: int) -> Image:
         """Stereo's holes are mostly where surfaces meet, or what one side cannot see. A depth that is
         filled in there is wrong, and the sample would seem to move by itself."""
-        if self.stereo_sigma is None or level > 1:  # the coarser levels only lead towards the answer
+        if self.stereo is None or level > 1:  # the coarser levels only lead towards the answer
             return contrast
         return np.where(self.images.inverse_depth[level] > 0, contrast, np.float32(np.nan))
 
     @property
     def _main_samples(self) -> list[Image]:
         photometric, geometric = self.samples
-        return geometric if geometric and self.stereo_sigma is None else photometric
+        return geometric if geometric and self.stereo is None else photometric
 
     @cached_property
     def _filled(self) -> tuple[Image, Image]:
@@ -145,7 +153,7 @@ class Keyframe:
         finest = self.inverse_depth
         # An edge in the colour image belongs to the nearer of the two surfaces that meet there. Stereo has
         # matched the edge itself.
-        if self.stereo_sigma is None:
+        if self.stereo is None:
             known = np.fmax(finest, np.float32(0))
             nearest = cv2.dilate(known, np.ones((5, 5), np.uint8))
             finest = np.where(nearest > (1 + tuning.KNOWN_DEPTH_SIGMA) * known, nearest, finest)
@@ -157,9 +165,9 @@ class Keyframe:
                 hole, here = np.isnan(image), max(tuning.CALIBRATION_SIGMA, tuning.KNOWN_DEPTH_SIGMA * level)
                 dense = np.where(hole, cv2.resize(dense, image.shape[::-1]), image)
                 sigma = np.where(hole, cv2.resize(sigma, image.shape[::-1]), np.float32(here))
-        if self.stereo_sigma is not None:  # the same error of disparity is a larger share far away
-            usual = np.median(self.stereo_sigma[::4, ::4][finest[::4, ::4] > 0])
-            sigma = np.where(finest > 0, self.stereo_sigma / dense, np.hypot(sigma, 2 * usual / dense))
+        if self.stereo:  # the same error of disparity is a larger share far away
+            usual = np.median(self.stereo.sigma[::4, ::4][finest[::4, ::4] > 0])
+            sigma = np.where(finest > 0, self.stereo.sigma / dense, np.hypot(sigma, 2 * usual / dense))
         return dense, sigma
 
 
