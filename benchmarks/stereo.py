@@ -72,7 +72,7 @@ def _both(
     if not options.peers_python.exists():
         return [*cells, "not installed", *"----"]
     noise = with_imu.imu_calibration.noise if with_imu and with_imu.imu_calibration else {}
-    with unpacked_rig(frames, with_imu and with_imu.imu, noise) as folder:
+    with unpacked_rig(frames, with_imu.imu if with_imu else None, noise) as folder:
         result = run_peer("ORB-SLAM3", folder, options.peers_python)
     if result is None:
         return [*cells, "crashes", *"----"]

@@ -5,8 +5,6 @@ import logging
 import threading
 from typing import TYPE_CHECKING
 
-from epivot.errors import InputError
-
 if TYPE_CHECKING:
     from epivot.odometry import OdometrySettings
     from epivot.recording_odometry import RecordingOdometry
@@ -65,25 +63,19 @@ def log_inputs(options: argparse.Namespace, odometry: "RecordingOdometry") -> No
 
 def _with_imu_noise(settings: "OdometrySettings", recording: "Recording", given: bool) -> "OdometrySettings":
     """A dataset states its IMU's noise at rest. Ours allows for vibration, so theirs can only raise it."""
-    import msgspec
-
     from epivot.odometry import Rig
+    from epivot.settings import updated
 
     if (calibration := recording.imu_calibration) is None:
         return settings
-    ours, usual = msgspec.to_builtins(settings.rig), msgspec.to_builtins(Rig())
     noise = {
         name: value
         for name, value in calibration.rig_fields.items()
-        if given or value > ours[name] == usual[name]
+        if given or value > getattr(settings.rig, name) == getattr(Rig(), name)
     }
-    try:
-        rig = msgspec.convert(ours | noise, Rig)
-    except msgspec.ValidationError as error:
-        raise InputError(f"the IMU's noise is out of range: {error}") from error
     if noise:
         recording.facts["IMU noise"] = ", ".join(f"{name} {value:g}" for name, value in noise.items())
-    return msgspec.structs.replace(settings, rig=rig)
+    return updated(settings, {"rig": noise}, "the IMU's noise")
 
 
 def _truth_is_the_wheels(options: argparse.Namespace, recording: "Recording") -> bool:

@@ -1,6 +1,6 @@
 """Mapping and localisation. The whole method is in `Mapper.look`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from epivot.mapping.map_file import EdgeKind
 from epivot.mapping.pose_graph import Edge
 from epivot.mapping.relocaliser import Hypothesis, Relocaliser
 from epivot.mapping.track import NEAR_DRIFT_M, Observation, Track
-from epivot.odometry import Estimate, State
+from epivot.odometry import Estimate, Source, State
 from epivot.odometry.gaussian import diagonal
 
 # A frame is looked at after this motion or this time; sooner while the place or the odometry is in doubt.
@@ -116,8 +116,12 @@ class Mapper:
     def look(self, frame: Frame) -> None:
         """The frame is that of the latest estimate."""
         assert self._estimate is not None
-        view = Features(Keyframe.of(frame, self._estimate.twist), self.map.network)
-        travelled_m = self._catch_up(view)
+        view = Features(
+            Keyframe.of(_live_sides(frame, self._estimate), self._estimate.twist), self.map.network
+        )
+        # A view that shows nothing says nothing about an odometry that tracks by another camera.
+        by_another = view.usable is None and self._estimate.state is State.TRACKING
+        travelled_m = self._catch_up(None if by_another else view)
         waited_for_depth, self._just_failed, self._wants_depth = self._wants_depth, False, False
         if view.usable is None:
             return
@@ -368,6 +372,13 @@ def _edge(a: Track, b: Track) -> Edge:
     )
     information = np.linalg.inv(covariance).astype(float)
     return Edge(a.anchor, b.anchor, a.anchor_T_camera @ invert(b.anchor_T_camera), information)
+
+
+def _live_sides(frame: Frame, estimate: Estimate) -> Frame:
+    """Without the side of a stereo pair that is frozen."""
+    if frame.rgb is None or frame.right is None or estimate.sensors is not Sensors.RGB:
+        return frame
+    return replace(frame, rgb=None) if Source.COLOUR in estimate.rejected else replace(frame, right=None)
 
 
 def _starts_afresh(last: Estimate, new: Estimate) -> bool:

@@ -1,4 +1,4 @@
-"""Recorded colour and depth: folders, videos, and ROS 1 and ROS 2 bags."""
+"""Recorded images, wheels and IMUs: folders, videos, and ROS 1 and ROS 2 bags."""
 
 from collections.abc import Callable
 from functools import partial

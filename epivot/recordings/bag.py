@@ -84,7 +84,7 @@ class Bag(Recording):
         self._find_right()
         self._others = {} if first else self._find_others()
         used = [topic for bag in (self, *self._others.values()) for topic in bag._images.values()]
-        self.unused = other_images(storage, used) | self.unused
+        self.unused = ({} if first else other_images(storage, used)) | self.unused
         self._imu_frame: str | None = None  # unless a camchain gives its place
         self._twists: tuple[Array, Array] = np.zeros(0), np.zeros(0)  # the wheels' stamps and covariances
 
@@ -336,7 +336,7 @@ class Bag(Recording):
             except InputError as error:
                 self.unused[topic.name] = str(error)
                 continue
-            other.source = topic.namespace or topic.base
+            other.source, self.unused = topic.namespace or topic.base, self.unused | other.unused
             self.facts[f"Camera {other.source}"] = ", ".join(one.name for one in other._images.values())
         for topic in candidates:
             if self._place(topic) is None or self._place(first) is None:

@@ -123,6 +123,7 @@ class Folder(Recording):
                 self.unused[name] = str(error)
                 continue
             other.source, other._first, other._place = name, self, first_T_camera
+            self.unused |= other.unused
             self.facts[f"Camera {name}"] = "a stereo pair" if other._stereo else "one image"
         return others
 

@@ -100,7 +100,7 @@ def _raised(image: NDArray, rows_px: NDArray) -> NDArray:
     return cv2.warpAffine(image, source, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
 
 
-def _searched(left: NDArray, right: NDArray) -> NDArray[np.float32]:
+def _searched(left: NDArray, right: NDArray) -> NDArray:
     """At half size, in pixels of the full size."""
     left, right = _halved(left), _halved(right)
     if left.size <= _MOST_SEARCHED:
@@ -109,7 +109,7 @@ def _searched(left: NDArray, right: NDArray) -> NDArray[np.float32]:
     return np.asarray(cv2.resize(found, left.shape[::-1], interpolation=cv2.INTER_NEAREST), np.float32)
 
 
-def _semi_global(left: NDArray, right: NDArray) -> NDArray[np.float32]:
+def _semi_global(left: NDArray, right: NDArray) -> NDArray:
     """NaN unless the match is unique, and the same from both sides."""
     count = 16 * max(round(left.shape[1] * _WIDEST_DISPARITY / 16), 1)
     left, right = (cv2.convertScaleAbs(image, alpha=60, beta=128) for image in (left, right))
@@ -184,7 +184,7 @@ def _linearised(
 def _contrast(grey: NDArray) -> NDArray:
     """Brightness less its local mean, over its local spread: the two sides' exposures cancel."""
     window, softening = (_CONTRAST_WINDOW,) * 2, np.array([0.25, 0.5, 0.25])
-    detail = cv2.sepFilter2D(grey, cv2.CV_32F, softening, softening)
+    detail: NDArray = cv2.sepFilter2D(grey, cv2.CV_32F, softening, softening)
     detail -= cv2.boxFilter(grey, cv2.CV_32F, window)
     energy = cv2.blur(_halved(detail * detail), (_CONTRAST_WINDOW // 2,) * 2)
     detail *= cv2.resize(1 / np.sqrt(energy + np.float32(_FAINTEST_GREY**2)), grey.shape[::-1])

@@ -148,10 +148,11 @@ def test_swapped_sides_are_named_and_give_no_scale(frames, poses, caplog):
     assert caplog.text.count("left and right images do not match") == 1
 
 
-def test_a_stereo_flight_is_mapped(frames, poses, tmp_path):
+@pytest.mark.parametrize("fault", ["stops", "freezes"])
+def test_a_stereo_flight_is_mapped(frames, poses, tmp_path, fault):
     with Map(tmp_path / "stereo.map", growing=True) as map_:
         odometry, mapper = Odometry(), Mapper(map_)
-        places = [mapper.update(one, odometry.track(one)) for one in spoilt(frames, "rgb", "stops")]
+        places = [mapper.update(one, odometry.track(one)) for one in spoilt(frames, "rgb", fault)]
         moved = invert(places[0].map_T_camera) @ places[-1].map_T_camera
         assert len(map_) > 1 and distance_m(invert(moved) @ invert(poses[0]) @ poses[-1]) < 0.04
         assert locate_frame(map_, replace(frames[4], rgb=None)) is None

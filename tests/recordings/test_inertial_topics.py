@@ -66,4 +66,4 @@ def test_kalibrs_noise_goes_to_the_odometry(bag, tmp_path, caplog, capsys):
     assert "IMU noise: gyro_noise_density 0.0001, accel_random_walk 0.004" in caplog.text
     noise.write_text("gyroscope_noise_density: 40")
     assert main([*command, "--imu-calibration", str(noise)]) == 1
-    assert "noise is out of range" in caplog.text + capsys.readouterr().err
+    assert "the IMU's noise: Expected" in caplog.text + capsys.readouterr().err
