@@ -1,75 +1,44 @@
-"""A recording's wheel odometry and IMU, published ahead of the images that need them."""
-
-from collections.abc import Callable
+"""Wheel odometry and an IMU, as their drivers publish them."""
 
 import numpy as np
-from geometry_msgs.msg import TransformStamped
 from nav_msgs.msg import Odometry
-from numpy.typing import NDArray
 from rclpy.node import Node
-from sensor_msgs.msg import Imu
-from tf2_msgs.msg import TFMessage
+from sensor_msgs.msg import Imu as ImuMessage
 
-from epivot.geometry import invert
-from epivot.recordings import Recording
+from epivot.geometry import Array, Pose
+from epivot.sensors.imu import Imu
 from epivot_ros import messages, qos
 from epivot_ros.frames import beside
 
-_BEFORE_START_NS = 100_000_000
-
 
 class AidOutput:
-    def __init__(self, node: Node, recording: Recording, base: str, optical: str) -> None:
-        self._recording, self._optical, self._imu_frame = recording, optical, beside(base, "imu_link")
-        self._streams: list[_Stream] = []
-        if wheels := recording.wheels:
-            odometry = node.create_publisher(Odometry, "wheel_odom", qos.streaming(200))
+    def __init__(self, node: Node, base: str, lockstep: bool, *, wheels: bool, imu: bool) -> None:
+        self._base, self._odom, self.imu_frame = (
+            beside(base, name) for name in (base, "wheel_odom", "imu_link")
+        )
+        profile = qos.aid(lockstep, reliable=True)
+        if wheels:
+            self._wheels = node.create_publisher(Odometry, "wheel_odom", profile)
+        if imu:
+            self._imu = node.create_publisher(ImuMessage, "imu", profile)
 
-            def send_pose(index: int) -> None:
-                header = messages.header(wheels.stamps_ns[index], beside(base, "wheel_odom"))
-                message = Odometry(header=header, child_frame_id=base)
-                message.pose.pose = messages.pose(wheels.poses[index])
-                odometry.publish(message)
+    def publish_wheels(
+        self, stamp_ns: int, odom_T_base: Pose, twist: Array, covariance: Array | None
+    ) -> None:
+        message = Odometry(header=messages.header(stamp_ns, self._odom), child_frame_id=self._base)
+        message.pose.pose, message.twist.twist = messages.pose(odom_T_base), messages.twist(twist)
+        if covariance is not None:
+            message.twist.covariance = covariance.ravel()
+        self._wheels.publish(message)
 
-            self._streams.append(_Stream(wheels.stamps_ns, send_pose))
-        if imu := recording.imu:
-            samples = node.create_publisher(Imu, "imu", qos.streaming(200))
-            if not recording.mount_moves:
-                mount = TFMessage(transforms=self.mounts(0))
-                node.create_publisher(TFMessage, "/tf_static", qos.latched()).publish(mount)
-
-            def send_sample(index: int) -> None:
-                message = Imu(
-                    header=messages.header(imu.stamps_ns[index], self._imu_frame),
-                    angular_velocity=messages.vector(imu.gyro[index]),
-                    linear_acceleration=messages.vector(imu.accel[index]),
-                )
-                message.orientation_covariance[0] = -1  # not measured
-                samples.publish(message)
-
-            self._streams.append(_Stream(imu.stamps_ns, send_sample))
-
-    def mounts(self, stamp_ns: int) -> list[TransformStamped]:
-        """The IMU's place at that time, if there is one. A head may turn the camera without it."""
-        if (imu_T_camera := self._recording.imu_T_camera(stamp_ns)) is None:
-            return []
-        return [messages.transform(stamp_ns, self._optical, self._imu_frame, invert(imu_T_camera))]
-
-    def publish_until(self, stamp_ns: int) -> None:
-        for stream in self._streams:
-            stream.send_until(stamp_ns)
-
-
-class _Stream:
-    def __init__(self, stamps_ns: NDArray[np.int64], send: Callable[[int], None]) -> None:
-        self._stamps_ns, self._send = stamps_ns, send
-        self._next, self._until_ns = 0, np.inf
-
-    def send_until(self, stamp_ns: int) -> None:
-        """And one sample more, so that the stamp lies between two."""
-        if stamp_ns < self._until_ns:  # the first frame, or the clock jumped back
-            self._next = int(np.searchsorted(self._stamps_ns, stamp_ns - _BEFORE_START_NS))
-        end = min(int(np.searchsorted(self._stamps_ns, stamp_ns)) + 1, len(self._stamps_ns))
-        for index in range(self._next, end):
-            self._send(index)
-        self._next, self._until_ns = max(end, self._next), stamp_ns
+    def publish_imu(self, samples: Imu) -> None:
+        for stamp_ns, gyro, accel in zip(samples.stamps_ns, samples.gyro, samples.accel, strict=True):
+            message = ImuMessage(
+                header=messages.header(stamp_ns, self.imu_frame), angular_velocity=messages.vector(gyro)
+            )
+            message.orientation_covariance[0] = -1  # not measured
+            if np.isfinite(accel).all():
+                message.linear_acceleration = messages.vector(accel)
+            else:
+                message.linear_acceleration_covariance[0] = -1
+            self._imu.publish(message)

@@ -16,13 +16,14 @@ from epivot.geometry import Pose
 from epivot.range_limits import RangeLimits
 from epivot.recordings.decoding import stamp_ns
 from epivot.recordings.depth_scale import implausible, units_per_metre
-from epivot.recordings.pairing import Pair, Pairer, Stream
+from epivot.recordings.pairing import AnyStream, Pair, Pairer, Side, StereoPairer, Stream
 from epivot.recordings.recording import join
 from epivot.recordings.rig import Rig
+from epivot.sensors.stereo_depth import with_stereo_depth
 from epivot_ros import qos
 from epivot_ros.backlog import Backlog
 from epivot_ros.diagnostics import Status, restart, steady_timer
-from epivot_ros.image_stream import ImageStream
+from epivot_ros.image_stream import ImageStream, camera_name
 from epivot_ros.lockstep import Follower, Step
 from epivot_ros.mounts import Mounts
 from epivot_ros.settings import NodeSettings
@@ -36,14 +37,22 @@ _STREAK = 30
 
 class Arrival(NamedTuple):
     stamp_ns: int
-    load: Callable[[], Frame | None]  # None when neither image can be used; diagnostics say why
+    load: Callable[[], Frame | None]  # None when no image can be used; diagnostics say why
+
+    def load_rgbd(self) -> Frame | None:
+        """With depth from a stereo pair, which takes time, and never with only a right image."""
+        frame = self.load()
+        return None if frame is None or (frame.rgb is frame.depth_m is None) else with_stereo_depth(frame)
 
 
 class CameraInput:
     """Calls `on_frame` as each frame arrives.
 
     Live, it skips to the newest frame, unless it `catches_up` and can. In lock-step it skips none, and holds
-    a frame back until `ready` accepts its stamp: call `update` when that may have changed.
+    a frame back until `ready` accepts its stamp: call `update` when that may have changed. A step with
+    none of this camera's images goes to `on_other_step`, which returns whether it is done with it.
+
+    A further camera has its `index` and the first one's `mounts`. It takes whichever streams exist.
     """
 
     def __init__(
@@ -54,24 +63,31 @@ class CameraInput:
         *,
         catches_up: bool,
         ready: Callable[[int], bool],
+        on_other_step: Callable[[Step], bool] = lambda _: True,
+        index: int = 0,
+        mounts: Mounts | None = None,
+        delegated: int = 1,
     ) -> None:
-        self._on_frame, self._ready = on_frame, ready
-        self._settings = settings
-        self.mounts = Mounts(node, self._on_static_tf)
+        """Steps of the cameras with an index below `delegated` are acknowledged by their own inputs."""
+        self._on_frame, self._ready, self._on_other_step = on_frame, ready, on_other_step
+        self._settings, self._index, self._delegated = settings, index, delegated
+        self.mounts = mounts or Mounts(node)
+        self.mounts.listeners.append(self._on_static_tf)
         depth_scale = settings.depth_scale and units_per_metre(settings.depth_scale)
         self._rig = Rig(self.mounts, depth_scale, settings.distortion, _BODY_AXES[settings.camera_axes])
         self._range = RangeLimits()
         self._base: str | None = None  # of the latest `mount`
         self._held_until_s: float | None = None
         self._unpaired: Counter[Stream] = Counter()  # images since the last pair
+        self._lone_sides: Counter[bool] = Counter()  # left or right images since the last with both
         self._blank = 0  # depth images in a row
-        self._streams = [
-            ImageStream(node, stream, settings, self._rig, self.update)
-            for stream in Stream
-            if stream is not _UNUSED.get(settings.sensors)
+        streams: list[AnyStream] = [
+            one for one in Stream if index or one is not _UNUSED.get(settings.sensors)
         ]
+        streams += [Side.RIGHT] * (index > 0 or (settings.subscribe_stereo and Stream.COLOUR in streams))
+        self._streams = [ImageStream(node, one, settings, self._rig, self.update, index) for one in streams]
         self._follower = Follower(node) if settings.lockstep else None
-        self._pairer: Pairer[Any] = Pairer()
+        self._pairer: Any = StereoPairer(Stream.DEPTH in streams) if Side.RIGHT in streams else Pairer()
         self._backlog: Backlog[Pair[Any]] = Backlog(catches_up)
         self._actions: deque[Step] = deque(maxlen=8)
         self._errors: dict[str, tuple[float, str]] = {}
@@ -83,6 +99,16 @@ class CameraInput:
     @property
     def optical_frame(self) -> str | None:
         return self._rig.optical_frame
+
+    @property
+    def step(self) -> Step | None:
+        """In lock-step, the one that is being worked on."""
+        return self._follower.step if self._follower else None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no image waits, once `update` has looked."""
+        return not self._backlog.waiting and self._pairer.deadline_s is None
 
     def mount(self, base: str, at_ns: int | None = None) -> Pose | None:
         """`base_T_camera` at an image's stamp, or else the newest. None until TF connects the two."""
@@ -96,16 +122,24 @@ class CameraInput:
             self._update_live()
             return
         self._timer.cancel()
-        if pair := self._follower.complete(self._streams, self._ready):
-            if pair.colour or pair.depth:
-                self._deliver(pair)
-            self._follower.acknowledge(pair.stamp_ns)
+        pair, step = self._follower.complete(self._streams), self._follower.step
+        if step is None:
+            return
+        if step.camera != self._index:
+            if self._on_other_step(step) and step.camera >= self._delegated:
+                self._follower.acknowledge(step.stamp_ns)
+        elif pair and not (pair.colour or pair.depth or pair.right):
+            if self._on_other_step(step):
+                self._follower.acknowledge(step.stamp_ns)
+        elif pair and (not pair.right or self._has_baseline()) and self._ready(step.stamp_ns):
+            self._deliver(pair)
+            self._follower.acknowledge(step.stamp_ns)
 
     def status(self) -> Status:
         """Call once a second."""
-        status = Status("camera", "images arrive")
-        for stream in self._streams:
-            needs_info = stream.stream is Stream.COLOUR or self.optical_frame is None
+        status = Status(camera_name(self._index), "images arrive")
+        for stream in [one for one in self._streams if self._is_expected(one)] or self._streams[:1]:
+            needs_info = stream.stream is not Stream.DEPTH or self.optical_frame is None
             status.problems += stream.check(needs_info)
             status.values[f"{stream.stream.value} rate (Hz)"] = f"{stream.rate_hz:.1f}"
         restart(self._timer, 0)
@@ -132,6 +166,19 @@ class CameraInput:
             status.values[f"{stream_name.value} dropped for a {reason} stamp"] = count
         return status
 
+    def _is_expected(self, stream: ImageStream) -> bool:
+        """A replay subscribes to the right images in case the recording has them."""
+        optional = self._index > 0 or (stream.stream is Side.RIGHT and self._settings.lockstep)
+        return not optional or stream.exists
+
+    def _has_baseline(self) -> bool:
+        try:
+            self._rig.stereo()
+        except InputError as error:
+            self._report("right", str(error))
+            return False
+        return True
+
     def _doubts(self) -> list[str]:
         doubts = self._rig.doubts
         if self._rig.body_axes and self._settings.camera_axes == "auto":
@@ -147,6 +194,8 @@ class CameraInput:
             doubts.append(
                 "no depth image is within 50 ms of a colour image: synchronise the two in the driver"
             )
+        if min(self._lone_sides[True], self._lone_sides[False]) >= _STREAK:
+            doubts.append("no right image is within 50 ms of a left image: synchronise the two in the driver")
         return doubts
 
     def _on_static_tf(self) -> None:
@@ -201,20 +250,26 @@ class CameraInput:
     def _load(self, pair: Pair[Any], action: Action | None) -> Frame | None:
         colour = pair.colour and self._decode("colour", pair.colour, None)
         depth = pair.depth and self._decode("depth", None, pair.depth)
+        right = pair.right and self._decode("right", None, None, pair.right)
+        if pair.colour and pair.right:
+            self._lone_sides.clear()
+        elif pair.colour or pair.right:
+            self._lone_sides[bool(pair.right)] += 1
         if pair.colour and pair.depth:
             self._unpaired.clear()
-        else:
+        elif pair.colour or pair.depth:
             self._unpaired[Stream.COLOUR if pair.colour else Stream.DEPTH] += 1
         if depth and depth.depth_m is not None:
             self._blank = 0 if depth.depth_m[::4, ::4].any() else self._blank + 1
             depth = replace(depth, depth_m=self._range.cleared(depth.depth_m))
-        self._latest = join(colour, depth)
-        return self._latest and replace(self._latest, action=action)
+        self._latest = join(colour, depth, right)
+        source = camera_name(self._index) if self._index else ""
+        return self._latest and replace(self._latest, action=action, source=source)
 
-    def _decode(self, name: str, colour: Any, depth: Any) -> Frame | None:
-        """One bad image does not cost the frame its other."""
+    def _decode(self, name: str, colour: Any, depth: Any, right: Any = None) -> Frame | None:
+        """One bad image does not cost the frame its others."""
         try:
-            return self._rig.frame(colour, depth)
+            return self._rig.frame(colour, depth, right)
         except InputError as error:
             self._report(name, str(error))
             return None
@@ -236,10 +291,12 @@ class CameraInput:
         except InputError as error:
             self._report("step", str(error))
             return
+        if self._index and step.camera != self._index:
+            return
         if step.action is not None:
             self._actions.append(step)
         if self._follower is not None:
-            self._follower.announce(step)
+            self._follower.step = step
 
     def _report(self, source: str, error: str) -> None:
         self._errors[source] = (time.monotonic(), error)

@@ -13,7 +13,7 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from epivot.errors import InputError
 from epivot.recordings.decoding import frame_id, stamp_ns
-from epivot.recordings.pairing import Stream
+from epivot.recordings.pairing import AnyStream, Side, Stream
 from epivot.recordings.rig import Rig
 from epivot.tables import odd_period_s
 from epivot_ros import qos
@@ -22,7 +22,7 @@ from epivot_ros.settings import NodeSettings
 
 log = logging.getLogger(__name__)
 
-TOPICS = {Stream.COLOUR: "rgb", Stream.DEPTH: "depth"}
+_FOLDERS: dict[AnyStream, str] = {Stream.COLOUR: "rgb", Stream.DEPTH: "depth", Side.RIGHT: "right"}
 _SILENCE_S = 2.0
 _LOCKSTEP_SILENCE_S = 60.0  # the source also waits for the other nodes, which may be compiling
 _HURRIED_QUEUE = 2  # the newest image's partner may be still on its way
@@ -32,12 +32,28 @@ _LOSS_CURE = (
 )
 
 
+def camera_name(index: int) -> str:
+    """Users count cameras from one, and the first needs no number."""
+    return f"camera{index + 1}" if index else "camera"
+
+
+def topic_folder(stream: AnyStream, camera: int = 0) -> str:
+    return f"{camera_name(camera)}/{_FOLDERS[stream]}" if camera else _FOLDERS[stream]
+
+
 class ImageStream:
     """`on_message` is called whenever something has come; `take` gives the images."""
 
     def __init__(
-        self, node: Node, stream: Stream, settings: NodeSettings, rig: Rig, on_message: Callable[[], None]
+        self,
+        node: Node,
+        stream: AnyStream,
+        settings: NodeSettings,
+        rig: Rig,
+        on_message: Callable[[], None],
+        camera: int = 0,
     ) -> None:
+        self._folder = topic_folder(stream, camera)
         self._node, self._settings, self._rig, self._on_message = node, settings, rig, on_message
         self.stream, self.rate_hz = stream, 0.0
         self.info_ns: int | None = None  # the stamp of the newest usable camera info
@@ -50,11 +66,11 @@ class ImageStream:
         self._last_image_s = time.monotonic()
 
         # A transport's suffix goes on the remapped name, as in image_transport.
-        topic = node.resolve_topic_name(f"{TOPICS[stream]}/image")
-        transport = settings.image_transport if stream is Stream.COLOUR else settings.depth_transport
+        topic = node.resolve_topic_name(f"{self._folder}/image")
+        transport = settings.depth_transport if stream is Stream.DEPTH else settings.image_transport
         self._full_name = topic
         self._type = Image if transport == "raw" else CompressedImage
-        self._topic = f"{TOPICS[stream]}/image" if transport == "raw" else f"{topic}/{transport}"
+        self._topic = f"{self._folder}/image" if transport == "raw" else f"{topic}/{transport}"
         self._images = self._subscribe(reliable=settings.qos == 1)
         self._infos = self._subscribe_info(self._qos(reliable=False))
         self._asked_for_latched_info = False
@@ -63,6 +79,12 @@ class ImageStream:
     def silent(self) -> bool:
         limit_s = _LOCKSTEP_SILENCE_S if self._settings.lockstep else _SILENCE_S
         return time.monotonic() - self._last_image_s > limit_s
+
+    @property
+    def exists(self) -> bool:
+        """Whether its topic is remapped, has a publisher or has had one."""
+        remapped = self._full_name != self._node.resolve_topic_name(f"{self._folder}/image", only_expand=True)
+        return remapped or bool(self._counts["images"] or self._offers(self._images))
 
     @property
     def _is_reliable(self) -> bool:
@@ -151,7 +173,7 @@ class ImageStream:
         return self._node.create_subscription(self._type, self._topic, self._on_image, self._qos(reliable))
 
     def _subscribe_info(self, profile: QoSProfile) -> Subscription:
-        topic = f"{TOPICS[self.stream]}/camera_info"
+        topic = f"{self._folder}/camera_info"
         if profile.durability == DurabilityPolicy.TRANSIENT_LOCAL:
             return self._node.create_subscription(CameraInfo, topic, self._on_info, profile)
         return qos.polled(self._node, CameraInfo, topic, profile)

@@ -65,8 +65,8 @@ def transform(stamp_ns: int, parent: str, child: str, parent_T_child: Pose) -> T
 
 
 def image(head: Header, pixels: NDArray) -> Image:
-    """From uint8 RGB, or from float32 depth in metres, where 0 becomes NaN (REP 117)."""
-    encoding = "rgb8" if pixels.ndim == 3 else "32FC1"
+    """From uint8 RGB or grey, or from float32 depth in metres, where 0 becomes NaN (REP 117)."""
+    encoding = "rgb8" if pixels.ndim == 3 else "mono8" if pixels.dtype == np.uint8 else "32FC1"
     if encoding == "32FC1":
         pixels = np.where(pixels > 0, pixels, np.float32("nan")).astype("<f4", copy=False)
     # Any other container is checked byte by byte, which takes longer than a frame.

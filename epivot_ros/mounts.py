@@ -15,9 +15,10 @@ _QUEUE = 500  # /tf must reach back to an image's stamp, on a robot that sends i
 
 
 class Mounts(TransformTree):
-    def __init__(self, node: Node, on_change: Callable[[], None]) -> None:
+    def __init__(self, node: Node) -> None:
         super().__init__()
-        self._node, self._on_change = node, on_change
+        self._node = node
+        self.listeners: list[Callable[[], None]] = []  # called when /tf_static changes
         self.static_parents: dict[str, str] = {}
         self._moving: Subscription | None = None
         node.create_subscription(TFMessage, "/tf_static", self._receive_static, qos.latched(100))
@@ -44,4 +45,5 @@ class Mounts(TransformTree):
         self.static_parents |= {
             edge.child_frame_id.lstrip("/"): frame_id(edge) for edge in message.transforms
         }
-        self._on_change()
+        for listener in self.listeners:
+            listener()

@@ -24,6 +24,11 @@ def output(lockstep: bool) -> QoSProfile:
     return latched(256) if lockstep else streaming(10)
 
 
+def aid(lockstep: bool, *, reliable: bool) -> QoSProfile:
+    """For wheels and IMUs: seconds of messages, since they come all the while that a node is busy."""
+    return latched(2000) if lockstep else streaming(1000, reliable=reliable)
+
+
 class _Never(ReentrantCallbackGroup):
     def can_execute(self, entity: object) -> bool:
         return False

@@ -13,6 +13,9 @@ class NodeSettings(Settings, frozen=True):
         bool, Meta(description="Configure and activate at start-up. Turn off under a lifecycle manager.")
     ] = True
     sensors: Annotated[Sensors, Meta(description="The image streams to subscribe to.")] = Sensors.RGBD
+    subscribe_stereo: Annotated[
+        bool, Meta(description="Also subscribe to `right/image`. `rgb/image` is then the pair's left side.")
+    ] = False
     image_transport: Annotated[
         Literal["raw", "compressed", "zstd"], Meta(description="`compressed` reads `rgb/image/compressed`.")
     ] = "raw"
@@ -49,3 +52,8 @@ class NodeSettings(Settings, frozen=True):
         bool,
         Meta(description="Follow the bridge or the player: take each frame on `step`, and acknowledge it."),
     ] = False
+
+    def __post_init__(self) -> None:
+        # A replay subscribes to the right images in case the recording has them.
+        if self.subscribe_stereo and self.sensors is Sensors.DEPTH and not self.lockstep:
+            raise ValueError("subscribe_stereo needs the left images: sensors must be rgbd or rgb")

@@ -21,10 +21,13 @@ from epivot.recordings.topics import (
     ODOMETRY,
     AmbiguousTopics,
     ImageTopic,
+    find_accelerometer,
     find_images,
     find_imu,
     find_info,
+    find_right,
     find_wheels,
+    image_topics,
 )
 from epivot.recordings.transforms import TransformTree
 from epivot_ros import qos
@@ -116,6 +119,7 @@ def launch_line(graph: Any, images: Mapping[Stream, ImageTopic]) -> str:
         if info := find_info(graph, image):
             arguments[info_topic] = info
     stream, main = next(iter(images.items()))
+    pair = _stereo_arguments(graph, main) if Stream.DEPTH not in images else {}
     if (info := arguments.get(_ARGUMENTS[stream][1])) is None:
         raise InputError(f"nothing publishes camera info for {main.name}")
     optical = main.frame
@@ -123,10 +127,27 @@ def launch_line(graph: Any, images: Mapping[Stream, ImageTopic]) -> str:
         Calibration.from_message(message).camera()
         optical = frame_id(message) or optical
     arguments |= _frame_arguments(graph, optical, main.name)
+    if pair:
+        arguments = pair | {
+            k: v for k, v in arguments.items() if k not in ("sensors", *_ARGUMENTS[stream][:2])
+        }
     if graph.has_clock:
         arguments["use_sim_time"] = "true"
-    words = [f"{name}:={value}" for name, value in arguments.items()]
-    return shlex.join(["ros2", "launch", "epivot", "robot.launch.xml", *words])
+    return f"ros2 launch epivot robot.launch.xml {_words(arguments)}"
+
+
+def _words(arguments: Mapping[str, str]) -> str:
+    return shlex.join(f"{name}:={value}" for name, value in arguments.items())
+
+
+def _stereo_arguments(graph: Any, left: ImageTopic) -> dict[str, str]:
+    """Empty unless those images are a pair's left side, and both sides have camera info."""
+    arguments = {"stereo": "true"}
+    for side, image in (("left", left), ("right", find_right(graph, image_topics(graph), left))):
+        if image is None or (info := find_info(graph, image)) is None:
+            return {}
+        arguments |= {f"{side}_image_topic": image.base, f"{side}_camera_info_topic": info}
+    return arguments
 
 
 def _frame_arguments(graph: Any, optical: str, image_topic: str) -> dict[str, str]:
@@ -157,12 +178,42 @@ def _is_ours(graph: Any, base: str) -> bool:
     return bool(tracking) and not any(map(graph.is_foreign, tracking))
 
 
-def other_sensors(graph: Any) -> Iterator[str]:
-    """The arguments that would add each."""
+def other_sensors(graph: Any, found: Sequence[Mapping[Stream, ImageTopic]]) -> Iterator[str]:
+    """The arguments that would add each to the launch line of the first camera that was found."""
+    in_use = {images[Stream.COLOUR].base for images in found if Stream.DEPTH not in images}
+    for left in {image.base: image for image in image_topics(graph).values()}.values():
+        if (
+            left.stream is Stream.COLOUR
+            and left.base not in in_use
+            and (pair := _stereo_arguments(graph, left))
+        ):
+            yield f"to use the stereo pair in place of colour and depth, add: {_words(pair)}"
+    for images in found[1:]:
+        if not {image.base for image in images.values()} & {image.base for image in found[0].values()}:
+            yield f"to use two cameras, add to the first line: {_words(_second_camera(graph, images))}"
+            break
     if (wheels := find_wheels(graph)) and graph.is_foreign(wheels):
         yield f"wheel odometry is not used unless you add: subscribe_wheels:=true wheel_odom_topic:={wheels}"
     if imu := find_imu(graph):
-        yield f"the IMU is not used unless you add: subscribe_imu:=true imu_topic:={imu}"
+        accel = find_accelerometer(graph, imu)
+        topics = {"gyro_topic": imu, "accel_topic": accel} if accel else {"imu_topic": imu}
+        yield f"the IMU is not used unless you add: subscribe_imu:=true {_words(topics)}"
+
+
+def _second_camera(graph: Any, images: Mapping[Stream, ImageTopic]) -> dict[str, str]:
+    colour, depth = images.get(Stream.COLOUR), images.get(Stream.DEPTH)
+    right = find_right(graph, image_topics(graph), colour) if colour and not depth else None
+    arguments = {"cameras": "2"}
+    for name, info_name, image in (
+        ("rgb", "", colour),
+        ("depth", "depth_", depth),
+        ("right", "right_", right),
+    ):
+        if image:
+            arguments[f"camera2_{name}_topic"] = image.base
+        if image and (info := find_info(graph, image)):
+            arguments[f"camera2_{info_name}info_topic"] = info
+    return arguments
 
 
 def main() -> int:
@@ -173,12 +224,13 @@ def main() -> int:
         if not graph.named(*_CAMERA_TYPES):
             print("ok no camera is running")
             return 0
-        for images in cameras(graph, dict.fromkeys(Stream)):
+        found = list(cameras(graph, dict.fromkeys(Stream)))
+        for images in found:
             try:
                 print("ok", launch_line(graph, images))
             except InputError as error:
                 print("fix", error)
-        for remark in other_sensors(graph):
+        for remark in other_sensors(graph, found):
             print("note", remark)
     except InputError as error:
         print("fix", error)

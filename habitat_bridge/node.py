@@ -1,4 +1,4 @@
-"""Commands in; a simulated camera and the ground truth out. It runs habitat-sim or the built-in simulator."""
+"""Commands in; simulated sensors and the ground truth out. It runs habitat-sim or the built-in simulator."""
 
 import logging
 import time
@@ -14,6 +14,7 @@ from epivot.errors import InputError
 from epivot.frame import Action
 from epivot.sim import open_simulator
 from epivot_ros import qos
+from epivot_ros.aid_output import AidOutput
 from epivot_ros.camera_output import CameraOutput
 from epivot_ros.diagnostics import Diagnostics, Status, steady_timer
 from epivot_ros.lockstep import Leader, Step
@@ -39,10 +40,16 @@ class Bridge(Node):
         self._lockstep, self._period_s = settings.followers > 0, 1 / settings.rate
         self._commands: deque[Command] = deque()
         self._velocity, self._velocity_until_s = Twist(), 0.0
-        self._next: Moment | None = None  # simulated, and not yet published
+        self._next: deque[tuple[int, Moment]] = deque()  # by camera: simulated, and not yet published
         self._steps = 0
 
         self._camera = CameraOutput(self, self._simulator.base_T_camera, self._lockstep, settings.frame_id)
+        wheels, imu = settings.wheels.enabled, self._simulator.imu
+        self._aids = AidOutput(self, settings.frame_id, self._lockstep, wheels=wheels, imu=imu is not None)
+        if imu:
+            self._camera.fix({self._aids.imu_frame: self._simulator.base_T_camera @ imu.camera_T_imu})
+        if settings.second_camera.enabled:
+            self._camera.fix({self._camera.frame_id(1): settings.second_camera.base_T_camera})
         self._truth = Truth(self, self._simulator.objects, self._lockstep, settings.frame_id)
         self._leader = Leader(self, settings.followers, self._advance)
         self._velocity_type = TwistStamped if settings.stamped_cmd_vel else Twist
@@ -92,7 +99,8 @@ class Bridge(Node):
         self._simulator.reset(settings.world_T_start, settings.seed)
         self._commands.clear()
         self._velocity_until_s = 0.0
-        self._next = Moment(self._simulator.observe(), self._simulator.world_T_base, is_start=True)
+        self._next.clear()
+        self._observe(is_start=True)
         self._advance()
 
     def _obey(self, command: Command) -> None:
@@ -102,15 +110,14 @@ class Bridge(Node):
     def _advance(self) -> None:
         """The next command is simulated while the followers work on the last."""
         while True:
-            if self._next is not None and not self._leader.missing:
-                self._publish(self._next)
-                self._next = None
-            elif self._next is None and self._commands:
-                self._next = self._simulate(self._commands.popleft())
+            if self._next and not self._leader.missing:
+                self._publish(*self._next.popleft())
+            elif not self._next and self._commands:
+                self._simulate(self._commands.popleft())
             else:
                 return
 
-    def _simulate(self, command: Command) -> Moment | None:
+    def _simulate(self, command: Command) -> None:
         try:
             if isinstance(command, Action):
                 collided = self._simulator.step(command)
@@ -119,18 +126,36 @@ class Bridge(Node):
         except InputError as error:
             log.error("%s", error)
             self._velocity_until_s = 0.0
-            return None
-        return Moment(self._simulator.observe(), self._simulator.world_T_base, collided)
+            return
+        self._observe(collided)
 
-    def _publish(self, moment: Moment) -> None:
-        frame, uncut = moment.observation.frame, moment.observation.uncut
-        self._leader.expect(uncut.stamp_ns)
+    def _observe(self, collided: bool = False, is_start: bool = False) -> None:
+        moment = Moment(self._simulator.observe(), self._simulator.world_T_base, collided, is_start)
+        self._next += [(1, moment)] * (moment.observation.second is not None) + [(0, moment)]
+
+    def _publish(self, camera: int, moment: Moment) -> None:
+        """The wheels and the IMU go ahead of the earlier image, which is the second camera's."""
+        seen = moment.observation
+        if camera or seen.second is None:
+            if seen.wheels:
+                self._aids.publish_wheels(*seen.wheels)
+            if seen.imu:
+                self._aids.publish_imu(seen.imu)
+        frame = seen.second if camera else seen.frame
+        step = Step.of(frame) if frame else Step(seen.uncut.stamp_ns, None, None, seen.uncut.action)
+        step = step._replace(
+            camera=camera,
+            imu_ns=int(seen.imu.stamps_ns[-1]) if seen.imu else None,
+            wheels_ns=seen.wheels.stamp_ns if seen.wheels else None,
+        )
+        self._leader.expect(step.stamp_ns)
         if frame is None:
-            self._camera.announce(Step(uncut.stamp_ns, None, None, uncut.action))
+            self._camera.announce(step)
         else:
-            self._camera.publish(frame)
-        self._truth.publish(moment)
-        self._steps += 1
+            self._camera.publish(frame, step)
+        if camera == 0:
+            self._truth.publish(moment)
+            self._steps += 1
 
     def _statuses(self) -> list[Status]:
         summary = "in lock-step" if self._lockstep else "in real time"

@@ -32,15 +32,18 @@ class Reading:
     stamp_ns: int
     world_T_base: Pose
     collided: bool
-    odom_T_base: Pose | None  # None when both sensors were cut
+    odom_T_base: Pose | None  # None when all images were cut, unless the odometry coasts
     info: dict[str, str]  # the odometry's state, sensors and milliseconds
 
 
 class Remote:
-    """`check` is called while it waits, and may raise if a node has died."""
+    """`check` is called while it waits, and may raise if a node has died.
 
-    def __init__(self, node: Node, check: Callable[[], None] = lambda: None) -> None:
-        self._node, self._check = node, check
+    `coasts` says that vot_node uses the wheels and the IMU, and so has a pose for a step without images.
+    """
+
+    def __init__(self, node: Node, check: Callable[[], None] = lambda: None, coasts: bool = False) -> None:
+        self._node, self._check, self._coasts = node, check, coasts
         self._executor = SingleThreadedExecutor(context=node.context)
         self._executor.add_node(node)
         self._velocities = node.create_publisher(Twist, "cmd_vel", qos.streaming(256))
@@ -57,7 +60,7 @@ class Remote:
         self._steps: deque[Step] = deque()
         self._messages: defaultdict[int, dict[str, Any]] = defaultdict(dict)
         profile = qos.output(lockstep=True)
-        node.create_subscription(Int64MultiArray, "step", lambda m: self._steps.append(Step.read(m)), profile)
+        node.create_subscription(Int64MultiArray, "step", self._on_step, profile)
         for topic in ("ground_truth", "odom"):
             node.create_subscription(Odometry, topic, partial(self._keep, topic), profile)
             node.create_subscription(
@@ -93,12 +96,17 @@ class Remote:
         """One reading for the bridge's start, and then one for each command or reset, in their order."""
         self.wait_until(lambda: self._steps)
         step = self._steps.popleft()
-        self.wait_until(lambda: len(self._messages[step.stamp_ns]) == (2 if step.is_blind else 4))
-        found = self._messages.pop(step.stamp_ns)
+        has_pose = not step.is_blind or (self._coasts and bool(step.imu_ns or step.wheels_ns))
+        topics = ("ground_truth", "odom") if has_pose else ("ground_truth",)
+        names = {prefix + topic for topic in topics for prefix in ("", "info ")}
+        self.wait_until(lambda: names <= self._messages[step.stamp_ns].keys())
+        found = self._messages[step.stamp_ns]
+        for at_ns in [at_ns for at_ns in self._messages if at_ns <= step.stamp_ns]:
+            del self._messages[at_ns]
         world_T_base = messages.read_pose(found["ground_truth"].pose.pose)
         assert world_T_base is not None
         collided = found["info ground_truth"].status[0].message == COLLIDED
-        if step.is_blind:
+        if not has_pose:
             return Reading(step.stamp_ns, world_T_base, collided, None, {})
         status = found["info odom"].status[0]
         info = {"state": status.message, **{pair.key: pair.value for pair in status.values}}
@@ -110,6 +118,10 @@ class Remote:
         while not condition():
             self._check()
             self._executor.spin_once(timeout_sec=0.1)
+
+    def _on_step(self, message: Int64MultiArray) -> None:
+        if (step := Step.read(message)).camera == 0:
+            self._steps.append(step)
 
     def _keep(self, name: str, message: Any) -> None:
         self._messages[stamp_ns(message)][name] = message

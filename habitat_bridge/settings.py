@@ -36,6 +36,10 @@ class BridgeSettings(SimulatorSettings, frozen=True):
         ),
     ] = 0
 
+    def __post_init__(self) -> None:
+        if self.second_camera.enabled and self.second_camera.earlier_s >= 1 / self.rate:
+            raise ValueError("second_camera.earlier_s must be less than the time between frames")
+
     @property
     def world_T_start(self) -> Pose | None:
         if not self.start:

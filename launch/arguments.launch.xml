@@ -10,6 +10,19 @@
     <choice value="rgb"/>
     <choice value="depth"/>
   </arg>
+  <arg name="stereo" default="false" description="Use the left and right images in place of colour and depth"/>
+  <arg name="left_image_topic" default="$(var rgb_topic)"/>
+  <arg name="left_camera_info_topic" default="$(var camera_info_topic)"/>
+  <arg name="right_image_topic" default="right/image"/>
+  <arg name="right_camera_info_topic" default="right/camera_info"/>
+  <arg name="subscribe_stereo" default="$(var stereo)" description="Use the right images, whatever the other streams"/>
+  <arg name="cameras" default="1" description="How many cameras vot_node uses"/>
+  <arg name="camera2_rgb_topic" default="camera2/rgb/image"/>
+  <arg name="camera2_info_topic" default="camera2/rgb/camera_info"/>
+  <arg name="camera2_depth_topic" default="camera2/depth/image"/>
+  <arg name="camera2_depth_info_topic" default="camera2/depth/camera_info"/>
+  <arg name="camera2_right_topic" default="camera2/right/image"/>
+  <arg name="camera2_right_info_topic" default="camera2/right/camera_info"/>
   <arg name="image_transport" default="raw">
     <choice value="raw"/>
     <choice value="compressed"/>
@@ -37,6 +50,9 @@
   <arg name="wheel_odom_topic" default="wheel_odom"/>
   <arg name="subscribe_imu" default="false"/>
   <arg name="imu_topic" default="imu"/>
+  <arg name="gyro_topic" default="gyro" description="With accel_topic, used while imu_topic is silent"/>
+  <arg name="accel_topic" default="accel"/>
+  <arg name="publish_fast_odom" default="false" description="Publish odom_fast and TF at the IMU's rate"/>
 
   <arg name="map" default="" description="A map file, made if it is missing. Starts map_node"/>
   <arg name="mapping" default="true" description="Add to the map; false only locates the robot in it"/>

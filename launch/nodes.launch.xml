@@ -3,6 +3,12 @@
   <group>
     <include file="$(find-pkg-share epivot)/launch/arguments.launch.xml"/>
 
+    <let name="first_image_topic" value="$(var rgb_topic)"/>
+    <let name="first_image_topic" value="$(var left_image_topic)" if="$(var stereo)"/>
+    <let name="first_info_topic" value="$(var camera_info_topic)"/>
+    <let name="first_info_topic" value="$(var left_camera_info_topic)" if="$(var stereo)"/>
+    <let name="streams" value="$(var sensors)"/>
+    <let name="streams" value="rgb" if="$(var stereo)"/>
     <let name="fixed_frame" value="$(var odom_frame_id)"/>
     <let name="fixed_frame" value="map" if="$(var with_map)"/>
     <!-- First: where rviz2 is not installed, launch stops here, and would leave earlier nodes running. -->
@@ -20,14 +26,27 @@
       <env name="FASTDDS_DEFAULT_PROFILES_FILE" value="$(var dds_profile)"/>
       <remap from="/tf" to="$(var tf_topic)"/>
       <remap from="/tf_static" to="$(var tf_topic)_static"/>
-      <remap from="rgb/image" to="$(var rgb_topic)"/>
-      <remap from="rgb/camera_info" to="$(var camera_info_topic)"/>
+      <remap from="rgb/image" to="$(var first_image_topic)"/>
+      <remap from="rgb/camera_info" to="$(var first_info_topic)"/>
       <remap from="depth/image" to="$(var depth_topic)"/>
       <remap from="depth/camera_info" to="$(var depth_info_topic)"/>
+      <remap from="right/image" to="$(var right_image_topic)"/>
+      <remap from="right/camera_info" to="$(var right_camera_info_topic)"/>
       <remap from="odom" to="$(var odom_topic)"/>
       <remap from="wheel_odom" to="$(var wheel_odom_topic)"/>
       <remap from="imu" to="$(var imu_topic)"/>
-      <param name="sensors" value="$(var sensors)"/>
+      <remap from="gyro" to="$(var gyro_topic)"/>
+      <remap from="accel" to="$(var accel_topic)"/>
+      <remap from="camera2/rgb/image" to="$(var camera2_rgb_topic)"/>
+      <remap from="camera2/rgb/camera_info" to="$(var camera2_info_topic)"/>
+      <remap from="camera2/depth/image" to="$(var camera2_depth_topic)"/>
+      <remap from="camera2/depth/camera_info" to="$(var camera2_depth_info_topic)"/>
+      <remap from="camera2/right/image" to="$(var camera2_right_topic)"/>
+      <remap from="camera2/right/camera_info" to="$(var camera2_right_info_topic)"/>
+      <param name="cameras" value="$(var cameras)"/>
+      <param name="publish_fast_odom" value="$(var publish_fast_odom)"/>
+      <param name="sensors" value="$(var streams)"/>
+      <param name="subscribe_stereo" value="$(var subscribe_stereo)"/>
       <param name="image_transport" value="$(var image_transport)"/>
       <param name="depth_transport" value="$(var depth_transport)"/>
       <param name="frame_id" value="$(var frame_id)"/>
@@ -48,12 +67,15 @@
       <env name="FASTDDS_DEFAULT_PROFILES_FILE" value="$(var dds_profile)"/>
       <remap from="/tf" to="$(var tf_topic)"/>
       <remap from="/tf_static" to="$(var tf_topic)_static"/>
-      <remap from="rgb/image" to="$(var rgb_topic)"/>
-      <remap from="rgb/camera_info" to="$(var camera_info_topic)"/>
+      <remap from="rgb/image" to="$(var first_image_topic)"/>
+      <remap from="rgb/camera_info" to="$(var first_info_topic)"/>
       <remap from="depth/image" to="$(var depth_topic)"/>
       <remap from="depth/camera_info" to="$(var depth_info_topic)"/>
+      <remap from="right/image" to="$(var right_image_topic)"/>
+      <remap from="right/camera_info" to="$(var right_camera_info_topic)"/>
       <remap from="odom" to="$(var odom_topic)"/>
-      <param name="sensors" value="$(var sensors)"/>
+      <param name="sensors" value="$(var streams)"/>
+      <param name="subscribe_stereo" value="$(var subscribe_stereo)"/>
       <param name="image_transport" value="$(var image_transport)"/>
       <param name="depth_transport" value="$(var depth_transport)"/>
       <param name="map" value="$(var map)" type="str"/>
@@ -69,13 +91,16 @@
       <env name="FASTDDS_DEFAULT_PROFILES_FILE" value="$(var dds_profile)"/>
       <remap from="/tf" to="$(var tf_topic)"/>
       <remap from="/tf_static" to="$(var tf_topic)_static"/>
-      <remap from="rgb/image" to="$(var rgb_topic)"/>
-      <remap from="rgb/camera_info" to="$(var camera_info_topic)"/>
+      <remap from="rgb/image" to="$(var first_image_topic)"/>
+      <remap from="rgb/camera_info" to="$(var first_info_topic)"/>
       <remap from="depth/image" to="$(var depth_topic)"/>
       <remap from="depth/camera_info" to="$(var depth_info_topic)"/>
+      <remap from="right/image" to="$(var right_image_topic)"/>
+      <remap from="right/camera_info" to="$(var right_camera_info_topic)"/>
       <remap from="odom" to="$(var odom_topic)"/>
       <remap from="boxes" to="$(var boxes_topic)"/>
-      <param name="sensors" value="$(var sensors)"/>
+      <param name="sensors" value="$(var streams)"/>
+      <param name="subscribe_stereo" value="$(var subscribe_stereo)"/>
       <param name="image_transport" value="$(var image_transport)"/>
       <param name="depth_transport" value="$(var depth_transport)"/>
       <param name="gallery" value="$(var gallery)"/>

@@ -14,6 +14,10 @@
     </arg>
     <arg name="cut_colour" default="" description="Seconds without colour, such as 10-20,35-40"/>
     <arg name="cut_depth" default="" description="Seconds without depth"/>
+    <arg name="second_camera" default="false" description="Give the robot a camera that looks behind"/>
+    <let name="camera_count" value="1"/>
+    <let name="camera_count" value="2" if="$(var second_camera)"/>
+    <arg name="cameras" default="$(var camera_count)"/>
     <arg name="stamped_cmd_vel" default="false" description="cmd_vel is a TwistStamped, as from Kilted's Nav2"/>
     <arg name="navigate" default="false" description="Run PointNav episodes, print their scores and end"/>
     <arg name="episodes" default="10"/>

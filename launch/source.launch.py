@@ -15,6 +15,10 @@ _PROGRAMS = {
         "stamped_cmd_vel": "stamped_cmd_vel",
         "colour.cut_during_s": "cut_colour",
         "depth.cut_during_s": "cut_depth",
+        "imu.enabled": "subscribe_imu",
+        "wheels.enabled": "subscribe_wheels",
+        "stereo.enabled": "subscribe_stereo",
+        "second_camera.enabled": "second_camera",
     },
     "epivot_navigator": {"episodes": "episodes"},
 }

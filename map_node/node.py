@@ -119,7 +119,7 @@ class MapNode(ManagedNode[MapSettings]):
         if self._initial is not None:
             self._place(self._initial, base_T_camera)
         arrival = next((one for one in reversed(self._frames) if one.stamp_ns == stamp_ns(message)), None)
-        if arrival and self._mapper.due and (frame := arrival.load()):
+        if arrival and self._mapper.due and (frame := arrival.load_rgbd()):
             try:
                 self._mapper.look(frame)
                 self._map.save()  # retrieval_node must never get a transform that is newer than the file
@@ -131,7 +131,8 @@ class MapNode(ManagedNode[MapSettings]):
         at_ns, top = stamp_ns(message), self._top_frame(message)
         covariance = geometry.transform_covariance(base_T_camera, location.covariance)
         self._outputs.publish_pose(at_ns, location.map_T_camera @ invert(base_T_camera), covariance)
-        self._outputs.publish_transform(at_ns, top, location.map_T_odom @ self._odom_T_top(top, at_ns))
+        map_T_odom = location.map_T_odom @ self._odometry.steady_T_odom
+        self._outputs.publish_transform(at_ns, top, map_T_odom @ self._odom_T_top(top, at_ns))
 
     def _top_frame(self, odometry: Odometry) -> str:
         """Usually `odom`. A frame has one parent, so the map goes above the top of the robot's TF."""
@@ -154,7 +155,7 @@ class MapNode(ManagedNode[MapSettings]):
         ):
             return
         odometry, mount = self._odometry.newest, self._mount(arrival.stamp_ns)
-        if odometry and mount is not None and (frame := arrival.load()) and frame.depth_m is not None:
+        if odometry and mount is not None and (frame := arrival.load_rgbd()) and frame.depth_m is not None:
             self._scanned_ns = frame.stamp_ns
             self._outputs.publish_scan(
                 frame.stamp_ns, odometry.child_frame_id, self._scanner.scan(frame, mount)

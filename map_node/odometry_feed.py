@@ -15,6 +15,7 @@ from epivot.geometry import Pose, invert
 from epivot.odometry import Estimate, State
 from epivot.recordings.decoding import stamp_ns
 from epivot_ros import messages, qos
+from epivot_ros.odom_info import read_start
 
 _PATIENCE_NS = 300_000_000
 _KEPT = 256
@@ -24,6 +25,9 @@ class OdometryFeed:
     def __init__(self, node: Node, lockstep: bool, on_message: Callable[[], None]) -> None:
         self.waiting: deque[Odometry] = deque(maxlen=_KEPT)
         self.newest: Odometry | None = None
+        # An IMU turns `odom` as it finds the level. The mapper's frame stays as it was at the first pose.
+        self.steady_T_odom: Pose = np.eye(4)
+        self._steady_T_start: Pose | None = None
         self._info_ns = 0
         self._infos: deque[DiagnosticArray] = deque(maxlen=_KEPT)
         self._on_message, profile = (
@@ -51,7 +55,15 @@ class OdometryFeed:
     def estimate(self, message: Odometry, base_T_camera: Pose) -> Estimate | None:
         """Call it for each message, in their order. None for one that holds no pose."""
         at_ns, odom_T_base = stamp_ns(message), messages.read_pose(message.pose.pose)
-        statuses = [status for info in self._infos if stamp_ns(info) <= at_ns for status in info.status]
+        infos = [info for info in self._infos if stamp_ns(info) <= at_ns]
+        statuses = [status for info in infos for status in info.status]
+        if starts_afresh(message):
+            self._steady_T_start, self.steady_T_odom = None, np.eye(4)
+        if infos:
+            odom_T_start = read_start(infos[-1])
+            if self._steady_T_start is None:
+                self._steady_T_start = odom_T_start
+            self.steady_T_odom = self._steady_T_start @ invert(odom_T_start)
         self._infos = deque((info for info in self._infos if stamp_ns(info) > at_ns), _KEPT)
         twist, covariance = (
             messages.read_twist(message.twist.twist),
@@ -67,7 +79,7 @@ class OdometryFeed:
         sensors = {pair.value for status in statuses[-1:] for pair in status.values if pair.key == "sensors"}
         return Estimate(
             stamp_ns=at_ns,
-            odom_T_camera=odom_T_base @ base_T_camera,
+            odom_T_camera=self.steady_T_odom @ odom_T_base @ base_T_camera,
             covariance=geometry.transform_covariance(camera_T_axes, covariance),
             twist=geometry.adjoint(camera_T_base) @ twist,
             twist_covariance=geometry.transform_covariance(

@@ -117,7 +117,7 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         period_ns = 0.9e9 / self.settings.max_update_rate
         if self._looked_ns is not None and arrival.stamp_ns - self._looked_ns < period_ns:
             return
-        if (frame := arrival.load()) and frame.rgb is not None:
+        if (frame := arrival.load_rgbd()) and frame.rgb is not None:
             self._looked_ns, self._looks, self._failure = frame.stamp_ns, self._looks + 1, ""
             try:
                 self._look(frame)
@@ -194,7 +194,7 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
     def _enrol(self, message: Detection2D) -> None:
         name = message.results[0].hypothesis.class_id if message.results else message.id
         arrival = self._frame_of(message)
-        frame = arrival.load() if arrival else None
+        frame = arrival.load_rgbd() if arrival else None
         try:
             if frame is None or frame.rgb is None:
                 raise InputError(f"none of the last {_KEPT_FRAMES} frames has colour and the box's stamp")

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 from nav_msgs.msg import Odometry
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
+from epivot.geometry import distance_m, yaw_rad
 from epivot_ros import messages, qos
 from epivot_ros.diagnostics import steady_timer
 from epivot_ros.pose_history import PoseHistory
@@ -43,5 +43,6 @@ class OdometryFeed(PoseHistory):
 
 
 def _at_origin(odometry: Odometry) -> bool:
+    """In a level frame the base may start tilted."""
     pose = messages.read_pose(odometry.pose.pose)
-    return pose is not None and np.allclose(pose, np.eye(4), rtol=0, atol=1e-9)
+    return pose is not None and distance_m(pose) < 1e-9 and abs(yaw_rad(pose)) < 1e-9

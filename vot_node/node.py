@@ -1,23 +1,28 @@
-"""Colour and depth in; odometry and TF out."""
+"""Images, wheels and an IMU in; odometry and TF out."""
 
 import time
 from collections import Counter, deque
+from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from statistics import median
 
-from epivot.geometry import Pose
 from epivot.odometry import Estimate, Odometry, Reason, Source, State
-from epivot_ros.camera_input import Arrival, CameraInput
+from epivot_ros.camera_input import Arrival
 from epivot_ros.diagnostics import Status, engine_status, steady_timer
 from epivot_ros.lifecycle import ManagedNode
+from epivot_ros.mounts import Mounts
 from epivot_ros.process import run, serve
 from vot_node.aids import Aids
 from vot_node.base_motion import BaseMotion
+from vot_node.cameras import Cameras
 from vot_node.outputs import Outputs
+from vot_node.sequence import Turn
 from vot_node.settings import VotSettings
 from vot_node.tf_output import TfOutput
 
 _OFTEN = 15  # frames
+_IMU_PATIENCE_NS = _CLOCK_JUMP_NS = 1_000_000_000
 
 
 class VotNode(ManagedNode[VotSettings]):
@@ -32,48 +37,93 @@ class VotNode(ManagedNode[VotSettings]):
         self._outputs = Outputs(self, self.settings)
         self._spent_ms: deque[float] = deque(maxlen=100)
         self._paused, self._frames = False, 0
+        self._carried = False  # by other sensors than the first camera, since the last diagnostics
+        self._first_frame_ns, self._fast_ns = 0, -1
         self._reset()
         serve(self, "reset_odom", self._reset)
         serve(self, "pause_odom", lambda: setattr(self, "_paused", True))
         serve(self, "resume_odom", lambda: setattr(self, "_paused", False))
 
     def activate(self) -> None:
-        self._camera = CameraInput(
-            self, self.settings, self._track, catches_up=True, ready=lambda _: self._mount() is not None
-        )
-        self._aids = Aids(self, self.settings, self._camera.mounts)
-        self._tf = TfOutput(self, self.settings, self._camera.mounts) if self.settings.publish_tf else None
+        self._mounts = Mounts(self)
+        self._aids = Aids(self, self.settings, self._mounts, self._on_imu)
+        self._cameras = Cameras(self, self.settings, self._mounts, self._aids, self._track, self._coast)
+        self._tf = TfOutput(self, self.settings, self._mounts) if self.settings.publish_tf else None
         steady_timer(self, 1.0, self._outputs.publish_path)
 
     def release(self) -> None:
         vars(self).pop("_odometry", None)
 
     def statuses(self) -> list[Status]:
-        return [self._camera.status(), self._odometry_status(), engine_status(self._odometry.engines)]
+        cameras = self._cameras.statuses()
+        cameras[0].failed &= not self._carried  # an error means that no pose is published
+        self._carried = False
+        return [*cameras, self._odometry_status(), engine_status(self._odometry.engines)]
 
-    def _track(self, arrival: Arrival) -> None:
-        frame = None if self._paused else arrival.load()
-        base_T_camera = self._mount(arrival.stamp_ns)
-        if frame is None or base_T_camera is None:
+    def _track(self, turn: Turn, arrival: Arrival) -> None:
+        if self._paused or self._awaits_imu(turn.stamp_ns):
+            return
+        frame, own_mount = arrival.load(), self._cameras.mount(turn.camera, turn.stamp_ns)
+        if frame is None or own_mount is None:
             return  # guessing the mount would give a wrong pose that looks right
-        self._motion = motion = self._motion or BaseMotion(base_T_camera, frame.stamp_ns)
-        started_s = time.perf_counter()
+        if frame.source:
+            self._odometry.mounts[frame.source] = own_mount
+        estimate = self._step(turn, partial(self._odometry.track, frame))
+        self._frames += estimate is not None
+        if estimate and self._motion and estimate.keyframe and self.settings.publish_cloud:
+            self._outputs.publish_cloud(frame, self._motion.odom_T_base @ own_mount)
+
+    def _coast(self, stamp_ns: int) -> None:
+        if self._estimate and not self._paused:
+            self._carried = True
+            self._step(Turn(0, stamp_ns, is_output=True), partial(self._odometry.coast, stamp_ns))
+
+    def _step(self, turn: Turn, advance: Callable[..., Estimate]) -> Estimate | None:
+        at_ns, started_s = turn.stamp_ns, time.perf_counter()
+        if (base_T_camera := self._cameras.mount(0, at_ns)) is None:
+            return None
         self._odometry.base_T_camera = base_T_camera
-        wheels, gyro = self._aids.at(frame.stamp_ns, base_T_camera)
-        self._estimate = estimate = self._odometry.track(frame, wheels=wheels, gyro=gyro)
+        if (samples := self._aids.new_samples(at_ns, base_T_camera)) is not None:
+            self._odometry.add_imu(samples)
+        wheels, covariance = self._aids.wheels_at(at_ns)
+        if (step := self._cameras.step(turn.camera)) and step.wheels_ns is None:
+            wheels = covariance = None  # what has arrived by now must not decide
+        self._estimate = estimate = advance(wheels=wheels, wheel_covariance=covariance)
         self._spent_ms.append(1e3 * (time.perf_counter() - started_s))
         # A camera that is frozen as a whole is one problem, which the state names, and not one a stream.
         self._rejected.append(() if estimate.reason is Reason.FROZEN else estimate.rejected)
-        self._frames += 1
+        self._motion = motion = self._motion or BaseMotion(base_T_camera, at_ns)
         motion.update(estimate, base_T_camera)
-        self._outputs.publish(estimate, motion, base_T_camera, self._spent_ms[-1])
-        if self._tf:
-            self._tf.publish(frame.stamp_ns, motion.odom_T_base)
-        if self.settings.publish_cloud and estimate.keyframe:
-            self._outputs.publish_cloud(frame, motion.odom_T_camera)
+        if turn.is_output:
+            self._carried |= turn.camera > 0
+            self._outputs.publish(estimate, motion, self._spent_ms[-1])
+            if self._tf and not 0 <= self._fast_ns - at_ns < _CLOCK_JUMP_NS:
+                self._tf.publish(at_ns, motion.odom_T_base)
+        return estimate
 
-    def _mount(self, at_ns: int | None = None) -> Pose | None:
-        return self._camera.mount(self.settings.base_frame, at_ns)
+    def _on_imu(self) -> None:
+        """Of the samples that came while a frame was tracked, only the newest gets a pose."""
+        self._aids.collect()
+        if not (self._estimate and self._motion) or self._paused:
+            return
+        mount = self._motion.base_T_camera
+        if (samples := self._aids.new_samples(self._estimate.stamp_ns, mount)) is None:
+            return
+        self._odometry.add_imu(samples)
+        at_ns = int(samples.stamps_ns[-1]) if len(samples.stamps_ns) else 0
+        is_new = at_ns > self._estimate.stamp_ns and not 0 <= self._fast_ns - at_ns < _CLOCK_JUMP_NS
+        if is_new and (estimate := self._odometry.extrapolate(at_ns)):
+            self._fast_ns, (odom_T_base, twist) = at_ns, self._motion.of(estimate)
+            self._outputs.publish_fast(estimate, odom_T_base, twist, mount)
+            if self._tf:
+                self._tf.publish(at_ns, odom_T_base)
+
+    def _awaits_imu(self, frame_ns: int) -> bool:
+        """Starting without it would make the pose jump when `odom` is levelled."""
+        if self._estimate or self.settings.lockstep or not self._aids.expects_imu:
+            return False
+        self._first_frame_ns = self._first_frame_ns or frame_ns
+        return 0 <= frame_ns - self._first_frame_ns < _IMU_PATIENCE_NS
 
     def _reset(self) -> None:
         self._odometry.reset()
@@ -103,10 +153,14 @@ class VotNode(ManagedNode[VotSettings]):
         status.problems += self._aids.problems() + (self._tf.problems() if self._tf else [])
         if self._paused:
             status.problems.append("paused: call resume_odom")
-        base, optical, mount = self.settings.base_frame, self._camera.optical_frame, self._mount()
+        base, optical, mount = (
+            self.settings.base_frame,
+            self._cameras.first.optical_frame,
+            self._cameras.mount(),
+        )
         if optical is not None and mount is None:
-            self._camera.mounts.follow_tf()
-            root = self._camera.mounts.robot_base(optical)
+            self._mounts.follow_tf()
+            root = self._mounts.robot_base(optical)
             choice = f", or set frame_id:={root}" if root else ""
             status.problems.append(f"no TF from {base!r} to {optical!r}: publish the camera's mount{choice}")
             status.failed = True

@@ -14,7 +14,9 @@ from epivot import geometry
 from epivot.frame import Frame
 from epivot.geometry import Array, Pose
 from epivot.odometry import Estimate
+from epivot.sensors.stereo_depth import with_stereo_depth
 from epivot_ros import messages, qos
+from epivot_ros.odom_info import start_entry
 from vot_node.base_motion import BaseMotion
 from vot_node.settings import VotSettings
 
@@ -32,35 +34,35 @@ class Outputs:
         self._odometry = node.create_publisher(Odometry, "odom", profile)
         self._info = node.create_publisher(DiagnosticArray, "odom_info", profile)
         self._paths = node.create_publisher(Path, "odom_path", qos.streaming(1))
+        if settings.publish_fast_odom:
+            self._fast = node.create_publisher(Odometry, "odom_fast", qos.streaming(50))
         if settings.publish_cloud:
             self._make_cloud = messages.cloud_maker()
             self._clouds = node.create_publisher(PointCloud2, "keyframe_cloud", qos.streaming(2))
         self._path: deque[PoseStamped] = deque(maxlen=_PATH_POSES)
 
-    def publish(self, estimate: Estimate, motion: BaseMotion, base_T_camera: Pose, spent_ms: float) -> None:
-        odom, base, odom_T_base = self._settings.odom_frame, self._settings.base_frame, motion.odom_T_base
-        message = Odometry(header=messages.header(estimate.stamp_ns, odom), child_frame_id=base)
-        message.pose.pose = messages.pose(odom_T_base)
-        # ROS wants a pose's uncertainty along the fixed axes, but about the robot's own position.
-        odom_axes_T_camera = geometry.rotation_only(odom_T_base) @ base_T_camera
-        message.pose.covariance = _covariance(odom_axes_T_camera, estimate.covariance)
-        message.twist.twist = messages.twist(motion.twist)
-        message.twist.covariance = (
-            _covariance(base_T_camera, estimate.twist_covariance) if self._path else _STARTED_AFRESH
-        )
+    def publish(self, estimate: Estimate, motion: BaseMotion, spent_ms: float) -> None:
+        odom_T_base = motion.odom_T_base
+        message = self._message(estimate, odom_T_base, motion.twist, motion.base_T_camera)
+        if not self._path:
+            message.twist.covariance = _STARTED_AFRESH
         self._odometry.publish(message)
         if self._settings.lockstep or self._info.get_subscription_count():
-            self._info.publish(_info(message.header, estimate, spent_ms))
+            self._info.publish(_info(message.header, estimate, motion, spent_ms))
         end = messages.read_vector(self._path[-1].pose.position) if self._path else np.inf
         if np.linalg.norm(odom_T_base[:3, 3] - end) > _PATH_STEP_M:
             self._path.append(PoseStamped(header=message.header, pose=message.pose.pose))
+
+    def publish_fast(self, estimate: Estimate, odom_T_base: Pose, twist: Array, base_T_camera: Pose) -> None:
+        if self._fast.get_subscription_count():
+            self._fast.publish(self._message(estimate, odom_T_base, twist, base_T_camera))
 
     def publish_path(self) -> None:
         if self._path and self._paths.get_subscription_count():
             self._paths.publish(Path(header=self._path[-1].header, poses=list(self._path)))
 
     def publish_cloud(self, frame: Frame, odom_T_camera: Pose) -> None:
-        if frame.depth_m is None or not self._clouds.get_subscription_count():
+        if not self._clouds.get_subscription_count() or (frame := with_stereo_depth(frame)).depth_m is None:
             return
         rows, columns = np.nonzero(frame.depth_m[::_CLOUD_STRIDE_PX, ::_CLOUD_STRIDE_PX])
         pixels = np.column_stack([columns, rows]) * _CLOUD_STRIDE_PX
@@ -74,6 +76,16 @@ class Outputs:
     def start_afresh(self) -> None:
         self._path.clear()
 
+    def _message(self, estimate: Estimate, odom_T_base: Pose, twist: Array, base_T_camera: Pose) -> Odometry:
+        header = messages.header(estimate.stamp_ns, self._settings.odom_frame)
+        message = Odometry(header=header, child_frame_id=self._settings.base_frame)
+        message.pose.pose, message.twist.twist = messages.pose(odom_T_base), messages.twist(twist)
+        # ROS wants a pose's uncertainty along the fixed axes, but about the robot's own position.
+        odom_axes_T_camera = geometry.rotation_only(odom_T_base) @ base_T_camera
+        message.pose.covariance = _covariance(odom_axes_T_camera, estimate.covariance)
+        message.twist.covariance = _covariance(base_T_camera, estimate.twist_covariance)
+        return message
+
 
 def _covariance(target_T_camera: Pose, covariance: Array) -> Array:
     least, most = _VARIANCE_LIMITS
@@ -82,7 +94,7 @@ def _covariance(target_T_camera: Pose, covariance: Array) -> Array:
     return ((moved + moved.T) / 2 * np.outer(shrink, shrink)).ravel()
 
 
-def _info(header: Header, estimate: Estimate, spent_ms: float) -> DiagnosticArray:
+def _info(header: Header, estimate: Estimate, motion: BaseMotion, spent_ms: float) -> DiagnosticArray:
     values = {
         "sensors": estimate.sensors.value,
         "scale_measured": estimate.scale_measured,
@@ -90,5 +102,6 @@ def _info(header: Header, estimate: Estimate, spent_ms: float) -> DiagnosticArra
         "rejected": ", ".join(source.value for source in estimate.rejected),
         "masked": f"{estimate.masked:.2f}",
         "milliseconds": f"{spent_ms:.2f}",
+        **({} if motion.odom_T_start is None else start_entry(motion.odom_T_start)),
     }
     return messages.info(header, "odometry", estimate.state.value, values)

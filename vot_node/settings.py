@@ -27,9 +27,24 @@ class VotSettings(NodeSettings, frozen=True):
     subscribe_wheels: Annotated[
         bool, Meta(description="Use `wheel_odom` for the motion that the images leave open.")
     ] = False
-    subscribe_imu: Annotated[bool, Meta(description="Use the gyroscope on `imu` in the same way.")] = False
+    subscribe_imu: Annotated[
+        bool,
+        Meta(description="Use `imu`, or else `gyro` and `accel`. With an accelerometer `odom` is level."),
+    ] = False
+    cameras: Annotated[
+        int,
+        Meta(ge=1, le=8, description="How many cameras to use. The second's topics lie under `camera2/`."),
+    ] = 1
+    publish_fast_odom: Annotated[
+        bool, Meta(description="Publish `odom_fast`, and /tf, at the IMU's rate. It needs `subscribe_imu`.")
+    ] = False
     publish_cloud: Annotated[bool, Meta(description="Publish each keyframe's points.")] = False
     odometry: OdometrySettings = field(default_factory=OdometrySettings)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.publish_fast_odom and not self.subscribe_imu:
+            raise ValueError("publish_fast_odom needs subscribe_imu")
 
     @property
     def base_frame(self) -> str:

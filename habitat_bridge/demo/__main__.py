@@ -48,11 +48,12 @@ def main() -> int:
 
 
 def _headline(figures: dict[str, Any]) -> dict[str, str]:
-    restart = figures["restart"]
+    restart, blind = figures["restart"], figures["blind"]
     return {
         "Driven": f"{figures['length_m']:.1f} m",
         "ATE": f"{100 * figures['ate_m']:.1f} cm",
         "Error at the end": f"{100 * figures['end_error_m']:.1f} cm",
+        "Without any image": f"{blind['moved_m']:.1f} m, within {100 * blind['error_m']:.1f} cm",
         "Frames lost": f"{figures['lost']}",
         "Located after a restart": f"within {100 * restart['error_m']:.1f} cm" if restart else "no",
         "Objects found": f"{len(figures['found_error_m'])} of {figures['objects']}",
@@ -60,7 +61,10 @@ def _headline(figures: dict[str, Any]) -> dict[str, str]:
 
 
 def _summary(figures: dict[str, Any], report: Path, map_file: Path) -> str:
-    cuts = f"{figures['without_depth']} without depth, then {figures['without_colour']} without colour"
+    cuts = (
+        f"{figures['without_depth']} without depth, {figures['without_colour']} without colour, "
+        f"then {figures['without_images']} with only wheels and an IMU"
+    )
     lines = {
         "Frames": f"{figures['frames']} ({cuts})",
         **_headline(figures),

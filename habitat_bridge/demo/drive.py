@@ -20,7 +20,7 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray
 from epivot.recordings.decoding import nanoseconds, stamp_ns
 from epivot.retrieval import Gallery
 from epivot.settings import describe
-from epivot.sim import BuiltinSimulator, SensorFaults, Tour, photograph
+from epivot.sim import BuiltinSimulator, ImuSettings, SensorFaults, Tour, WheelSettings, photograph
 from epivot_ros import qos
 from habitat_bridge.demo.processes import Processes, keep_ros_on_this_machine
 from habitat_bridge.remote import Reading, Remote
@@ -31,7 +31,10 @@ _LOOKS_HZ = 2.5
 _RESTART_S = 2.0
 _AHEAD = 3  # commands in flight, so that the simulator and the nodes work side by side
 _COLOUR_NOISE = 0.2  # Habitat's own is that of a camera in the dark
-_DEPTH_CUT, _COLOUR_CUT = (0.15, 0.5), (0.55, 0.95)  # the parts of the drive in which they fall
+_IMU_HZ = 100.0
+# The parts of the drive in which depth stops, colour does, and both do.
+_DEPTH_CUT, _COLOUR_CUT, _BLACKOUT = (0.1, 0.4), (0.45, 0.7), (0.72, 0.95)
+_LONGEST_BLACKOUT_S = 2.0
 
 
 @dataclass
@@ -55,11 +58,14 @@ def plan(home: int, seconds: float | None, folder: Path) -> Drive:
     tour = Tour(simulator, 1 / _RATE_HZ)
     commands = tour.commands[: None if seconds is None else round(seconds * _RATE_HZ)]
 
+    blackout = _cut(commands, *_BLACKOUT, _LONGEST_BLACKOUT_S)
     simulator.settings = settings = msgspec.structs.replace(
         settings,
         start=start_text(tour.start),
-        depth=SensorFaults(cut_during_s=_cut(commands, *_DEPTH_CUT)),
-        colour=SensorFaults(noise=_COLOUR_NOISE, cut_during_s=_cut(commands, *_COLOUR_CUT)),
+        depth=SensorFaults(cut_during_s=f"{_cut(commands, *_DEPTH_CUT)},{blackout}"),
+        colour=SensorFaults(noise=_COLOUR_NOISE, cut_during_s=f"{_cut(commands, *_COLOUR_CUT)},{blackout}"),
+        imu=ImuSettings(enabled=True, rate=_IMU_HZ),
+        wheels=WheelSettings(enabled=True),
     )
     folder.mkdir(parents=True, exist_ok=True)
     drive = Drive(
@@ -92,9 +98,10 @@ def plan_restart(tour: Drive) -> Drive:
     return Drive(settings, tour.simulator, commands, tour.gallery, tour.map, mapping=False)
 
 
-def _cut(commands: list[tuple[float, float]], earliest: float, latest: float) -> str:
+def _cut(commands: list[tuple[float, float]], earliest: float, latest: float, longest_s: float = 1e3) -> str:
     """A tenth of the drive, where the robot covers the most ground: a cut at a standstill shows nothing."""
-    frames, first = max(len(commands) // 10, 1), int(earliest * len(commands))
+    frames = max(min(len(commands) // 10, round(longest_s * _RATE_HZ)), 1)
+    first = int(earliest * len(commands))
     speeds = [speed_m_s for speed_m_s, _ in commands[first : int(latest * len(commands))]]
     first += int(np.convolve(speeds, np.ones(frames), "valid").round(6).argmax())
     return f"{first / _RATE_HZ:g}-{(first + frames) / _RATE_HZ:g}"
@@ -104,7 +111,8 @@ def run(drive: Drive, method: str) -> None:
     keep_ros_on_this_machine()
     namespace = f"/demo_{os.getpid()}_{'tour' if drive.mapping else 'restart'}"
     with Processes(namespace) as processes:
-        processes.start("vot_node", {"lockstep": True, "odometry.method": method, "odometry.planar": True})
+        switches = dict.fromkeys(("lockstep", "subscribe_wheels", "subscribe_imu", "odometry.planar"), True)
+        processes.start("vot_node", {**switches, "odometry.method": method})
         shared = {"lockstep": True, "map": str(drive.map)}
         processes.start("map_node", {**shared, "mapping": drive.mapping})
         processes.start(
@@ -140,7 +148,7 @@ def _drive(drive: Drive, node: Node, processes: Processes) -> None:
     )
     node.create_subscription(Header, "step_done", keep_finished, qos.latched(16))
     node.create_subscription(DiagnosticArray, "diagnostics", keep_engines, 10)
-    remote = Remote(node, processes.check)
+    remote = Remote(node, processes.check, coasts=True)
     drive.readings.append(remote.receive())
     for command in drive.commands[:_AHEAD]:
         remote.drive(*command)

@@ -11,7 +11,7 @@ from epivot import report
 from epivot.frame import Sensors
 from epivot.geometry import Pose, distance_m, invert, transform
 from epivot.mapping import Map, occupancy_grid
-from epivot.odometry import OdometrySettings
+from epivot.odometry import OdometrySettings, Reason
 from epivot.recordings.decoding import stamp_ns
 from epivot.report.attention import attention_sections
 from epivot.report.mapping import map_sections
@@ -39,10 +39,16 @@ class Results:
         self.truth = Trajectory.from_poses((one.stamp_ns, one.world_T_base) for one in readings)
         self.world_T_odom = readings[0].world_T_base
         self.track = report.TrackLog()
+        self.blind = [one for one in readings if one.info["reason"] == Reason.NO_IMAGES.value]
+        self._stamps_ns: dict[Sensors, list[int]] = {sensors: [] for sensors in Sensors}
         for one in readings:
-            if one.odom_T_base is not None:
-                facts = Sensors(one.info["sensors"]), one.info["state"], float(one.info["milliseconds"])
-                self.track.add(one.stamp_ns, self.world_T_odom @ one.odom_T_base, *facts)
+            assert one.odom_T_base is not None
+            sensors, facts = (
+                Sensors(one.info["sensors"]),
+                (one.info["state"], float(one.info["milliseconds"])),
+            )
+            self.track.add(one.stamp_ns, self.world_T_odom @ one.odom_T_base, sensors, *facts)
+            self._stamps_ns[sensors] += [one.stamp_ns] * (one not in self.blind)
 
         # The map's frame, like the odometry's, is the base at the tour's start.
         located = [one for one in self.restart.readings if one.stamp_ns in self.restart.locations]
@@ -65,9 +71,11 @@ class Results:
     def figures(self) -> dict[str, object]:
         return {
             "frames": len(self.track.states),
-            "without_depth": self.track.sensors.count(Sensors.RGB),
-            "without_colour": self.track.sensors.count(Sensors.DEPTH),
-            "lost": self.track.states.count("lost"),
+            "without_depth": len(self._stamps_ns[Sensors.RGB]),
+            "without_colour": len(self._stamps_ns[Sensors.DEPTH]),
+            "without_images": len(self.blind),
+            "blind": self._blind_figures(),
+            "lost": sum(one.info["state"] == "lost" for one in self.drive.readings if one not in self.blind),
             "length_m": self.truth.length_m,
             "ate_m": compare(self.track.trajectory, self.truth).ate_m,
             "end_error_m": distance_m(invert(self.truth.poses[-1]) @ self.track.poses[-1][1]),
@@ -75,6 +83,19 @@ class Results:
             "found_error_m": dict(sorted(self.errors_m.items())),
             "mistakes": self.mistakes,
             "restart": self._restart_figures(),
+        }
+
+    def _blind_figures(self) -> dict[str, float]:
+        """From the last frame before both images stopped to the last step without them."""
+        readings = self.drive.readings
+        first, last = readings[readings.index(self.blind[0]) - 1], self.blind[-1]
+        assert first.odom_T_base is not None and last.odom_T_base is not None
+        true = invert(first.world_T_base) @ last.world_T_base
+        believed = invert(first.odom_T_base) @ last.odom_T_base
+        return {
+            "seconds": (last.stamp_ns - first.stamp_ns) / 1e9,
+            "moved_m": distance_m(true),
+            "error_m": distance_m(invert(true) @ believed),
         }
 
     def _located(self, reading: Reading) -> Pose:
@@ -123,6 +144,7 @@ class Results:
         pairs = [(frames[a], frames[b]) for a, b in zip(samples, later, strict=True) if {a, b} <= set(frames)]
         run = {
             "Camera": f"{simulator.camera.width}×{simulator.camera.height} at {settings.rate:g} Hz",
+            "Other sensors": f"wheels, and an IMU at {settings.imu.rate:g} Hz",
             "No depth": f"{settings.depth.cut_during_s} s",
             "No colour": f"{settings.colour.cut_during_s} s",
             **self.drive.engines,
@@ -153,10 +175,7 @@ class Results:
 
     def _sample_stamps(self) -> list[int]:
         """One from the middle of the frames with each mix of sensors."""
-        stamps: dict[Sensors, list[int]] = {sensors: [] for sensors in Sensors}
-        for (at_ns, _), sensors in zip(self.track.poses, self.track.sensors, strict=True):
-            stamps[sensors].append(at_ns)
-        return [some[len(some) // 2] for some in stamps.values() if some]
+        return [some[len(some) // 2] for some in self._stamps_ns.values() if some]
 
     def _observe_again(self, stamps_ns: set[int]) -> Iterator[tuple[int, Observation]]:
         """The same commands give the very images that the nodes saw, so none had to be kept."""

@@ -6,4 +6,9 @@
   <arg name="depth_topic" default="/oak/stereo/image_raw"/>
   <arg name="depth_info_topic" default="/oak/stereo/camera_info"/>
   <arg name="imu_topic" default="/oak/imu/data"/>
+  <!-- For stereo:=true, set left.i_publish_topic and right.i_publish_topic. -->
+  <arg name="left_image_topic" default="/oak/left/image_raw"/>
+  <arg name="left_camera_info_topic" default="/oak/left/camera_info"/>
+  <arg name="right_image_topic" default="/oak/right/image_raw"/>
+  <arg name="right_camera_info_topic" default="/oak/right/camera_info"/>
 </launch>

@@ -5,4 +5,9 @@
   <arg name="depth_topic" default="/zed/zed_node/depth/depth_registered"/>
   <arg name="depth_info_topic" default="/zed/zed_node/depth/depth_registered/camera_info"/>
   <arg name="imu_topic" default="/zed/zed_node/imu/data"/>
+  <!-- For stereo:=true, set video.publish_left_right. -->
+  <arg name="left_image_topic" default="/zed/zed_node/left/color/rect/image"/>
+  <arg name="left_camera_info_topic" default="/zed/zed_node/left/color/rect/camera_info"/>
+  <arg name="right_image_topic" default="/zed/zed_node/right/color/rect/image"/>
+  <arg name="right_camera_info_topic" default="/zed/zed_node/right/color/rect/camera_info"/>
 </launch>

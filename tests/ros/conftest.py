@@ -129,6 +129,14 @@ class Graph(ExitStack):
         ]
         return self.spawn([python, "-m", module, "--ros-args", *arguments], **options)
 
+    def own_tf_node(self):
+        """A node that only publishes, with /tf and /clock inside the namespace."""
+        rules = [part for topic in SHARED_TOPICS for part in ("-r", f"/{topic}:={topic}")]
+        name = f"driver_{next(_numbers)}"
+        node = rclpy.create_node(name, namespace=self.namespace, cli_args=["--ros-args", *rules])
+        self.callback(node.destroy_node)
+        return node
+
     def spawn(self, command, **options):
         process = Process(command, self.folder / f"{next(_numbers)}.log", **options)
         self.callback(process.stop)

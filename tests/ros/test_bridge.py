@@ -17,9 +17,12 @@ from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2DArray
 
 from epivot.frame import Action
-from epivot.geometry import invert, transform, yaw_rad
+from epivot.geometry import interpolate, invert, transform, yaw_rad
+from epivot.odometry import Odometry as Tracker
+from epivot.odometry import OdometrySettings
 from epivot.recordings.decoding import decode_camera, decode_colour, decode_depth, nanoseconds, stamp_ns
 from epivot.recordings.transforms import TransformTree
+from epivot.settings import updated
 from epivot.sim import BuiltinSimulator, SensorFaults, SimulatorSettings, Tour
 from epivot_ros import messages, qos
 from epivot_ros.detections import read_box
@@ -85,6 +88,48 @@ def test_lock_step_gives_exactly_the_simulators_frames_and_waits_for_its_followe
         done.publish(messages.header(step.stamp_ns, "follower"))
     assert len(got["depth/image"]) == 3
     assert any(boxes.detections for boxes in got["true_boxes"])
+
+
+@pytest.mark.slow
+def test_every_sensor_reaches_vot_node_in_lock_step_as_it_does_the_library(graph, home, start):
+    """The first camera stops, then the second too, and wheels and IMU go on."""
+    values = {f"{name}.enabled": True for name in ("imu", "wheels", "stereo", "second_camera")}
+    values |= {f"{name}.cut_during_s": "0.35-0.95" for name in ("colour", "stereo")}
+    values |= {"second_camera.cut_during_s": "0.65-0.95", "depth.cut_probability": 1.0, "width_px": 200}
+    values |= {"home": 2, "camera": "challenge", "colour.noise": 0.2, "stereo.noise": 0.2}
+    graph.start("habitat_bridge", {**values, "start": start_text(start), "followers": 1, "rate": 10})
+    switches = dict.fromkeys(("lockstep", "subscribe_imu", "subscribe_wheels", "subscribe_stereo"), True)
+    graph.start("vot_node", {**switches, "cameras": 2, "odometry.method": "geometry"})
+    remote = Remote(rclpy.create_node("remote", namespace=graph.namespace), graph.check, coasts=True)
+    graph.callback(remote._node.destroy_node)
+    infos = graph.listen(CameraInfo, "right/camera_info", qos.latched())
+
+    twin = BuiltinSimulator(updated(SimulatorSettings(), values), home.scene)
+    twin.reset(start)
+    odometry = Tracker(OdometrySettings(method="geometry"), twin.base_T_camera)
+    odometry.mounts["second"] = twin.settings.second_camera.base_T_camera
+    reasons, before = [], None
+    for index in range(13):
+        if index:
+            remote.drive(-0.03 * index, 0.2)
+            twin.drive(-0.03 * index, 0.2, 0.1)
+        seen, reading = twin.observe(), remote.receive()
+        odometry.add_imu(seen.imu)
+        wheels = {"wheels": seen.wheels.odom_T_base, "wheel_covariance": seen.wheels.twist_covariance}
+        if seen.second:
+            share = 1 - twin.settings.second_camera.earlier_s / 0.1
+            between = interpolate(before.odom_T_base, seen.wheels.odom_T_base, share)
+            odometry.track(seen.second, between, wheel_covariance=before.twist_covariance)
+        before = seen.wheels
+        estimate = (
+            odometry.track(seen.frame, **wheels) if seen.frame else odometry.coast(twin.stamp_ns, **wheels)
+        )
+        expected = estimate.level_T_odom @ estimate.odom_T_camera @ invert(twin.base_T_camera)
+        np.testing.assert_allclose(reading.odom_T_base, expected, atol=1e-6)
+        reasons.append(reading.info["reason"])
+    assert reasons.count("no images") == 6
+    np.testing.assert_allclose(reading.odom_T_base, invert(start) @ reading.world_T_base, atol=0.02)
+    assert graph.until(lambda: infos)[0].p[3] == pytest.approx(-0.095 * twin.camera.fx)
 
 
 def test_cmd_vel_may_be_stamped_and_the_other_type_is_named(graph, start):

@@ -3,12 +3,13 @@ import subprocess
 import sys
 
 
-def test_a_short_demo_tracks_through_both_cuts_restarts_in_its_map_and_knows_an_object(workspace, tmp_path):
+def test_a_short_demo_tracks_through_each_cut_restarts_in_its_map_and_knows_an_object(workspace, tmp_path):
     command = [*workspace, sys.executable, "-m", "habitat_bridge.demo", "--seconds", "6", "--json"]
     (tmp_path / "demo_home.map").write_text("from an earlier run")
     figures = json.loads(subprocess.check_output([*command, "--output", tmp_path]))
     assert figures["frames"] == 61
-    assert figures["without_depth"] == figures["without_colour"] == 6
+    assert figures["without_depth"] == figures["without_colour"] == figures["without_images"] == 6
+    assert figures["blind"]["error_m"] < 0.02 and figures["blind"]["moved_m"] > 0.05
     assert figures["length_m"] > 0.5
     assert figures["end_error_m"] < 0.05 * figures["length_m"]
     assert figures["restart"]["error_m"] < 0.05

@@ -40,6 +40,7 @@ def test_the_filter_and_nav2_use_the_nodes_frames():
 @pytest.mark.slow
 def test_every_topic_and_service_is_documented_and_rviz_shows_only_those(graph, cloud_library):
     parameters = {"subscribe_wheels": True, "subscribe_imu": True, "odometry.method": "geometry"}
+    parameters |= {"subscribe_stereo": True, "publish_fast_odom": True, "cameras": 2}
     graph.start("vot_node", {"publish_cloud": True, **parameters}, env=cloud_library)
     parameters = {"subscribe_boxes": True, "gallery": graph.folder / "gallery.db"}
     graph.start("retrieval_node", {"publish_cloud": True, **parameters}, env=cloud_library)

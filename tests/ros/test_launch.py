@@ -26,6 +26,7 @@ from epivot.odometry import Odometry as Tracker
 from epivot.odometry import OdometrySettings
 from epivot.recordings import open_recording
 from epivot.recordings.decoding import stamp_ns
+from epivot.recordings.stereo import right_names
 from epivot.recordings.transforms import decode_pose
 from epivot.settings import describe
 from epivot.sim import SensorFaults, SimulatorSettings, open_simulator
@@ -125,7 +126,10 @@ def arguments_of(file):
 def test_a_preset_sets_every_topic(camera):
     preset = arguments_of(f"cameras/{camera}.launch.xml")
     assert preset.keys() <= arguments_of("arguments.launch.xml").keys()
-    assert len({one.get("default") for one in preset.values()}) == 5
+    assert len({one.get("default") for one in preset.values()}) == len(preset) >= 5
+    assert ("right_image_topic" in preset) == (camera != "kinect")
+    if left := preset.get("left_image_topic", {}).get("default"):
+        assert preset["right_image_topic"].get("default") in right_names(left)
 
 
 def test_the_realsense_preset_has_the_topic_that_every_model_publishes():

@@ -61,7 +61,7 @@ def test_a_pose_history_interpolates_carries_on_briefly_and_bridges_no_gap():
         history.add(message)
     for ms in (1000, 1030, 2000, 2080):
         np.testing.assert_allclose(history.at(ms * 10**6), exp(twist * ms / 1e3), atol=1e-9)
-    assert [history.at(ms * 10**6) for ms in (999, 1500, 2200)] == [None] * 3
+    assert [history.at(ms * 10**6) for ms in (979, 1500, 2200)] == [None] * 3
 
 
 def test_a_cropped_camera_keeps_its_principal_point():

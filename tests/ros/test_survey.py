@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from nav_msgs.msg import Odometry
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Imu
 from tf2_msgs.msg import TFMessage
 
 from epivot.geometry import distance_m, invert
@@ -61,6 +61,37 @@ def test_the_line_works_as_printed_on_a_robot_with_names_of_its_own(graph, drive
 
 
 @pytest.mark.slow
+def test_a_stereo_pair_and_an_imu_with_two_topics_are_found(graph, driver):
+    camera = driver(graph, mounted=False)
+    publish_tf(graph, "/tf_static", ("base_link", "lens", camera.base_T_camera))
+    kinds = {"image_rect_raw": Image, "camera_info": CameraInfo}
+    sides = [
+        [graph.node.create_publisher(kind, f"infra{k}/{n}", 1) for n, kind in kinds.items()] for k in "12"
+    ]
+    gyro, accel = (graph.node.create_publisher(Imu, f"{name}/sample", 1) for name in ("gyro", "accel"))
+
+    def send_more(name, image):
+        for images, infos in sides:
+            images.publish(messages.image(image.header, np.zeros((136, 240), np.uint8)))
+            infos.publish(messages.camera_info(image.header, camera.camera))
+        gyro.publish(Imu(header=image.header, angular_velocity=messages.vector([0.01, 0, 0])))
+        accel.publish(Imu(header=image.header, linear_acceleration=messages.vector([0, 0, 9.8])))
+        return image
+
+    (line,) = advice(graph, lambda: camera.send(change=send_more))
+    output, place = "".join(log.read_text() for log in graph.folder.glob("*.log")), graph.namespace
+    assert f"rgb_topic:={place}/rgb/image" in line
+    assert f"stereo:=true left_image_topic:={place}/infra1/image_rect_raw" in output
+    assert f"right_camera_info_topic:={place}/infra2/camera_info" in output
+    assert f"subscribe_imu:=true gyro_topic:={place}/gyro/sample accel_topic:={place}/accel/sample" in output
+
+    for publisher in (*camera.images.values(), camera.info):
+        graph.node.destroy_publisher(publisher)
+    (line,) = advice(graph, lambda: send_more("", Image(header=messages.header(1, "lens"))))
+    assert line[4:6] == ["stereo:=true", f"left_image_topic:={place}/infra1/image_rect_raw"]
+
+
+@pytest.mark.slow
 def test_each_of_two_depth_cameras_gets_a_line_without_retrieval(graph, driver):
     camera = driver(graph, mounted=False)
     publish_tf(graph, "/tf_static", ("base_link", "lens", camera.base_T_camera))
@@ -77,3 +108,5 @@ def test_each_of_two_depth_cameras_gets_a_line_without_retrieval(graph, driver):
         ["sensors:=depth", "retrieval:=false", f"depth_topic:={graph.namespace}/{name}depth/image"]
         for name in ("", "rear/")
     ]
+    second = f"cameras:=2 camera2_depth_topic:={graph.namespace}/rear/depth/image"
+    assert any(second in log.read_text() for log in graph.folder.glob("*.log"))
