@@ -72,14 +72,25 @@ def follow(
     heading_rad: float | None = None,
     seed: int = 0,
 ) -> Iterator[tuple[Frame, Pose]]:
-    """Pure pursuit along the path, until its end or for that length."""
+    for _ in pursue(simulator, cells, length_m, heading_rad, seed):
+        yield replace(simulator.observe().uncut, action=None), simulator.world_T_camera
+
+
+def pursue(
+    simulator: BuiltinSimulator,
+    cells: Array,
+    length_m: float,
+    heading_rad: float | None = None,
+    seed: int = 0,
+) -> Iterator[None]:
+    """Pure pursuit along the path, until its end or for that length. It pauses at each frame."""
     path = ndimage.gaussian_filter1d(cells, 2, axis=0, mode="nearest")
     if heading_rad is None:
         heading_rad = math.atan2(*(path[_LOOK_AHEAD] - path[0])[1::-1])
     simulator.reset(on_floor(path[0], heading_rad), seed)
     passed, driven_m, velocity = 0, 0.0, np.zeros(2)
     while driven_m < length_m and passed < len(path) - 3:
-        yield replace(simulator.observe().uncut, action=None), simulator.world_T_camera
+        yield
         here = simulator.world_T_base[:3, 3]
         while passed < len(path) - 1 and math.dist(path[passed], here) < 0.3:
             passed += 1

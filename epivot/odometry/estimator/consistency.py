@@ -86,7 +86,7 @@ def as_steps(
 
 @dataclass
 class _Record:
-    """How the distances of wheels, their turns, or a part of an IMU have agreed with the other factors lately."""
+    """How one factor of wheels or an IMU has agreed with the others lately."""
 
     error: Array = field(default_factory=lambda: np.zeros(6))  # a running mean
     suspended_s: float = 0.0  # how much longer it must agree to count again
