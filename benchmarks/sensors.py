@@ -84,19 +84,14 @@ def estimates(drive: Drive, images: str, aids: Iterable[str]) -> Iterator[tuple[
             odometry.add_imu(seen.imu)
         if seen.second and "second camera" in aids:
             odometry.mounts[seen.second.source] = drive.settings.second_camera.base_T_camera
-            odometry.track(
-                _only(seen.second, "colour" if images == "stereo" else images),
-                _wheels(seen.second, seen, aids),
-            )
-        yield odometry.track(_only(seen.uncut, images), _wheels(seen.uncut, seen, aids)), world_T_base
+            odometry.track(_only(seen.second, "colour" if images == "stereo" else images))
+        wheels = seen.wheels if "wheels" in aids else None
+        odom_T_base, covariance = (wheels.odom_T_base, wheels.twist_covariance) if wheels else (None, None)
+        yield odometry.track(_only(seen.uncut, images), odom_T_base, None, covariance), world_T_base
 
 
 def _only(frame: Frame, images: str) -> Frame:
     return replace(frame, action=None, **dict.fromkeys({"rgb", "depth_m", "right"} - IMAGES[images]))
-
-
-def _wheels(frame: Frame, seen: Observation, aids: Iterable[str]) -> Pose | None:
-    return seen.wheels.odom_T_base if seen.wheels and "wheels" in aids and frame is seen.uncut else None
 
 
 def judged(drive: Drive, images: str, aids: Iterable[str]) -> Result:

@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
+import msgspec
 from numpy.typing import ArrayLike
 
+from epivot.camchain import ImuCalibration
 from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.geometry import Pose, invert
-from epivot.odometry import Estimate, Odometry, OdometrySettings
+from epivot.odometry import Estimate, Odometry, OdometrySettings, Rig
 from epivot.recordings import Recording
+from epivot.settings import updated
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +38,8 @@ class RecordingOdometry(Odometry):
         wheels: bool = True,
         imu: bool = True,
     ) -> None:
-        super().__init__(settings, recording.base_T_camera(0))
+        rig = _with_noise(settings.rig, recording.imu_calibration if imu else None)
+        super().__init__(msgspec.structs.replace(settings, rig=rig), recording.base_T_camera(0))
         self.recording, self._mount_moves = recording, recording.mount_moves
         self.listeners: list[Callable[[Frame, Estimate], None]] = []  # called after each frame
         self._recorded_wheels = _optional("wheels", lambda: recording.wheels) if wheels else None
@@ -100,6 +104,18 @@ class RecordingOdometry(Odometry):
             after_ns = stamp_ns - _SECOND_NS
         self.add_imu(imu.between(after_ns, self._imu_until_ns)._replace(camera_T_imu=invert(imu_T_camera)))
         return bool(len(imu.between(stamp_ns - _SECOND_NS // 10, self._imu_until_ns).stamps_ns))
+
+
+def _with_noise(rig: Rig, calibration: ImuCalibration | None) -> Rig:
+    """The calibration's values, where the user has set none."""
+    noise = {
+        name.replace("gyroscope", "gyro").replace("accelerometer", "accel"): value
+        for name, value in (calibration.noise.items() if calibration else ())
+    }
+    unset = {
+        name: value for name, value in noise.items() if getattr(rig, name) == getattr(_DEFAULTS.rig, name)
+    }
+    return updated(rig, unset, "the IMU's calibration")
 
 
 def _optional(name: str, read: Callable[[], _Stream | None]) -> _Stream | None:

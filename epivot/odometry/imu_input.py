@@ -24,8 +24,9 @@ from epivot.sensors.rig import Rig
 
 _HELD_S = 0.1  # for how long a sample stands in for those that have not arrived
 _MARGIN_S = 0.02  # of samples around a step
-SHUTTER_SHARE = 0.1
-IMAGE_FLOOR = 3e-4
+_SHUTTER_SHARE = (
+    0.1  # by which it shifts a pose: its mean is in the time offset, and most of the rest cancels
+)
 
 
 class ImuInput:
@@ -85,8 +86,8 @@ class ImuInput:
         """An IMU is exact enough to show that an image is not all taken at the instant of its stamp."""
         if not (self._factors and self.gives_lengths):
             return measured
-        sigma_s = math.hypot(interval.sigma_s, self._rig.shutter_s * SHUTTER_SHARE)
-        covariance = along(log(step) * sigma_s / interval.seconds) + isotropic(IMAGE_FLOOR)
+        sigma_s = math.hypot(interval.sigma_s, self._rig.shutter_s * _SHUTTER_SHARE)
+        covariance = along(log(step) * sigma_s / interval.seconds) + isotropic(tuning.REGISTRATION_SIGMA)
         return [replace(each, information=softened(each.information, covariance)) for each in measured]
 
     def advance(self, start: BodyState, end: BodyState, verdict: Verdict, step: Pose, seconds: float) -> None:
@@ -131,7 +132,6 @@ class ImuInput:
         if self.inertial is None:
             self.inertial = Inertial(self._smoother, self._rig, samples.base_T_imu)
         if samples.has_accelerometer and not self.inertial.has_gravity:
-            force_m_s2 = self._buffer.around(self._stamp_ns, -tuning.DRIFT_PERIOD_S, _MARGIN_S)[1][:, 3:]
-            force_m_s2 = force_m_s2[np.isfinite(force_m_s2).all(1)].mean(0)
+            force_m_s2 = samples.readings[samples.times_s <= max(samples.times_s[0], _HELD_S), 3:].mean(0)
             if self.diagnosis.could_be_gravity(samples.base_T_imu[:3, :3] @ force_m_s2, self.upright):
                 self.inertial.find_gravity(force_m_s2, guessed_unit=not self._in_metres)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from epivot.errors import InputError, NoRuntimeError
-from epivot.frame import Action, Frame
+from epivot.frame import Action, Frame, Sensors
 from epivot.geometry import BODY_T_OPTICAL, Array, Pose
 from epivot.odometry.aids import Aiding, Aids, Readings
 from epivot.odometry.cameras import TrackedCamera
@@ -99,7 +99,7 @@ class Odometry:
             return self._start(front_end, seen, readings)
 
         # Predict the step, from the last velocity or a command, and from wheels, an IMU and the floor.
-        aiding = self._aids.of_step(readings, state, interval, has_depth=bool(seen.images.inverse_depth))
+        aiding = self._aids.of_step(readings, state, interval, _has_depth(seen))
         predicted = estimator.predict(aiding.priors, aiding.factors)
         # Measure it. Each stream ends in a factor of its own.
         measured = front_end.measure(seen, predicted, own.seconds, aiding.metric)
@@ -179,7 +179,7 @@ class Odometry:
         keyframe = seen.images.sensors is not None
         self._estimator.start(seen.state, seen.frame.source)
         self._aids.wheels.start(readings.odom_T_base)
-        if seen.images.inverse_depth:
+        if _has_depth(seen):
             self._imu.use_metres()
         self._imu.start(readings.stamp_ns)
         if keyframe:
@@ -188,7 +188,7 @@ class Odometry:
         self._publisher = Publisher(
             self._estimator, self.settings.rig, self._imu.base_T_camera, outcome, front_end.scale_sigma
         )
-        self._publisher.align(self._imu.inertial, self.settings.planar and readings.on_floor)
+        self._publisher.align(self._imu.inertial, self._imu.upright, self.settings.planar)
         return self._publisher.estimate
 
     def _update(
@@ -245,13 +245,17 @@ class Odometry:
         # An IMU would have felt the robot being carried off.
         cut = cut and not self._imu.follows_motion
         unmodelled = Unmodelled(scale_sigma, turn_sigma, ambiguity, cut, disturbance, action is not None)
-        self._publisher.align(self._imu.inertial, self.settings.planar and self.base_T_camera is not None)
+        self._publisher.align(self._imu.inertial, self._imu.upright, self.settings.planar)
         return self._publisher.publish(self._imu.base_T_camera, interval, outcome, unmodelled)
 
 
 def _new_state(base_T_camera: Pose | None) -> BodyState:
     mount = BODY_T_OPTICAL if base_T_camera is None else np.array(base_T_camera, float)
     return BodyState(np.eye(4), base_T_camera=mount)
+
+
+def _has_depth(seen: Observation) -> bool:
+    return seen.images.sensors in (Sensors.RGBD, Sensors.DEPTH)
 
 
 def _outcome(

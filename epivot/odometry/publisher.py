@@ -56,10 +56,10 @@ class Publisher:
             **outcome._asdict(),
         )
 
-    def align(self, inertial: Inertial | None, on_floor: bool) -> None:
-        self._on_floor, estimator = on_floor, self._estimator
+    def align(self, inertial: Inertial | None, upright: bool, planar: bool) -> None:
+        self._on_floor, estimator = upright and planar, self._estimator
         if inertial and inertial.has_gravity:
-            self._frame.update(estimator.smoother.states, estimator.newest, inertial, on_floor)
+            self._frame.update(estimator.smoother.states, estimator.newest, inertial, upright, self._on_floor)
         if self._frame.level_T_odom is not None:
             self.estimate = replace(self.estimate, level_T_odom=self._frame.level_T_odom @ self._first_mount)
 

@@ -40,11 +40,11 @@ class Rig(Settings, frozen=True):
         float, Meta(gt=0, le=1, description="The standard deviation of the gyroscope's bias at the start.")
     ] = 0.05
     gyro_noise_density: Annotated[
-        float, Meta(gt=0, le=1, description="Its white noise in rad/s/√Hz, with the robot's vibration.")
-    ] = 5e-4
+        float, Meta(gt=0, le=1, description="Its white noise in rad/s/√Hz, as Kalibr gives it.")
+    ] = 3e-4
     gyro_random_walk: Annotated[
         float, Meta(ge=0, le=1, description="How fast its bias drifts, in rad/s/√s.")
-    ] = 1e-4
+    ] = 5e-5
     gyro_gain_error: Annotated[
         float, Meta(ge=0, le=1, description="Its error in proportion to the turn.")
     ] = 0.005
@@ -52,9 +52,7 @@ class Rig(Settings, frozen=True):
         float,
         Meta(gt=0, le=5, description="The standard deviation of the accelerometer's bias at the start."),
     ] = 0.15
-    accel_noise_density: Annotated[
-        float, Meta(gt=0, le=5, description="Its white noise in m/s²/√Hz, with the robot's vibration.")
-    ] = 0.01
+    accel_noise_density: Annotated[float, Meta(gt=0, le=5, description="Its white noise in m/s²/√Hz.")] = 4e-3
     accel_random_walk: Annotated[
         float, Meta(ge=0, le=1, description="How fast its bias drifts, in m/s²/√s.")
     ] = 2e-3

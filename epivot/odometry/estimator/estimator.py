@@ -17,7 +17,7 @@ from epivot.odometry.factors.relative_pose import RelativePose, ScaledPose
 from epivot.odometry.gaussian import UncertainPose, along, gate, positive_part
 from epivot.odometry.se3 import adjoint, between, invert
 
-RETIRE_S = 0.5
+_CORRELATED_S = 0.5  # poses among the same landmarks are worth one independent measurement in this time
 
 
 class Estimator:
@@ -134,7 +134,7 @@ class Estimator:
         """Those with a free scale leave only a share of their information: their errors are alike."""
         for factor in factors:
             if isinstance(factor, ScaledPose) or seconds == math.inf:
-                share = min(seconds / RETIRE_S, 1.0)
+                share = min(seconds / _CORRELATED_S, 1.0)
                 self.smoother.absorb(replace(factor, information=factor.information * share))
         self._withdraw(factors)
 

@@ -14,8 +14,11 @@ from epivot.sensors.rig import Rig
 
 VELOCITY, GRAVITY, BIASES, OFFSET, METRE, SIZE = slice(0, 3), slice(3, 6), slice(6, 12), 12, 13, 14
 _SHIFT_S = 0.01  # of the samples, to find how the time offset acts: wide enough to average out vibration
-_UNSEEN_CHANGE = np.repeat([5.0, 20.0], 3)
-_LEAST_NOISE = np.diag([1e-4] * 3 + [1e-5] * 3 + [0] * 3) ** 2
+_UNSEEN_CHANGE = np.repeat([5.0, 20.0], 3)  # rad/s² and m/s³ in a gap: those of a jolt
+_ALIASED = 0.15  # the share of vibration that does not integrate out
+_LEAST_NOISE = (
+    np.diag([1e-4] * 3 + [1e-5] * 3 + [0] * 3) ** 2
+)  # keeps the smoother's sums within their digits
 _TWIST_THEN_VELOCITY = np.eye(9)[np.r_[part.POSITION, part.ROTATION, part.VELOCITY]]
 _IDENTITY = np.eye(3)
 
@@ -52,10 +55,7 @@ class ImuStep(NamedTuple):
 
 def integrate(samples: Samples, state: Array, rig: Rig) -> ImuStep:
     seconds, metre, readings = samples.seconds, state[METRE], np.nan_to_num(samples.readings)
-    rate_rad_s = math.hypot(*(readings[:, :3].mean(0) - state[BIASES][:3]))
-    gyro = math.hypot(rig.gyro_noise_density, rig.gyro_gain_error * rate_rad_s)
-    period_s = min(float(np.median(np.diff(samples.times_s))), 0.05) if len(readings) > 1 else math.inf
-    noise = ImuNoise(np.repeat([gyro, rig.accel_noise_density], 3), _UNSEEN_CHANGE, period_s)
+    noise = _noise(samples.times_s, readings, state[BIASES], rig)
     early, found, late = (
         preintegrate(samples.times_s, readings, start_s, start_s + seconds, state[BIASES], noise)
         for start_s in state[OFFSET] + np.array([-_SHIFT_S, 0, _SHIFT_S])
@@ -81,6 +81,19 @@ def integrate(samples: Samples, state: Array, rig: Rig) -> ImuStep:
     covariance = reorder @ found.covariance @ reorder.T + _LEAST_NOISE
     motion = UncertainPose(pose, covariance[:6, :6])
     return ImuStep(motion, by_state[:6], mean[part.VELOCITY], by_state[6:], covariance)
+
+
+def _noise(times_s: Array, readings: Array, biases: Array, rig: Rig) -> ImuNoise:
+    count = len(readings)
+    rate_rad_s = math.hypot(*(readings[:, :3].sum(0) / count - biases[:3]))
+    gyro = math.hypot(rig.gyro_noise_density, rig.gyro_gain_error * rate_rad_s)
+    density = np.repeat([gyro, rig.accel_noise_density], 3)
+    if count < 3:
+        return ImuNoise(density, _UNSEEN_CHANGE, math.inf)
+    period_s = min(np.sort(times_s[1:] - times_s[:-1])[count // 2 - 1], 0.05)
+    bends = readings[2:] - 2 * readings[1:-1] + readings[:-2]
+    vibration = (bends**2).sum(0) / (6 * len(bends)) * period_s
+    return ImuNoise(np.sqrt(density**2 + _ALIASED**2 * vibration), _UNSEEN_CHANGE, period_s)
 
 
 def _difference(first: Preintegrated, second: Preintegrated) -> Array:

@@ -34,10 +34,9 @@ from epivot.odometry.se3 import adjoint, between, invert
 from epivot.sensors.imu import GRAVITY_M_S2
 from epivot.sensors.rig import Rig
 
-ACCELERATION_SIGMA_M_S2 = 1.5
-GAUGE = 1.0
-FIX = 0.1
-TOL = 0.1, 0.02
+_ACCELERATION_M_S2 = 1.5  # a standard deviation: of a hand, a drone or a base that starts off
+# An IMU is either exact or grossly wrong, so it is outvoted only if it is off by more than these.
+_TOLERANCE, _TOLERANCE_RAD_S, _TOLERANCE_M_S = 0.1, 0.02, 0.04
 _GRAVITY_SIGMA = 0.003  # relative: it differs by this much between the equator and the poles
 _IN_UNITS = np.r_[VELOCITY, GRAVITY, METRE]
 _IDENTITY = np.eye(3)
@@ -102,13 +101,15 @@ class Inertial:
         """From a mean reading. The body may be accelerating, and moving."""
         value, up = self.state.value, force_m_s2 / np.linalg.norm(force_m_s2)
         value[GRAVITY], self.has_gravity = -GRAVITY_M_S2 * value[METRE] * up, True
-        noise, across = np.zeros((SIZE, SIZE)), ACCELERATION_SIGMA_M_S2**2
+        noise, across = np.zeros((SIZE, SIZE)), _ACCELERATION_M_S2**2
         noise[GRAVITY, GRAVITY] = across * (_IDENTITY - along(up)) + (across / GRAVITY_M_S2) ** 2 * along(up)
         noise[VELOCITY, VELOCITY] = (tuning.FASTEST_M_S / 2) ** 2 * _IDENTITY
         self._smoother.diffuse([self.state], noise * value[METRE] ** 2)
         self._guessed_unit = guessed_unit
         if self._guessed_unit:
-            self._smoother.diffuse([self.state], along(self.state.lengths * value * GAUGE))
+            self._smoother.diffuse(
+                [self.state], along(self.state.lengths * value * 2 * tuning.GUESSED_SCALE_SIGMA)
+            )
         self._smoother.solve()
 
     def use_metres(self) -> None:
@@ -144,8 +145,8 @@ class Inertial:
             sensors[Source.ACCELEROMETER] = slice(0, 3)
         twist, factors = between(np.eye(4), motion.pose), []
         tolerance = diagonal(
-            TOL[0] * math.hypot(*twist[:3]) + 2 * TOL[1] * samples.seconds * self._metre,
-            TOL[0] * math.hypot(*twist[3:]) + TOL[1] * samples.seconds,
+            _TOLERANCE * math.hypot(*twist[:3]) + _TOLERANCE_M_S * samples.seconds * self._metre,
+            _TOLERANCE * math.hypot(*twist[3:]) + _TOLERANCE_RAD_S * samples.seconds,
         )
         for source, own in sensors.items():
             information = to_imu[own].T @ inverse(motion.covariance[own, own]) @ to_imu[own]
@@ -166,7 +167,7 @@ class Inertial:
                 velocity, by_errors, covariance = step.velocity_given(found, value - self._before)
             else:
                 velocity, by_errors = value[VELOCITY], jacobian[VELOCITY]
-                covariance = (2 * ACCELERATION_SIGMA_M_S2 * self._metre) ** 2 * abs(seconds) * _IDENTITY
+                covariance = (2 * _ACCELERATION_M_S2 * self._metre) ** 2 * abs(seconds) * _IDENTITY
             value[VELOCITY], value[GRAVITY] = to_new @ velocity, to_new @ value[GRAVITY]
             jacobian[VELOCITY], jacobian[GRAVITY, GRAVITY] = to_new @ by_errors, to_new
             jacobian[VELOCITY, -3:] += skew(value[VELOCITY])
@@ -175,7 +176,7 @@ class Inertial:
         by_step = jacobian[:, SIZE:] @ adjoint(invert(world_T_imu))
         jacobian = np.hstack([jacobian[:, :SIZE], -by_step, by_step])
         self._smoother.add([self.state], noise, [self.state, start, end], jacobian)
-        if self._guessed_unit and self.has_gravity and self.unit_sigma < FIX:
+        if self._guessed_unit and self.has_gravity and self.unit_sigma < tuning.KNOWN_DEPTH_SIGMA:
             # From here on the scale is observable, and a free unit would only drift.
             self._smoother.fix_unit(self.state, METRE)
             self._guessed_unit = False

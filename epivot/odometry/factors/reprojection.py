@@ -17,8 +17,6 @@ from epivot.odometry.factors.landmark import LANDMARK, observed
 from epivot.odometry.factors.reprojection_kernels import UNKNOWNS, normal_equations
 from epivot.odometry.se3 import adjoint, invert
 
-FIRST = 1e-3
-
 
 class Reprojection:
     def __init__(self, smoother: Smoother, first: BodyState) -> None:
@@ -99,7 +97,7 @@ class Reprojection:
             noise = np.array([[1 / (self._weights().sum() + 1)]])
             self._smoother.add([scale], noise, parents, -self._scale_row()[None])
         else:
-            self._smoother.add([scale], np.array([[self.scale_sigma**2 + FIRST**2]]))
+            self._smoother.add([scale], np.array([[self.scale_sigma**2]]))
 
     def stretch_newest(self, factor: float) -> None:
         """The last keyframe's landmarks are not yet adjusted with the others, so they are told the scale."""

@@ -28,8 +28,6 @@ from epivot.odometry.frontend.rival import Rival
 from epivot.odometry.gaussian import UncertainPose, along, diagonal, far_gate, translation_of
 from epivot.odometry.se3 import exp, invert
 
-GUESS = 0.5
-
 
 class FeatureTracker:
     """This is also the one place where the scale of colour alone is kept."""
@@ -169,7 +167,7 @@ class FeatureTracker:
     def initialise_landmarks(self, images: Pyramid, guess: Guess | None) -> None:
         """It waits for the frame after a keyframe, since the network guesses depth only from a pair."""
         key, new = self._keys[-1], new_landmarks(images)
-        sigma = np.full(len(new), GUESS if self._estimator.free_scale else tuning.GUESSED_SCALE_SIGMA)
+        sigma = np.full(len(new), tuning.GUESSED_SCALE_SIGMA)
         for level in LEVELS:
             own = new["level"] == level
             new["guess"][own], filled = key.depth_at(new["pixel"][own].astype(int), level)
