@@ -36,7 +36,9 @@ class Run(NamedTuple):
 
     def misses(self, estimates, start=0):
         truth = invert(self.truth[start]) @ self.truth[start:]
-        return np.array([between(each.odom_T_camera, pose) for each, pose in zip(estimates, truth, strict=False)])
+        return np.array(
+            [between(each.odom_T_camera, pose) for each, pose in zip(estimates, truth, strict=False)]
+        )
 
     def errors_m(self, estimates, start=0):
         return np.linalg.norm(self.misses(estimates, start)[:, :3], axis=1)
@@ -98,7 +100,9 @@ def test_a_base_that_starts_on_a_slope_is_seen_to_lean(run):
 @pytest.mark.parametrize("start", [0, 20])
 def test_colour_alone_gets_its_scale_from_rest_and_in_motion(run, start):
     estimates, _ = run.track(Sensors.RGB, start=start)
-    found, true = ((invert(a) @ b) for a, b in ([each.odom_T_camera for each in estimates[-15::14]], run.truth[-15::14]))
+    found, true = (
+        (invert(a) @ b) for a, b in ([each.odom_T_camera for each in estimates[-15::14]], run.truth[-15::14])
+    )
     assert distance_m(found) == pytest.approx(distance_m(true), rel=0.1)
     assert estimates[-1].scale_measured and not estimates[1].scale_measured
 
@@ -118,7 +122,10 @@ def test_the_pose_is_carried_to_the_next_frames_stamp(run):
     estimates, odometry = run.track(stop=50)
     odometry.add_imu(run.seen[50].imu)
     ahead = odometry.extrapolate(run.seen[50].uncut.stamp_ns)
-    step, true = invert(estimates[-1].odom_T_camera) @ ahead.odom_T_camera, invert(run.truth[49]) @ run.truth[50]
+    step, true = (
+        invert(estimates[-1].odom_T_camera) @ ahead.odom_T_camera,
+        invert(run.truth[49]) @ run.truth[50],
+    )
     assert np.abs(between(step, true)).max() < 0.004 < np.abs(between(np.eye(4), true)).max() / 5
     assert run.track(imu=None, stop=3)[1].extrapolate(ahead.stamp_ns) is None
 

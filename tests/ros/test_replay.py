@@ -13,6 +13,7 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 
 from epivot.geometry import distance_m, exp, invert
+from epivot.mapping import Map
 from epivot.recordings.decoding import nanoseconds, stamp_ns
 from epivot.settings import updated
 from epivot.sim import BuiltinSimulator, SimulatorSettings, Tour
@@ -112,6 +113,8 @@ def test_a_replay_uses_all_that_the_bag_has_unasked(launch, graph, bag, tracked)
     parameters.write_text(yaml.dump({"/**/vot_node": {"ros__parameters": {"odometry": SETTINGS}}}))
     arguments = {"recording": bag[0], "output": output, "params_file": parameters, "retrieval": "false"}
     assert launch("replay.launch.xml", **arguments, map=graph.folder / "map.db").wait() == 0
+    with Map(graph.folder / "map.db") as map_:  # a keyframe needs depth, which only the pair gives
+        assert len(map_)
     assert_same(output, tracked)
 
 

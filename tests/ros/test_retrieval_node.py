@@ -14,8 +14,9 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from epivot.geometry import invert, planar_pose, transform
 from epivot.recordings.decoding import decode_colour, stamp_ns
-from epivot.retrieval import Gallery
-from epivot.retrieval.boxes import overlap
+from epivot.retrieval import Gallery, Identifier
+from epivot.retrieval.boxes import area, overlap, shared_area
+from epivot.retrieval.finder import find
 from epivot.sim import photograph
 from epivot_ros import messages, qos
 from epivot_ros.detections import detection_2d, read_box
@@ -86,7 +87,7 @@ def names(message):
     return [one.results[0].hypothesis.class_id if one.results else None for one in message.detections]
 
 
-def test_it_finds_names_places_and_remembers_an_object(robot):
+def test_it_finds_names_places_and_remembers_an_object(robot, tmp_path):
     name = "Zoë's <b>toy</b> / 2"
     robot = robot(name, publish_cloud=True)
     graph = robot.graph
@@ -99,7 +100,11 @@ def test_it_finds_names_places_and_remembers_an_object(robot):
     found = robot.first(boxes, lambda message: names(message) == [name])
     assert found.header.frame_id == "lens"
     assert stamp_ns(found) in robot.camera.truth
-    assert overlap(read_box(found.detections[0]), robot.box) > 0.6
+    # How much of the object the search takes in is not up to the node, so the library is the reference.
+    with Gallery(tmp_path / "gallery.db") as gallery:
+        (expected,) = find(Identifier(gallery), robot.camera.advance().rgb)
+    box = read_box(found.detections[0])
+    assert overlap(box, expected.box) > 0.95 and shared_area(box, robot.box) > 0.7 * area(box)
 
     (placed,) = robot.first(places, lambda message: names(message) == [name]).detections
     in_odom = transform(
