@@ -20,6 +20,7 @@ Tracker: TypeAlias = Callable[[Frame], np.ndarray]
 
 _BRANCHES, _LEVELS, _IMAGES = 10, 4, 30  # of the vocabulary
 _PAUSE_S = 0.005
+_JUMP = 0.1  # metres or radians from a constant velocity, in one frame
 _M_PERTURB = -6  # glibc's option to fill new memory with a byte's complement
 _VIEWER = (  # unused, but it refuses settings without them
     *("KeyFrameSize", "KeyFrameLineWidth", "GraphLineWidth", "PointSize", "CameraSize", "CameraLineWidth"),
@@ -41,10 +42,10 @@ def orb_slam3(matrix: np.ndarray, files: list[Path], loop_closing: bool = False)
     mallopt(_M_PERTURB, 0xFF)
     slam = pyorbslam3.Slam(vocabulary, settings, sensor)
     mallopt(_M_PERTURB, 0)
-    pose, odom_T_map = np.eye(4), None
+    pose, step, odom_T_map = np.eye(4), np.eye(4), None
 
     def track(frame: Frame) -> np.ndarray:
-        nonlocal pose, odom_T_map
+        nonlocal pose, step, odom_T_map
         images = (frame[name] for name in ("rgb", "depth_m", "right") if name in frame)
         # Read before tracking: the other threads turn and scale its map when they initialise the IMU.
         ready = "imu" not in frame or slam.imu_initialized()
@@ -54,13 +55,24 @@ def orb_slam3(matrix: np.ndarray, files: list[Path], loop_closing: bool = False)
             odom_T_map = None
             return np.full((4, 4), np.nan)
         if found.ok and found.pose_valid:
-            odom_T_map = pose if odom_T_map is None else odom_T_map
-            pose = odom_T_map @ found.pose_wc
+            if odom_T_map is None:
+                odom_T_map = pose @ np.linalg.inv(found.pose_wc) if has_rig else pose
+            elif "imu" in frame and _jumps(pose @ step, odom_T_map @ found.pose_wc):
+                odom_T_map = pose @ step @ np.linalg.inv(found.pose_wc)
+            pose, step = odom_T_map @ found.pose_wc, np.linalg.inv(pose) @ odom_T_map @ found.pose_wc
         elif found.state != pyorbslam3.TrackingState.RECENTLY_LOST:
             odom_T_map = None  # it starts a new map, which is joined to the last pose
         return pose
 
     return track
+
+
+def _jumps(expected: np.ndarray, found: np.ndarray) -> bool:
+    """It turns its whole map again when it refines gravity. That is not held against it."""
+    surprise = np.linalg.inv(expected) @ found
+    return bool(
+        np.linalg.norm(surprise[:3, 3]) > _JUMP or np.linalg.norm(cv2.Rodrigues(surprise[:3, :3])[0]) > _JUMP
+    )
 
 
 def _let_it_map() -> None:

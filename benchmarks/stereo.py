@@ -3,7 +3,8 @@
 python benchmarks/stereo.py DATA [--tables euroc generated] [--peers-python FILE]
 
 ORB-SLAM3 needs the environment that benchmarks/odometry.py describes. It takes about three minutes a table.
-It is judged on its longest stretch without a loss, which with an IMU begins once it has the scale.
+Its error and cost are those of its longest stretch without a loss, which with an IMU begins once it
+has the scale. The ratio is of our cost over the whole run to that.
 """
 
 import argparse
@@ -76,17 +77,19 @@ def _both(
         result = run_peer("ORB-SLAM3", folder, options.peers_python)
     if result is None:
         return [*cells, "crashes", *"----"]
-    (theirs, their_ms), errors = result, list[object]("--")
+    theirs, their_ms = result
     posed = np.flatnonzero(np.isin(ours.stamps_ns, theirs.stamps_ns))
     longest = max(np.split(np.arange(len(posed)), np.flatnonzero(np.diff(posed) > 1) + 1), key=len)
-    if len(longest) > 2:
-        paths = (
-            Trajectory(path.stamps_ns[part], path.poses[part])
-            for path, part in ((theirs, longest), (ours, posed[longest]))
-        )
-        errors = [100 * compare(path, truth).ate_m for path in paths]
-    costs = float(their_ms.mean()), float(times_ms.mean() / their_ms.mean())
-    return [*cells, f"{len(longest)} of {len(frames)}", *errors, *costs]
+    if len(longest) < 3:
+        return [*cells, "none", *"----"]
+    shared = posed[longest]
+    paths = (
+        Trajectory(path.stamps_ns[part], path.poses[part])
+        for path, part in ((theirs, longest), (ours, shared))
+    )
+    errors = [100 * compare(path, truth).ate_m for path in paths]
+    cost_ms = float(their_ms[shared].mean())
+    return [*cells, f"{len(shared)} of {len(frames)}", *errors, cost_ms, float(times_ms.mean() / cost_ms)]
 
 
 def main() -> None:

@@ -136,13 +136,16 @@ def _semi_global(left: NDArray, right: NDArray) -> NDArray:
 
 
 @numba.njit(
-    "f4[:, :, ::1](f4[:, ::1], f4[:, ::1], b1[:, ::1], b1[:, ::1], f4[:, ::1])", cache=True, nogil=True
+    "f4[:, :, ::1](f4[:, ::1], f4[:, ::1], b1[:, ::1], b1[:, ::1], f4[:, ::1])",
+    cache=True,
+    nogil=True,
+    fastmath={"contract", "reassoc"},
 )
 def _linearised(
     left: NDArray, right: NDArray, in_left: NDArray, in_right: NDArray, start: NDArray
 ) -> NDArray:
     """The sums that a block needs, over each 2×2 pixels, linearised at their own disparity."""
-    sums, half = np.zeros((9, *start.shape), np.float32), np.float32(0.5)
+    sums, half, one = np.zeros((9, *start.shape), np.float32), np.float32(0.5), np.uint32(1)
     for row in range(1, start.shape[0] - 1):
         for column in range(1, start.shape[1] - 1):
             shift = start[row, column]
@@ -153,31 +156,28 @@ def _linearised(
             if not in_right[2 * row, first]:
                 continue
             share = at - np.float32(first)
-            weight = pull = signal = slant = mismatch = energy = across = steepness = down = np.float32(0)
+            weight = signal = slant = mismatch = energy = across = steepness = down = np.float32(0)
             for y in range(2 * row, 2 * row + 2):
+                above, ours, below, theirs = left[y - 1], left[y], left[y + 1], right[y]
                 for step in range(2):
+                    # Unsigned indices skip the test for counting from the end.
                     x, u = np.uint32(2 * column + step), np.uint32(first + step)
-                    found = right[y, u] + share * (right[y, u + 1] - right[y, u])
-                    before, after = right[y, u + 1] - right[y, u - 1], right[y, u + 2] - right[y, u]
-                    ours, theirs = (
-                        half * (left[y, x + 1] - left[y, x - 1]),
-                        half * (before + share * (after - before)),
-                    )
-                    slope, residual = half * (ours + theirs), found - left[y, x]
+                    a, b, c, d = theirs[u - one], theirs[u], theirs[u + one], theirs[u + one + one]
+                    found, found_slope = b + share * (c - b), half * (c - a + share * (d - b - c + a))
+                    own_slope, upright = half * (ours[x + one] - ours[x - one]), half * (below[x] - above[x])
+                    slope, residual = half * (own_slope + found_slope), found - ours[x]
                     weight += slope * slope
-                    pull += slope * (slope * shift + residual)
-                    signal += ours * theirs  # noise has slopes too, but not the same in both images
-                    upright = half * (left[y + 1, x] - left[y - 1, x])
-                    slant += slope * upright
                     across += slope * residual
+                    signal += own_slope * found_slope  # noise has slopes too, but not the same in both
+                    slant += slope * upright
                     steepness += upright * upright
                     down += upright * residual
                     mismatch += residual * residual
-                    energy += left[y, x] * left[y, x] + found * found
-            for index, total in enumerate(
-                (weight, pull, signal, slant, mismatch, energy, across, steepness, down)
-            ):
-                sums[index, row, column] = total
+                    energy += ours[x] * ours[x] + found * found
+            pull = weight * shift + across
+            sums[0, row, column], sums[1, row, column], sums[2, row, column] = weight, pull, signal
+            sums[3, row, column], sums[4, row, column], sums[5, row, column] = slant, mismatch, energy
+            sums[6, row, column], sums[7, row, column], sums[8, row, column] = across, steepness, down
     return sums
 
 
