@@ -97,7 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="holds inertial/ and scenes/")
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
-    parser.add_argument("--frames", type=int, default=700, help="of each generated flight, at 20 a second")
+    parser.add_argument("--frames", type=int, default=500, help="of each generated flight, at 20 a second")
     parser.add_argument("--peers-python", type=Path, default=PYTHON, help="that of ORB-SLAM3's environment")
     options = parser.parse_args()
     cv2.setNumThreads(1)  # as `epivot track`, the node and ORB-SLAM3 do

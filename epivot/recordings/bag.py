@@ -16,7 +16,7 @@ from epivot.camchain import ChainCamera
 from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.geometry import BODY_T_OPTICAL, Array, Pose, invert, transform_covariance
-from epivot.recordings.cameras import first_camera, further_cameras
+from epivot.recordings.cameras import first_camera, further_cameras, own_images
 from epivot.recordings.decoding import decode_colour, decode_depth, frame_id, stamp_ns
 from epivot.recordings.depth_scale import units_per_metre
 from epivot.recordings.hints import Hints
@@ -61,8 +61,7 @@ class Bag(Recording):
         super().__init__(path, hints)
         hints.refuse(f"{path} is a bag, with stamps of its own", "time_unit", "rate_hz")
         self._first = self._first_bag = first
-        self._storage: Storage = first._storage if first else _open(path)
-        storage = self._storage
+        self._storage = storage = _open(path)  # one for each camera, since they are read side by side
         self._unread_tf: set[str] = first._unread_tf if first else set(storage.named(*TF_TYPES))
         tree = first._rig.transforms if first else TransformTree(live=False)
         self._rig: Rig = Rig(tree, distortion=hints.distortion)
@@ -232,24 +231,17 @@ class Bag(Recording):
             Stream.COLOUR: hints.colour_topic or (listed and listed.name),
             Stream.DEPTH: hints.depth_topic,
         }
-        if self._first_bag:  # only depth in its own namespace is its own
-            colour = self._topics[hints.colour_topic or ""]
-            own = f"/{colour.base.strip('/').partition('/')[0]}/"
-            with suppress(AmbiguousTopics):
-                depth = (found := find_images(storage, wanted)).get(Stream.DEPTH)
-                if (
-                    depth
-                    and f"/{depth.name.lstrip('/')}".startswith(own)
-                    and depth not in self._first_bag._images.values()
-                ):
-                    return found
-            return {Stream.COLOUR: colour}
+        if first_bag := self._first_bag:
+            free = [topic for topic in self._topics.values() if topic != first_bag._images.get(Stream.DEPTH)]
+            return own_images(storage, free, self._topics[hints.colour_topic or ""])
         try:
             return find_images(storage, wanted)
         except AmbiguousTopics as choice:
             if choice.stream is Stream.DEPTH or not (first := first_camera(choice.candidates, self._place)):
                 raise
-            return find_images(storage, wanted | {Stream.COLOUR: first.name})
+            if hints.depth_topic:
+                return find_images(storage, wanted | {Stream.COLOUR: first.name})
+            return own_images(storage, self._topics.values(), first)
 
     def _note(self, stream: AnyStream, topic: ImageTopic) -> None:
         self.image_counts[stream] = self._storage.topics[topic.name].messages

@@ -1,13 +1,14 @@
 """Which of a bag's colour topics are cameras of their own, and which camera is the first."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from epivot.geometry import Pose, distance_m, invert
+from epivot.recordings.pairing import Stream
 from epivot.recordings.storage import Storage
-from epivot.recordings.topics import ImageTopic, likeliest
+from epivot.recordings.topics import ImageTopic, kinship, likeliest
 
 _DEVICE_M, _SAME_WAY = 0.3, np.cos(np.radians(20))  # the lenses of one housing are no further apart
 
@@ -32,6 +33,21 @@ def further_cameras(
     taken, left = first, list(poses) if first in poses else []
     while left := [topic for topic in left if _are_apart(poses[taken], poses[topic])]:
         yield (taken := likeliest(storage, left, None)[0])
+
+
+def own_images(
+    storage: Storage, topics: Collection[ImageTopic], colour: ImageTopic
+) -> dict[Stream, ImageTopic]:
+    """Of one camera among several: depth is its own unless its name is nearer to another's."""
+    colours = [topic for topic in topics if topic.stream is Stream.COLOUR]
+    own = [
+        depth
+        for depth in topics
+        if depth.stream is Stream.DEPTH
+        and all(kinship(depth, colour) >= kinship(depth, other) for other in colours)
+    ]
+    best = likeliest(storage, own, colour)
+    return {Stream.COLOUR: colour} | ({Stream.DEPTH: best[0]} if len(best) == 1 else {})
 
 
 def _are_apart(first: Pose, second: Pose) -> bool:

@@ -148,6 +148,11 @@ def find_accelerometer(storage: Storage, gyroscope: str) -> str | None:
     return name if name != gyroscope and name in storage.named(IMU) else None
 
 
+def kinship(first: ImageTopic, second: ImageTopic) -> int:
+    """How many namespaces the two share."""
+    return len(set(PurePosixPath(first.base).parents) & set(PurePosixPath(second.base).parents))
+
+
 def _base(name: str) -> str:
     """Without its transport."""
     base, _, last = name.rpartition("/")
@@ -180,13 +185,6 @@ def likeliest(storage: Storage, candidates: list[ImageTopic], colour: ImageTopic
     names = {topic.name for topic in candidates}
     rights = {name for topic in candidates for name in right_names(topic.base)}
 
-    def kinship(topic: ImageTopic) -> int:
-        return (
-            len(set(PurePosixPath(topic.base).parents) & set(PurePosixPath(colour.base).parents))
-            if colour
-            else 0
-        )
-
     def is_best_copy(topic: ImageTopic) -> bool:
         order = (
             ("compressedDepth", "zstd", "compressed")
@@ -205,7 +203,7 @@ def likeliest(storage: Storage, candidates: list[ImageTopic], colour: ImageTopic
         lambda topic: _info_beside(storage, topic) is not None,  # a camera's, not some node's drawing
         lambda topic: not topic.namespace.endswith("_to_depth"),  # colour that was warped, with holes
         lambda topic: topic.base not in rights,  # it goes with the left one
-        kinship,  # of the same camera as the colour
+        lambda topic: kinship(topic, colour) if colour else 0,  # of the same camera as the colour
     )
     for score in preferences:
         best = max(map(score, candidates), default=0)

@@ -194,22 +194,27 @@ def test_another_file_is_not_taken_for_an_imus(camchain):
         ImuCalibration.read(camchain)
 
 
-def test_a_bags_cameras_are_placed_by_tf_and_the_forward_one_is_first(bag):
+@pytest.mark.parametrize("with_depth", "ab")
+def test_a_bags_cameras_are_placed_by_tf_and_the_forward_one_is_first(any_bag, with_depth):
+    bag, sensors = any_bag, {"a": Sensors.RGB, "b": Sensors.RGB, with_depth: Sensors.RGBD}
     mounts = {"a": planar_pose(-0.3, 0, 3) @ camera_mount(0.5), "b": camera_mount(0.5)}
     entries = []
     for name, mount in mounts.items():
         entries += [("/tf_static", bag.tf("base_link", name, mount))]
         entries += [(f"/{name}/color/camera_info", bag.info(CAMERA, name))]
         entries += [(f"/{name}/color/image", bag.image(grey(9), "mono8", at, name)) for at in STAMPS]
-    entries += [("/b/depth/image", bag.image(grey(9).astype(np.uint16), "16UC1", at, "b")) for at in STAMPS]
+    depth = grey(9).astype(np.uint16)
+    entries += [(f"/{with_depth}/depth/image", bag.image(depth, "16UC1", at, with_depth)) for at in STAMPS]
     recording = open_recording(path := bag.write(entries))
     other = recording.other_cameras["/a/color"]
-    assert {(frame.source, frame.sensors) for frame in recording.frames()} == {("", Sensors.RGBD)}
-    assert {(frame.source, frame.sensors) for frame in other.frames()} == {("/a/color", Sensors.RGB)}
+    side_by_side = zip(recording.frames(), other.frames(), strict=True)
+    assert [(b.source, b.sensors, a.source, a.sensors) for b, a in side_by_side] == [
+        ("", sensors["b"], "/a/color", sensors["a"])
+    ] * len(STAMPS)
     assert recording.base_T_camera(0) == pytest.approx(mounts["b"])
     assert other.base_T_camera(0) == pytest.approx(mounts["a"]) and not recording.unused
     alone = open_recording(path, other_cameras=False)
-    assert not alone.other_cameras and alone.unused == {"/a/color/image": "other cameras are turned off"}
+    assert not alone.other_cameras and alone.unused["/a/color/image"] == "other cameras are turned off"
 
 
 def write_euroc(path, poses):
