@@ -36,14 +36,6 @@ class ImuCalibration:
     noise: Mapping[str, float]  # by Kalibr's names, and in its units
     topic: str = ""
 
-    @property
-    def rig_fields(self) -> dict[str, float]:
-        """The noise by the names of the odometry's `Rig`."""
-        return {
-            name.replace("gyroscope", "gyro").replace("accelerometer", "accel"): value
-            for name, value in self.noise.items()
-        }
-
     @classmethod
     def read(cls, path: Path) -> "ImuCalibration":
         """From the file that Kalibr takes, the one that it writes, or EuRoC's."""

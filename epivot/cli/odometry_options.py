@@ -26,8 +26,6 @@ def start_odometry(
     from epivot.recording_odometry import RecordingOdometry
 
     wheels = not (options.no_wheels or _truth_is_the_wheels(options, recording))
-    if not options.no_imu:
-        settings = _with_imu_noise(settings, recording, given=bool(options.imu_calibration))
     notice = threading.Timer(
         _USUAL_START_S, log.info, ["Starting. The first run compiles, for up to a minute."]
     )
@@ -49,7 +47,12 @@ def log_inputs(options: argparse.Namespace, odometry: "RecordingOdometry") -> No
     if options.sensors == "rgb" or "depth" not in recording.image_counts:
         given = {"--depth-scale": options.depth_scale, "--depth-topic": options.depth_topic}
         unused |= {name: "no depth is read" for name, value in given.items() if value}
-    if options.imu_calibration and "IMU" not in odometry.facts:
+    if "IMU" in odometry.facts and recording.imu_calibration:
+        rig = settings.rig
+        recording.facts["IMU noise"] = (
+            f"{rig.gyro_noise_density:g} rad/s/√Hz, {rig.accel_noise_density:g} m/s²/√Hz"
+        )
+    elif options.imu_calibration:
         unused["--imu-calibration"] = "no IMU is read"
     if options.sensors != "rgbd" and "right" in recording.image_counts:
         unused["the right images"] = f"--sensors {options.sensors} leaves them out"
@@ -59,23 +62,6 @@ def log_inputs(options: argparse.Namespace, odometry: "RecordingOdometry") -> No
         log.info("%s: %s", name, fact)
     for name, reason in unused.items():
         log.warning("Not used: %s: %s", name, reason)
-
-
-def _with_imu_noise(settings: "OdometrySettings", recording: "Recording", given: bool) -> "OdometrySettings":
-    """A dataset states its IMU's noise at rest. Ours allows for vibration, so theirs can only raise it."""
-    from epivot.odometry import Rig
-    from epivot.settings import updated
-
-    if (calibration := recording.imu_calibration) is None:
-        return settings
-    noise = {
-        name: value
-        for name, value in calibration.rig_fields.items()
-        if given or value > getattr(settings.rig, name) == getattr(Rig(), name)
-    }
-    if noise:
-        recording.facts["IMU noise"] = ", ".join(f"{name} {value:g}" for name, value in noise.items())
-    return updated(settings, {"rig": noise}, "the IMU's noise")
 
 
 def _truth_is_the_wheels(options: argparse.Namespace, recording: "Recording") -> bool:

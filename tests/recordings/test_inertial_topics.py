@@ -61,9 +61,9 @@ def test_kalibrs_noise_goes_to_the_odometry(bag, tmp_path, caplog, capsys):
         tmp_path / "imu.yaml",
     )
     command = ["track", str(path), "-o", str(tmp_path / "path.txt"), "--method", "geometry"]
-    noise.write_text("imu0:\n  gyroscope_noise_density: 1.0e-4\n  accelerometer_random_walk: 4e-3\n")
+    noise.write_text("imu0:\n  gyroscope_noise_density: 1.0e-4\n  accelerometer_noise_density: 7e-3\n")
     assert main([*command, "--imu-calibration", str(noise)]) == 0
-    assert "IMU noise: gyro_noise_density 0.0001, accel_random_walk 0.004" in caplog.text
+    assert "IMU noise: 0.0001 rad/s/√Hz, 0.007 m/s²/√Hz" in caplog.text
     noise.write_text("gyroscope_noise_density: 40")
     assert main([*command, "--imu-calibration", str(noise)]) == 1
-    assert "the IMU's noise: Expected" in caplog.text + capsys.readouterr().err
+    assert "the IMU's calibration: Expected" in caplog.text + capsys.readouterr().err
