@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from epivot.odometry.frontend.filters import inverted, local_contrast, noise, pyramid, smoothed
+from epivot.odometry.frontend.filters import inverted, local_contrast, noise, pyramid, smoothed, without_dots
 
 
 @pytest.mark.parametrize("shape", [(18, 19), (57, 131)])
@@ -17,6 +17,14 @@ def test_local_contrast_is_what_opencvs_blurs_give_up_to_the_edges(shape):
 def test_noise_is_not_fooled_by_shading_or_an_edge():
     grey = np.random.default_rng(0).normal(0, 4, (240, 320)) + np.arange(320) % 200
     assert noise(grey.astype(np.float32)) == pytest.approx(4, rel=0.1)
+
+
+def test_bright_dots_are_found_on_a_grainy_surface_and_the_grain_alone_is_left(outing):
+    rng = np.random.default_rng(0)
+    grainy = 0.6 * outing.frames[0].rgb.mean(2) + rng.normal(0, 7, (180, 320))
+    dots = cv2.GaussianBlur(np.float32(rng.random(grainy.shape) < 0.03), (0, 0), 0.7)
+    plain, dotted = (each.clip(0, 255).astype(np.uint8) for each in (grainy, grainy + 200 * dots))
+    assert without_dots(plain)[1] == 0 < without_dots(dotted)[1]
 
 
 def test_depth_out_of_range_is_a_hole_and_a_coarser_level_averages_the_rest():

@@ -32,10 +32,12 @@ def without_dots(grey: np.ndarray) -> tuple[np.ndarray, float]:
 
     The dots move with the camera. They are bright, where a natural texture has as many dark spots.
     """
-    bright, dark, height = _spots(grey)
-    if bright < tuning.DOT_SHARE + 1.5 * dark:
-        return grey, 0.0
-    return opened(grey, 1.0), tuning.DOT_REMAINDER * height
+    # Faint dots need a low bar, and bright ones on a grainy floor a high one.
+    for least in 2 * tuning.FAINTEST_GREY, 4 * tuning.FAINTEST_GREY:
+        bright, dark, height = _spots(grey, least)
+        if bright > tuning.DOT_SHARE + 1.5 * dark:
+            return opened(grey, 1.0), tuning.DOT_REMAINDER * height
+    return grey, 0.0
 
 
 def opened(image: np.ndarray, scale: float) -> np.ndarray:
@@ -45,7 +47,7 @@ def opened(image: np.ndarray, scale: float) -> np.ndarray:
 
 
 @kernel
-def _spots(grey: np.ndarray) -> tuple[float, float, float]:
+def _spots(grey: np.ndarray, least: float) -> tuple[float, float, float]:
     """The shares of pixels that are brighter and darker than all around them, and the bright ones' height."""
     bright = dark = count = 0
     height = 0.0
@@ -53,8 +55,8 @@ def _spots(grey: np.ndarray) -> tuple[float, float, float]:
         for x in range(2, grey.shape[1] - 2, 3):
             around = grey[y - 2, x], grey[y + 2, x], grey[y, x - 2], grey[y, x + 2]
             above, below = float(grey[y, x]) - max(around), min(around) - float(grey[y, x])
-            is_bright = above > 2 * tuning.FAINTEST_GREY
-            bright, dark, count = bright + is_bright, dark + (below > 2 * tuning.FAINTEST_GREY), count + 1
+            is_bright = above > least
+            bright, dark, count = bright + is_bright, dark + (below > least), count + 1
             height += above * is_bright
     return bright / count, dark / count, height / max(bright, 1)
 
