@@ -6,9 +6,11 @@ import cv2
 import numpy as np
 import pytest
 
+from epivot.camera import Camera
 from epivot.errors import InputError
-from epivot.frame import Sensors
+from epivot.frame import Frame, Sensors
 from epivot.odometry import Odometry, OdometrySettings, Rig, State
+from epivot.sim.noise import noisy_depth
 
 DOWN, ACROSS = np.mgrid[0:1:180j, -1:1:320j]
 PATTERN = cv2.resize(np.random.default_rng(0).integers(20, 235, (18, 32, 3), np.uint8), (320, 180))
@@ -71,6 +73,33 @@ def test_a_passer_by_is_ignored(outing, follow, start):
     estimates = follow(outing.changed(lambda frame, number: passer(frame, number, start)))
     assert not outing.confident_and_wrong(estimates)
     assert outing.errors(estimates)[0].max() < 2 * outing.errors(follow(outing))[0].max() + 0.05
+
+
+@pytest.mark.parametrize("depth_m", [0.9, 1.3])
+def test_a_wide_thing_that_leaves_slowly_from_the_first_frame_is_ignored(outing, follow, depth_m):
+    def leaving(frame, number):
+        aside = ACROSS - 0.025 * number
+        look = np.roll(cv2.blur(PATTERN, (1, 9)), 4 * number, axis=1)
+        return covering(frame, number, np.abs(aside) < 0.45, depth_m + aside**2 / 2, look)
+
+    part = outing.part(0, 30).changed(leaving)
+    estimates = follow(part)
+    assert not part.confident_and_wrong(estimates) and part.errors(estimates)[0][-1] < 0.05
+    # Depth alone is dragged for a few frames, and what is left of it may not fix the motion.
+    assert not part._replace(truth=part.truth[5:]).confident_and_wrong(follow(part.only(Sensors.DEPTH))[5:])
+
+
+def test_an_attachment_does_not_cost_depth_alone_its_hold_on_a_wide_floor():
+    camera, rng, odometry = Camera.from_fov(320, 180, 80), np.random.default_rng(0), Odometry()
+    x, y, _ = camera.rays(np.indices((180, 320))[::-1].reshape(2, -1).T).T.reshape(3, 180, 320)
+    room_m, rgb = 1 / np.maximum.reduce([(y + 0.2) / 0.8, x / 1.2, np.full(x.shape, 0.01)]), PATTERN
+    for number in range(30):
+        ahead_m = 4.5 - 0.04 * number
+        pillar = (np.abs(x * ahead_m + 1.1) < 0.15) & (room_m > ahead_m)
+        depth_m = np.where(pillar, ahead_m, room_m * (room_m < 5)).astype(np.float32)
+        frame = Frame(number * 66_000_000, camera, rgb, noisy_depth(depth_m, rng))
+        estimate = odometry.track(ATTACHMENTS["leader"](frame, number).only(Sensors.DEPTH))
+    assert estimate.odom_T_camera[2, 3] == pytest.approx(0.04 * 29, abs=0.1)
 
 
 def test_the_estimate_says_how_much_is_masked(outing, follow):

@@ -15,12 +15,14 @@ from epivot.odometry import tuning
 from epivot.odometry.frontend.attachments import Attachments
 from epivot.odometry.frontend.direct.alignment import Lag, Pair
 from epivot.odometry.frontend.direct.distortion import DepthDistortion
+from epivot.odometry.frontend.direct.planes import snap_to_planes
+from epivot.odometry.frontend.direct.samples import VALUE
 from epivot.odometry.frontend.grid import Flags, Grid, grown
 from epivot.odometry.frontend.keyframe import Keyframe, Samples
 from epivot.odometry.frontend.outliers import KeyframeCells
 from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.frontend.rival import Rival
-from epivot.odometry.frontend.segmentation import segment
+from epivot.odometry.frontend.segmentation import CLEAR_GAIN, segment
 from epivot.odometry.se3 import between, invert
 
 
@@ -34,6 +36,7 @@ class DynamicMask:
         self._static: tuple[Samples, bytes, Samples] | None = None
         self._moving: tuple[Array, Flags | None] | None = None
         self._since_s = math.inf
+        self._best_score = 0.0  # since it last fell
         self._hidden: Flags = np.zeros(1, bool)  # cells behind something nearer
         self._rival = Rival()
         self.disturbance = 0.0  # the share of the last keyframe's samples that moved otherwise
@@ -61,8 +64,17 @@ class DynamicMask:
         if not key.images.inverse_depth:
             masked[..., 0] = masked.any(2)
         if not (self._static and self._static[0] is key.samples and self._static[1] == masked.tobytes()):
-            self._static = key.samples, masked.tobytes(), self._cells_of(key).select(~masked)
+            samples = self._cells_of(key).select(~masked)
+            if self._attached.left_s.any():
+                samples = _snapped(samples, key.images)
+            self._static = key.samples, masked.tobytes(), samples
         return self._static[2]
+
+    def note_score(self, inlier_score: float) -> None:
+        """A fall of the score brings the next test forward: something may have begun to pull at the pose."""
+        if inlier_score < self._best_score - CLEAR_GAIN:
+            self._since_s, self._best_score = max(self._since_s, 2 * tuning.MASK_PERIOD_S), 0.0
+        self._best_score = max(self._best_score, inlier_score)
 
     def is_due(self, elapsed_s: float) -> bool:
         self._since_s += elapsed_s
@@ -86,7 +98,8 @@ class DynamicMask:
         self.disturbance, self.occluded = found.share_in(foreign & free), found.share_in(hidden)
         self._hidden = hidden & free.all()  # an attachment is masked already
         # A part of the thing may fit by chance, and being near, it would have a large say.
-        moving = grown(foreign, found.around > 0) if result.overruled and cells.measured else foreign
+        large = result.overruled or found.share_in(foreign) > 4 * tuning.RIVAL_SHARE
+        moving = grown(foreign, found.around > 0) if large and cells.measured else foreign
         # Without depth, a few outliers may as well be parallax.
         sure = cells.measured or result.overruled or self.disturbance > 2 * tuning.RIVAL_SHARE
         self._moving_s[key] = np.maximum(
@@ -94,6 +107,9 @@ class DynamicMask:
         )
         if self.disturbance > tuning.RIVAL_SHARE / 3 or not free.all() or not cells.measured:
             self._attached.update(cells, pair, result, elapsed_s)
+        if not cells.measured:  # a new attachment is masked before it drags far, but it has been seen
+            attached = found.share_in(free & (self._attached.left_s > 0))
+            self.disturbance = max(self.disturbance, min(attached / 4, tuning.RIVAL_SHARE))
         if result.rival is None:
             return result.world, result.overruled, np.zeros(6)
         return (
@@ -128,7 +144,9 @@ class DynamicMask:
             found = cells.outliers(pair, invert(last_T_key), cells.level_for(last_T_key))
             moving = found.misfit(occluded=False)
             # While something moves, what is near must be seen to fit before it counts: it has a large say.
-            if cells.measured and moving.any() and self._has_appeared(cells, pair, invert(last_T_key)):
+            # A thing that has moved away from the last keyframe is hidden there, and shows no misfit.
+            suspect = moving.any() or self.disturbance > 2 * tuning.RIVAL_SHARE
+            if cells.measured and suspect and self._has_appeared(cells, pair, invert(last_T_key)):
                 moving |= cells.in_front & ~found.fit()
             self._moving_s[key][moving] = tuning.MOVING_MEMORY_S
 
@@ -151,6 +169,17 @@ def union(first: Flags | None, second: Flags | None) -> Flags | None:
     if first is None or second is None:
         return second if first is None else first
     return first | _resized(second, first.shape)
+
+
+def _snapped(samples: Samples, images: Pyramid) -> Samples:
+    """Large planes that fill the rest of the view get exact normals, as they would without the attachment."""
+    photometric, geometric = samples.photometric, samples.geometric[1:]
+    if photometric and photometric[0].shape[1] > tuning.SAMPLES / 4:
+        return samples
+    if not geometric or geometric[0].shape[1] < tuning.FEW_SAMPLES or geometric[0][VALUE].any():
+        return samples
+    snap_to_planes(geometric, images.inverse_depth[1:], images.intrinsics[1:])
+    return Samples(photometric, geometric[:1] + geometric)
 
 
 def _resized(mask: Flags, shape: tuple[int, ...]) -> Flags:

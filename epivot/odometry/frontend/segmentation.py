@@ -9,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from epivot.geometry import Array, Pose
+from epivot.geometry import Array, Pose, angle_rad
 from epivot.odometry import tuning
 from epivot.odometry.frontend.direct.alignment import Pair, align
 from epivot.odometry.frontend.direct.distortion import DepthDistortion
 from epivot.odometry.frontend.direct.information import measurements
 from epivot.odometry.frontend.outliers import KeyframeCells, Outliers
 from epivot.odometry.gaussian import UncertainPose, far_gate, gate, isotropic
+
+CLEAR_GAIN = tuning.OUTLIER_SHARE / 4  # of an inlier score: more than noise changes it
 
 
 class Segmentation(NamedTuple):
@@ -63,23 +65,30 @@ def _deepest(
     chi_square = sum(
         measured.chi_square(*each[1:]) for each in measurements(background, second, distortion, measured)[0]
     )
+    unchanged = Segmentation(key_T_new, found, misfit & in_front)
+    if second.inlier_score < tuning.LEAST_SCORE:
+        return unchanged
+    other = cells.outliers(pair, second.key_T_new, level)
+    foreign = other.misfit(occluded=False) & in_front
+    if (disputed := other.share_in(foreign & ~found.misfit())) < 2 * tuning.RIVAL_SHARE:
+        return unchanged
     # Far readings are distorted, and a background seen alone is nearly degenerate, so the gate is wide.
-    if chi_square > far_gate() and second.inlier_score > tuning.LEAST_SCORE:
-        other = cells.outliers(pair, second.key_T_new, level)
-        foreign = other.misfit(occluded=False) & in_front
-        if (
-            np.sum(other.in_view, where=foreign & ~found.misfit())
-            > 2 * tuning.RIVAL_SHARE * other.in_view.sum()
-        ):
-            return Segmentation(
-                second.key_T_new,
-                other,
-                foreign,
-                True,
-                key_T_new,
-                gate(tuning.IMAGE_FAULT_PROBABILITY) / chi_square,
-            )
-    return Segmentation(key_T_new, found, misfit & in_front)
+    # It is narrower for a large part and a clearly better fit, unless a turn has brought out the distortion.
+    if chi_square > far_gate() or (
+        disputed > tuning.OUTLIER_SHARE
+        and angle_rad(key_T_new) < 2 * tuning.WIDE_STEP
+        and chi_square > gate(10 * tuning.AID_FAULT_PROBABILITY)
+        and second.inlier_score > _score_at(background, key_T_new) + CLEAR_GAIN
+    ):
+        odds = gate(tuning.IMAGE_FAULT_PROBABILITY) / max(chi_square, far_gate())
+        return Segmentation(second.key_T_new, other, foreign, True, key_T_new, odds)
+    odds = chi_square / far_gate() * min(disputed / tuning.OUTLIER_SHARE, 1) ** 2
+    return unchanged._replace(rival=second.key_T_new, odds=odds)
+
+
+def _score_at(pair: Pair, key_T_new: Pose) -> float:
+    held = UncertainPose(key_T_new, isotropic(tuning.SMALLEST_SIGMA**2))
+    return align(pair, key_T_new, held, pair.levels[-1:]).inlier_score
 
 
 def _widest(
