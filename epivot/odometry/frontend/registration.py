@@ -9,9 +9,9 @@ from epivot.geometry import Pose, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.frontend.calibration import Calibration
-from epivot.odometry.frontend.direct.alignment import Pair
+from epivot.odometry.frontend.direct.alignment import Alignment, Pair
 from epivot.odometry.frontend.direct.information import PoseMeasurement, measurements
-from epivot.odometry.frontend.direct.search import agrees, search
+from epivot.odometry.frontend.direct.search import agrees, colour_score, is_refuted, search
 from epivot.odometry.frontend.features.tracker import FeatureTracker
 from epivot.odometry.frontend.filters import opened
 from epivot.odometry.frontend.keyframe import Keyframe
@@ -28,6 +28,7 @@ class Registration:
         self, network: Network | None, aligns: bool, calibration: Calibration, mask: DynamicMask
     ) -> None:
         self._network, self._aligns, self._calibration, self._mask = network, aligns, calibration, mask
+        self._colour_score = 0.0  # of the last alignment
 
     def register(
         self,
@@ -80,10 +81,11 @@ class Registration:
         found, equations = (
             measurements(pair, best, self._calibration.distortion, prior) if fits else ([], None)
         )
+        score = self._score(pair, best)
         fit = None if equations is None else DepthFit(pair, best, equations, prior)
         # It has not learnt to ignore a mask, so its answer is then only a place to start from.
         if not guess or seen.mask is not None:
-            return Match(found, best.key_T_new, best.inlier_score, False, fit) if fits else Match([])
+            return Match(found, best.key_T_new, score, False, fit) if fits else Match([])
         sure, proposed = guess.overlap > tuning.SURE_OVERLAP, guess.key_T_new
         apart = max((proposed.chi_square(*each[1:]) for each in found), default=np.inf)
         if apart > far_gate() and sure:
@@ -97,7 +99,14 @@ class Registration:
         habit = 2 * np.sqrt(proposed.covariance[:3, :3].trace()) > distance_m(proposed.pose)
         if agreed and (seen.frame.action is not None or not habit):
             found.append(_measured(guess))
-        return Match(found, best.key_T_new, best.inlier_score, sure and agreed, fit)
+        return Match(found, best.key_T_new, score, sure and agreed, fit)
+
+    def _score(self, pair: Pair, found: Alignment) -> float:
+        self._mask.note_score(found.inlier_score)
+        last, self._colour_score = self._colour_score, colour_score(found)
+        # What moves spoils colour's score wherever the camera is.
+        busy = max(self._mask.occluded, self._mask.disturbance) > tuning.RIVAL_SHARE
+        return self._colour_score if not busy and is_refuted(pair, found, last) else found.inlier_score
 
     def _guess(self, key: Keyframe, seen: Observation) -> Guess | None:
         """The network's answer, if there is a network and it thinks that the two frames overlap."""

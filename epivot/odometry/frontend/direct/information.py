@@ -13,7 +13,7 @@ from epivot.odometry.frontend.direct.alignment import COLOUR, DEPTH, Alignment, 
 from epivot.odometry.frontend.direct.distortion import DepthDistortion, distortion_equations
 from epivot.odometry.frontend.direct.residuals import RESIDUAL
 from epivot.odometry.gaussian import UncertainPose, gate, softened
-from epivot.odometry.kernels import solved
+from epivot.odometry.kernels import inverse, solved
 from epivot.odometry.se3 import between, exp
 
 _IDENTITY, _TRANSLATION = np.eye(6), np.diag([1.0, 1, 1, 0, 0, 0])
@@ -71,6 +71,12 @@ def measurements(
                 break
         results.append(own)
     return _with_common_open_directions(*results) if len(results) == 2 else results, equations
+
+
+def depth_covariance(found: Alignment) -> Array:
+    """Roughly how well depth alone fixes the pose. It is `DEGENERATE_SIGMA` in an open direction."""
+    equations, noise = (each[DEPTH] / tuning.GEOMETRIC_CORRELATION for each in (found.equations, found.noise))
+    return inverse(_signal(equations, noise, tuning.LEAST_SIGNAL)[0] + _IDENTITY / tuning.DEGENERATE_SIGMA**2)
 
 
 def _with_common_open_directions(*both: PoseMeasurement) -> list[PoseMeasurement]:

@@ -8,13 +8,16 @@ from scipy.special import ndtri
 
 from epivot.geometry import Pose
 from epivot.odometry import tuning
-from epivot.odometry.frontend.direct.alignment import Alignment, Pair, align
+from epivot.odometry.frontend.direct.alignment import COLOUR, DEPTH, Alignment, Pair, align
+from epivot.odometry.frontend.direct.information import depth_covariance
 from epivot.odometry.frontend.network import Guess
 from epivot.odometry.frontend.pyramid import Pyramid
-from epivot.odometry.gaussian import UncertainPose, far_gate, gate
+from epivot.odometry.gaussian import UncertainPose, along, far_gate, gate
+from epivot.odometry.kernels import inverse
 from epivot.odometry.se3 import exp
 
 _PRIMES = 2, 3, 5, 7, 11, 13
+_FINE = 1  # the coarsest level that still shows a fine pattern
 
 
 def search(
@@ -24,6 +27,50 @@ def search(
 
     `previous` is where the camera was a frame ago.
     """
+    found, guess = _coarse_to_fine(pair, prior, previous, ask)
+    return _among_repeats(pair, prior, found), guess
+
+
+def is_refuted(pair: Pair, found: Alignment, last_colour_score: float) -> bool:
+    """Whether colour has ceased to fit, where depth would fit after any slide along its planes."""
+    if found.in_view[COLOUR] < tuning.SAMPLES / 8 or not found.in_view[DEPTH]:
+        return False
+    if colour_score(found) > min(tuning.LEAST_SCORE, tuning.CUT_SCORE_RATIO * last_colour_score):
+        return False
+    return is_vague(UncertainPose(found.key_T_new, depth_covariance(found)), pair.images, _FINE)
+
+
+def colour_score(found: Alignment) -> float:
+    return found.scores[COLOUR] / (found.in_view[COLOUR] + tuning.FEW_SAMPLES)
+
+
+def _among_repeats(pair: Pair, prior: UncertainPose, found: Alignment) -> Alignment:
+    """Searches the fine levels along the directions that depth leaves open.
+
+    The coarse levels see a fine pattern, such as slats, as moire, and can lead to the wrong repeat of it.
+    """
+    if min(found.in_view) < tuning.FEW_SAMPLES or not is_vague(prior, pair.images):
+        return found
+    by_depth = depth_covariance(found)
+    weakest = np.linalg.eigh(by_depth)[1][:, -1]
+    region = prior.updated(found.key_T_new, inverse(by_depth + along(weakest)))
+    variances, axes = np.linalg.eigh(region.covariance)
+    if variances[-1] > tuning.DEGENERATE_SIGMA**2:  # a few starts cannot cover it
+        return found
+    widest = axes[:, -1] * np.sqrt(variances[-1])
+
+    def merit(each: Alignment) -> float:
+        surprise = prior.chi_square(each.key_T_new) / far_gate()
+        return colour_score(each) + each.inlier_score - tuning.LEAST_SCORE * surprise
+
+    starts = [region.pose @ exp(widest * sigmas) for sigmas in np.linspace(-1, 1, 5)]
+    best = max((align(pair, start, prior, range(_FINE, _FINE + 1)) for start in starts), key=merit)
+    return max(found, align(pair, best.key_T_new, prior, range(_FINE)), key=merit)
+
+
+def _coarse_to_fine(
+    pair: Pair, prior: UncertainPose, previous: Pose, ask: Callable[[], Guess | None]
+) -> tuple[Alignment, Guess | None]:
     vague, levels = is_vague(prior, pair.images), pair.levels
     tried = [] if vague else [align(pair, prior.pose, prior, levels)]
     if tried and tried[0].inlier_score > tuning.GOOD_SCORE:
@@ -52,9 +99,9 @@ def agrees(proposal: UncertainPose, key_T_new: Pose) -> bool:
     return proposal.chi_square(key_T_new) < gate(tuning.IMAGE_FAULT_PROBABILITY)
 
 
-def is_vague(prior: UncertainPose, images: Pyramid) -> bool:
+def is_vague(prior: UncertainPose, images: Pyramid, level: int = -1) -> bool:
     """Whether the truth may lie outside the convergence basin of an alignment that starts from `prior`."""
-    return bool(np.sqrt(np.trace(prior.covariance)) * images.intrinsics[-1][0] > tuning.BASIN_PX)
+    return bool(np.sqrt(np.trace(prior.covariance)) * images.intrinsics[level][0] > tuning.BASIN_PX)
 
 
 def multi_start(prior: UncertainPose, count: int) -> list[Pose]:
