@@ -23,6 +23,10 @@ from vot_node.tf_output import TfOutput
 
 _OFTEN = 15  # frames
 _IMU_PATIENCE_NS = _CLOCK_JUMP_NS = 1_000_000_000
+_CAUSES = {
+    Reason.FROZEN: "the camera's driver repeats one image",
+    Reason.NO_IMAGES: "only the wheels or the IMU go on",
+}
 
 
 class VotNode(ManagedNode[VotSettings]):
@@ -138,8 +142,7 @@ class VotNode(ManagedNode[VotSettings]):
             status.values["median time (ms)"] = f"{median(self._spent_ms):.1f}"
             status.values["longest time (ms)"] = f"{max(self._spent_ms):.1f}"
             if estimate.state is State.LOST:
-                frozen = estimate.reason is Reason.FROZEN
-                cause = "the camera's driver repeats one image" if frozen else "the images give no motion"
+                cause = _CAUSES.get(estimate.reason, "the images give no motion")
                 status.problems.append(f"lost ({estimate.reason.value}): {cause}, so the covariance grows")
             status.values["masked (%)"] = f"{100 * estimate.masked:.0f}"
             status.problems += [
