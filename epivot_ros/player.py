@@ -102,10 +102,8 @@ class Player(Node):
         )
         self._aids = RecordedAids(self, self._recording, settings.frame_id, lockstep)
         if calibration := self._recording.imu_calibration:
-            noise = ", ".join(
-                f"odometry.rig.{name}: {value:g}" for name, value in calibration.rig_fields.items()
-            )
-            log.warning("vot_node takes the IMU's noise from its parameters. The recording states %s", noise)
+            noise = ", ".join(f"{name} {value:g}" for name, value in calibration.noise.items())
+            log.warning("vot_node takes the IMU's noise from odometry.rig. The recording states %s", noise)
         if not self._moves:
             self._camera.fix(self._mounts(0))
         self._leader = Leader(self, settings.followers, self._schedule)
