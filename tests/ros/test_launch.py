@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import yaml
+from diagnostic_msgs.msg import DiagnosticArray
 from nav_msgs.msg import Odometry
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, Image, Imu
@@ -95,6 +96,27 @@ def test_sim_runs_both_nodes_in_real_time(launch, graph):
     poses, detections = graph.listen(Odometry, "odom"), graph.listen(Detection2DArray, "detections")
     graph.until(lambda: len(poses) > 5 and detections)
     assert np.linalg.norm(messages.read_pose(poses[-1].pose.pose)[:3, 3]) < 0.05
+
+
+def test_sim_gives_the_robot_each_sensor_that_the_nodes_are_to_use(launch, graph):
+    switches = ("stereo", "second_camera", "subscribe_imu", "subscribe_wheels", "publish_fast_odom")
+    (file := graph.folder / "small.yaml").write_text(
+        "/**/habitat_bridge: {ros__parameters: {rate: 5, width_px: 160}}"
+    )
+    arguments = {"method": "geometry", "retrieval": "false", "params_file": file, "tf_topic": "tf"}
+    launch("sim.launch.xml", **arguments, **dict.fromkeys(switches, "true"))
+    infos = graph.listen(DiagnosticArray, "odom_info")
+    graph.until(lambda: infos and "start_orientation" in {pair.key for pair in infos[-1].status[0].values})
+    for topic in ("right/image", "camera2/rgb/image", "wheel_odom", "imu"):
+        graph.until(lambda t=topic: graph.node.count_publishers(t) and graph.node.count_subscribers(t))
+    assert graph.node.count_publishers("odom_fast") and not graph.node.count_subscribers("depth/image")
+
+
+def test_stereo_takes_a_presets_pair_in_place_of_its_colour_and_depth(launch, graph):
+    launch("robot.launch.xml", stereo="true", subscribe_imu="true", method="geometry", retrieval="false")
+    for topic in ("infra1/image_rect_raw", "infra2/image_rect_raw", "infra2/camera_info", "accel/sample"):
+        graph.until(lambda topic=topic: graph.node.count_subscribers(f"/camera/camera/{topic}"))
+    assert not graph.node.count_subscribers("/camera/camera/color/image_raw")
 
 
 def test_robot_runs_both_nodes_on_a_camera_preset(launch, graph, driver):

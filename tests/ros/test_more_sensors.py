@@ -36,7 +36,7 @@ def simulator(home):
 
 
 class Robot:
-    """It drives back and forth once `moving`. Its base frame is turned by `tilt`, as if held in a hand."""
+    """Once `moving` it reverses 30 cm. Its base frame is turned by `tilt`, as if held in a hand."""
 
     def __init__(self, graph, simulator, tilt=None):
         self.graph, self.simulator, self.moving, self._moves = graph, simulator, False, 0
@@ -53,8 +53,8 @@ class Robot:
 
     def send(self, images=("rgb", "depth_m")):
         self._moves += self.moving
-        phase = self._moves / 10
-        self.simulator.drive(-0.3 * math.sin(phase), 0.3 * math.sin(1.3 * phase), PERIOD_S)
+        phase = min(self._moves / 10, math.pi)
+        self.simulator.drive(-0.3 * math.sin(phase), 0.3 * math.sin(2 * phase), PERIOD_S)
         seen = self.simulator.observe()
         self.truth[seen.uncut.stamp_ns] = self.simulator.world_T_base @ self.tilt
         self.publish_imu(seen.imu)
@@ -86,7 +86,7 @@ class Robot:
             self.graph.until(
                 lambda at=before_ns: at < stamp_ns(self.poses[-1]) > self.simulator.stamp_ns - 4e7,
                 lambda: self.send(images),
-                every_s=0.5,
+                every_s=3,
             )
 
     def error_since(self, first):

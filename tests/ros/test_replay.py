@@ -27,7 +27,7 @@ GAP = range(12, 18)  # frames in which neither camera delivers
 
 @pytest.fixture(scope="module")
 def bag(home, tmp_path_factory):
-    """A stereo pair, a camera that looks behind, wheels, and a RealSense's two IMU topics."""
+    """A stereo pair, a depth camera that looks behind, wheels, and a RealSense's two IMU topics."""
     folder = tmp_path_factory.mktemp("bag")
     values = {name: {"enabled": True, "noise": 0.3} for name in ("imu", "wheels", "stereo", "second_camera")}
     values |= {"camera": "challenge", "width_px": 200, "colour.noise": 0.2}
@@ -64,6 +64,7 @@ def bag(home, tmp_path_factory):
             truth.append((frame.stamp_ns, simulator.world_T_camera))
             entries += [
                 ("/rear/color/image_raw", writer.image(rear.rgb, "rgb8", rear.stamp_ns, "rear_optical")),
+                ("/rear/depth/image_raw", writer.image(rear.depth_m, "32FC1", rear.stamp_ns, "rear_optical")),
                 ("/front/left/image_raw", writer.image(frame.rgb, "rgb8", frame.stamp_ns, "left_optical")),
                 (
                     "/front/right/image_raw",
