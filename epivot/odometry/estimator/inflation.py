@@ -104,7 +104,8 @@ class Inflation:
         first = guessed and self._guessed_m < tuning.PARALLAX_RAD * tuning.USUAL_DEPTH_M
         self._misled |= first and unmodelled.disturbance > tuning.RIVAL_SHARE / 2
         self._guessed_m += guessed * math.hypot(*twist[:3])
-        early = guessed and self._misled and self._guessed_m < tuning.USUAL_DEPTH_M / 2
-        aside_rad = early * _ACROSS @ twist[:3] / tuning.USUAL_DEPTH_M
+        if not (guessed and self._misled and self._guessed_m < tuning.USUAL_DEPTH_M / 2):
+            return diagonal(metres, 0)
+        aside_rad = _ACROSS @ twist[:3] / tuning.USUAL_DEPTH_M
         radians = self._sidestep.added(aside_rad, step.pose, tuning.REVERSAL_PROBABILITY**0.5)
         return diagonal(metres, 0) + along(np.concatenate([np.zeros(3), radians]))
