@@ -102,7 +102,10 @@ class ImuInput:
         self._outvoted_s = (self._outvoted_s + seconds) * outvoted
         if self._outvoted_s > tuning.SUSPENSION_S / 2:
             self._outvoted_s = 0.0
-            inertial.restart()
+            if Source.GYROSCOPE in accepted:
+                inertial.doubt_motion(guessed_unit=not self._in_metres)
+            else:
+                inertial.restart()
 
     def predict(self, stamp_ns: int) -> tuple[UncertainPose, Array] | None:
         """The base's motion since the newest state, and its twist by then, if the IMU is in use."""

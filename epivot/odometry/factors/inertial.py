@@ -101,7 +101,12 @@ class Inertial:
         """From a mean reading. The body may be accelerating, and moving."""
         value, up = self.state.value, force_m_s2 / np.linalg.norm(force_m_s2)
         value[GRAVITY], self.has_gravity = -GRAVITY_M_S2 * value[METRE] * up, True
-        noise, across = np.zeros((SIZE, SIZE)), _ACCELERATION_M_S2**2
+        self.doubt_motion(guessed_unit)
+
+    def doubt_motion(self, guessed_unit: bool) -> None:
+        """Velocity, gravity and a guessed unit are to be found anew."""
+        value, noise, across = self.state.value, np.zeros((SIZE, SIZE)), _ACCELERATION_M_S2**2
+        up = value[GRAVITY] / math.hypot(*value[GRAVITY])
         noise[GRAVITY, GRAVITY] = across * (_IDENTITY - along(up)) + (across / GRAVITY_M_S2) ** 2 * along(up)
         noise[VELOCITY, VELOCITY] = (tuning.FASTEST_M_S / 2) ** 2 * _IDENTITY
         self._smoother.diffuse([self.state], noise * value[METRE] ** 2)
