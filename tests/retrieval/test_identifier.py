@@ -60,7 +60,7 @@ def test_real_look_alikes_that_are_not_enrolled_seldom_get_a_name(identifier, da
         for row in csv.DictReader(file):
             if row["split"] == "test":
                 photos.setdefault(row["instance"], []).append(folder / row["path"])
-    objects = sorted(photos)[:20]
+    objects = sorted(photos)
     for instance in objects[half::2]:
         for path in photos[instance][:4]:
             identifier.enrol(instance, read_photo(path))

@@ -116,6 +116,7 @@ class Inertial:
                 [self.state], along(self.state.lengths * value * 2 * tuning.GUESSED_SCALE_SIGMA)
             )
         self._smoother.solve()
+        self._unit_in_motion = self._metre, self.unit_sigma
 
     def use_metres(self) -> None:
         """The window's lengths are measured from now on."""
@@ -181,6 +182,8 @@ class Inertial:
         by_step = jacobian[:, SIZE:] @ adjoint(invert(world_T_imu))
         jacobian = np.hstack([jacobian[:, :SIZE], -by_step, by_step])
         self._smoother.add([self.state], noise, [self.state, start, end], jacobian)
+        if self._guessed_unit and self.has_gravity:
+            self._hold_unit_at_rest()
         if self._guessed_unit and self.has_gravity and self.unit_sigma < tuning.KNOWN_DEPTH_SIGMA:
             # From here on the scale is observable, and a free unit would only drift.
             self._smoother.fix_unit(self.state, METRE)
@@ -189,6 +192,20 @@ class Inertial:
             # An error across gravity lengthens the vector by its square, and lasts for about a second.
             sigma = GRAVITY_M_S2 * self._metre * (self.tilt_sigma_rad**2 + _GRAVITY_SIGMA)
             self._smoother.absorb(_GravityLength(self.state, min(seconds, 1) / sigma**2))
+
+    def _hold_unit_at_rest(self) -> None:
+        """Rest says nothing about the unit, but a linearised filter would take the noise for evidence."""
+        value = self.state.value
+        if math.hypot(*value[VELOCITY]) > _TOLERANCE_M_S * self._metre:
+            self._unit_in_motion = self._metre, self.unit_sigma
+            return
+        metre, sigma = self._unit_in_motion
+        lost, change = max(sigma**2 - self.unit_sigma**2, 0), np.ones(SIZE)
+        change[_IN_UNITS] = metre / self._metre
+        value *= change
+        self._smoother.add(
+            [self.state], lost * along(self.state.lengths * value), [self.state], np.diag(change)
+        )
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Wheel odometry: the step that it reports, times a scale that is learnt while depth measures lengths."""
+"""Wheel odometry: the step that it reports, corrected for the wheels' sizes and the distance between them.
+
+Its scale is learnt while depth measures lengths, and the errors of its turns all the time.
+"""
 
 import math
 
@@ -11,7 +14,7 @@ from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import BodyState, Variable
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.gaussian import diagonal, translation_of
-from epivot.odometry.se3 import invert
+from epivot.odometry.se3 import exp, invert, log
 from epivot.sensors.rig import Rig
 
 
@@ -19,8 +22,9 @@ class Wheels:
     def __init__(self, smoother: Smoother, rig: Rig) -> None:
         self._slip, self._log_scale = rig.wheel_slip, Variable(np.zeros(1))
         self._odom_T_base: Pose | None = None
+        self._is_added = False
         self.step: Pose | None = None  # the last one, as it was reported
-        smoother.add([self._log_scale], np.array([[rig.wheel_slip**2]]))
+        self._smoother, self._turn_errors = smoother, Variable(np.zeros(2))  # for each radian and each metre
 
     def start(self, odom_T_base: Pose | None) -> None:
         self._odom_T_base = odom_T_base
@@ -39,7 +43,12 @@ class Wheels:
         self.step = None if before is None or after is None else invert(before) @ after
         if self.step is None:
             return []
-        step = self.step.copy()
+        if not self._is_added:
+            self._smoother.add([self._log_scale, self._turn_errors], np.diag([1, 1, 0.1]) * self._slip**2)
+            self._is_added = True
+        by_errors = np.zeros((6, 2))
+        by_errors[5] = log(self.step)[[5, 0]]
+        step = self.step @ exp(by_errors @ self._turn_errors.value)
         step[:3, 3] *= math.exp(self._log_scale.value[0])
         metres, radians = distance_m(step), angle_rad(step)
         sigma_m, sigma_rad = (
@@ -53,5 +62,7 @@ class Wheels:
         # Each stands alone in the vote, since a base that steers by skidding has only the distance right.
         return [
             RelativePose(Source.WHEELS, start, end, step, diagonal(1, 0) / variances, calibration),
-            RelativePose(Source.WHEELS, start, end, step, diagonal(0, 1) / variances),
+            RelativePose(
+                Source.WHEELS, start, end, step, diagonal(0, 1) / variances, (self._turn_errors, by_errors)
+            ),
         ]
