@@ -71,7 +71,9 @@ def as_steps(
             # A scale multiplies, so its error is linearised on the way to the length that the others expect.
             ratio = min(max(expected_m / (distance_m(pose) + 1e-9), 1e-3), 10)
             stretch = (ratio - 1) / math.log(ratio) if ratio != 1 else 1
-            lasting = along(translation_of(pose) * stretch * factor.scale_sigma)
+            # A turn on the spot loses the scale, and the window then claims too much of it.
+            doubt = max(factor.scale_sigma / tuning.KNOWN_DEPTH_SIGMA, 1) ** 2
+            lasting = along(translation_of(pose) * stretch * min(factor.scale_sigma * doubt, 1))
         if factor.calibration:
             variable, jacobian = factor.calibration
             lasting = lasting + jacobian @ smoother.marginal(variable) @ jacobian.T

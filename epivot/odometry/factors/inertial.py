@@ -38,6 +38,7 @@ _ACCELERATION_M_S2 = 1.5  # a standard deviation: of a hand, a drone or a base t
 # An IMU is either exact or grossly wrong, so it is outvoted only if it is off by more than these.
 _TOLERANCE, _TOLERANCE_RAD_S, _TOLERANCE_M_S = 0.1, 0.02, 0.04
 _GRAVITY_SIGMA = 0.003  # relative: it differs by this much between the equator and the poles
+_SHORTEST_METRE = 0.05  # no guess of depth is off by more
 _IN_UNITS = np.r_[VELOCITY, GRAVITY, METRE]
 _IDENTITY = np.eye(3)
 
@@ -87,7 +88,7 @@ class Inertial:
 
     @property
     def _metre(self) -> float:
-        return max(float(self.state.value[METRE]), 0.05)
+        return max(float(self.state.value[METRE]), _SHORTEST_METRE)
 
     def restart(self) -> None:
         """Forgets all but the unit. What was learnt from images that misled it would keep it outvoted."""
@@ -120,14 +121,9 @@ class Inertial:
 
     def use_metres(self) -> None:
         """The window's lengths are measured from now on."""
-        if not self._guessed_unit and self.state.value[METRE] == 1:
-            return
-        value, metre, jacobian = self.state.value, self._metre, np.eye(SIZE)
-        jacobian[_IN_UNITS, _IN_UNITS] /= metre
-        jacobian[:, METRE] -= self.state.lengths * value / metre**2
-        value[_IN_UNITS] /= metre
-        value[METRE], jacobian[METRE], self._guessed_unit = 1, 0, False
-        self._smoother.add([self.state], np.zeros((SIZE, SIZE)), [self.state], jacobian)
+        if self._guessed_unit or self.state.value[METRE] != 1:
+            self._set_unit(1.0, 0.0)
+            self._guessed_unit = False
 
     def predict(self, samples: Samples) -> tuple[UncertainPose, Array]:
         """The base's motion over a step, in the window's unit, and its twist at the end, in metres."""
@@ -184,7 +180,7 @@ class Inertial:
         self._smoother.add([self.state], noise, [self.state, start, end], jacobian)
         if self._guessed_unit and self.has_gravity:
             self._hold_unit_at_rest()
-        if self._guessed_unit and self.has_gravity and self.unit_sigma < tuning.KNOWN_DEPTH_SIGMA:
+        if self._guessed_unit and self.has_gravity and self.scale_sigma < tuning.KNOWN_DEPTH_SIGMA:
             # From here on the scale is observable, and a free unit would only drift.
             self._smoother.fix_unit(self.state, METRE)
             self._guessed_unit = False
@@ -196,16 +192,20 @@ class Inertial:
     def _hold_unit_at_rest(self) -> None:
         """Rest says nothing about the unit, but a linearised filter would take the noise for evidence."""
         value = self.state.value
-        if math.hypot(*value[VELOCITY]) > _TOLERANCE_M_S * self._metre:
-            self._unit_in_motion = self._metre, self.unit_sigma
-            return
-        metre, sigma = self._unit_in_motion
-        lost, change = max(sigma**2 - self.unit_sigma**2, 0), np.ones(SIZE)
-        change[_IN_UNITS] = metre / self._metre
-        value *= change
-        self._smoother.add(
-            [self.state], lost * along(self.state.lengths * value), [self.state], np.diag(change)
-        )
+        if math.hypot(*value[VELOCITY]) > _TOLERANCE_M_S * value[METRE] and value[METRE] > _SHORTEST_METRE:
+            self._unit_in_motion = self._metre, min(self.unit_sigma, 2 * tuning.GUESSED_SCALE_SIGMA)
+        else:
+            self._set_unit(*self._unit_in_motion)
+
+    def _set_unit(self, metre: float, sigma: float) -> None:
+        """Velocity and gravity keep their values and their uncertainty in metres. `sigma` is relative."""
+        value, lengths = self.state.value, np.asarray(self.state.lengths)
+        ratio = metre / value[METRE]
+        jacobian = np.diag(1 + lengths * (ratio - 1))
+        jacobian[:, METRE] -= lengths * value * ratio / value[METRE]
+        value[_IN_UNITS] *= ratio
+        value[METRE] = metre
+        self._smoother.add([self.state], along(lengths * value * sigma), [self.state], jacobian)
 
 
 @dataclass(frozen=True)

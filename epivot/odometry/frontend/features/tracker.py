@@ -186,11 +186,10 @@ class FeatureTracker:
             if self._log_scale is not None:
                 # The network repeats most of its error of scale, which steadies ours.
                 start, mean = self._log_scale, tuning.NETWORK_SCALE_MEMORY * self._log_scale
-                prior_sigma = (
-                    tuning.GUESSED_SCALE_SIGMA
-                    if self._metric or self._estimator.free_scale
-                    else tuning.NETWORK_SCALE_SIGMA
-                )
+                prior_sigma = tuning.GUESSED_SCALE_SIGMA if self._metric else tuning.NETWORK_SCALE_SIGMA
+                if self._estimator.free_scale:
+                    # The window's keyframes repeat one error, so together they must be worth one guess.
+                    prior_sigma = tuning.GUESSED_SCALE_SIGMA * math.sqrt(tuning.BUNDLE_KEYFRAMES)
             start = self._network_log_scale(guess, start)
             if np.count_nonzero(key.inverse_depth > 0) < 2 * tuning.SCALE_LANDMARKS:
                 key.assume_depth(np.float32(math.exp(start)) / depth_m)
