@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from epivot.camchain import ImuCalibration
 from epivot.errors import InputError
-from epivot.frame import Frame
+from epivot.frame import Frame, Sensors
 from epivot.geometry import Pose, invert
 from epivot.odometry import Estimate, Odometry, OdometrySettings, Rig
 from epivot.recordings import Recording
@@ -44,9 +44,7 @@ class RecordingOdometry(Odometry):
         self.listeners: list[Callable[[Frame, Estimate], None]] = []  # called after each frame
         self._recorded_wheels = _optional("wheels", lambda: recording.wheels) if wheels else None
         self._recorded_imu = _optional("IMU", lambda: recording.imu) if imu else None
-        others = (other.frames() for other in recording.other_cameras.values())
-        self._other_frames = heapq.merge(*others, key=lambda frame: frame.stamp_ns)
-        self._next_other = next(self._other_frames, None)
+        self.read_other_cameras()
         self._imu_until_ns: int | None = None
         self._steps, self._steps_with = 0, Counter[str]()
 
@@ -59,6 +57,14 @@ class RecordingOdometry(Odometry):
             for name, stream in (("Wheels", self._recorded_wheels), ("IMU", self._recorded_imu))
             if stream is not None
         }
+
+    def read_other_cameras(self, sensors: Sensors = Sensors.RGBD, stride: int = 1) -> None:
+        """From their start, with the same choice of frames as for the first camera."""
+        others = [other for other in self.recording.other_cameras.values() if other.frame_count(sensors)]
+        self._other_frames = heapq.merge(
+            *(other.frames(sensors, stride) for other in others), key=lambda frame: frame.stamp_ns
+        )
+        self._next_other = next(self._other_frames, None)
 
     def track(
         self,

@@ -23,6 +23,7 @@ def add_odometry_options(parser: argparse.ArgumentParser) -> None:
 def start_odometry(
     options: argparse.Namespace, recording: "Recording", settings: "OdometrySettings"
 ) -> "RecordingOdometry":
+    from epivot.frame import Sensors
     from epivot.recording_odometry import RecordingOdometry
 
     wheels = not (options.no_wheels or _truth_is_the_wheels(options, recording))
@@ -31,9 +32,11 @@ def start_odometry(
     )
     notice.start()
     try:
-        return RecordingOdometry(recording, settings, wheels=wheels, imu=not options.no_imu)
+        odometry = RecordingOdometry(recording, settings, wheels=wheels, imu=not options.no_imu)
     finally:
         notice.cancel()
+    odometry.read_other_cameras(Sensors(options.sensors), options.stride)
+    return odometry
 
 
 def log_inputs(options: argparse.Namespace, odometry: "RecordingOdometry") -> None:

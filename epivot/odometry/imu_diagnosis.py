@@ -12,7 +12,7 @@ from epivot.odometry.problems import Problems
 from epivot.odometry.se3 import log
 from epivot.sensors.imu import GRAVITY_M_S2, ImuBuffer
 
-_STEPS = 30  # that are looked back on: a second or two
+_STEPS = 60  # that are looked back on: more than it takes to recover from a misleading image
 _GAP_S = 0.1  # no IMU that is fit for odometry samples this seldom
 _NAMES = {Source.GYROSCOPE: "gyroscope", Source.ACCELEROMETER: "accelerometer"}
 
@@ -23,7 +23,7 @@ class ImuDiagnosis:
         self._outvoted: dict[Source, deque[bool]] = {source: deque(maxlen=_STEPS) for source in _NAMES}
         self._rates: deque[Array] = deque(maxlen=_STEPS)  # by the gyroscope and by the images
         self._readings: deque[Array] = deque(maxlen=_STEPS)
-        self._gaps: deque[bool] = deque(maxlen=10 * _STEPS)
+        self._gaps: deque[bool] = deque(maxlen=5 * _STEPS)
 
     def check_stamps(self, buffer: ImuBuffer, stamp_ns: int, samples: Samples | None) -> None:
         if not len(buffer.stamps_ns):

@@ -56,7 +56,8 @@ class Odometry:
     @property
     def problems(self) -> list[str]:
         """One line for each way in which the input contradicts the stated calibration."""
-        return [*self._diagnosis.problems.values(), *self._imu.diagnosis.problems]
+        of_cameras = [problem for each in self._front_ends() for problem in each.problems]
+        return [*self._diagnosis.problems.values(), *self._imu.diagnosis.problems, *of_cameras]
 
     def reset(self) -> None:
         """The next frame is the first. Only what has been learnt about the depth cameras stays."""

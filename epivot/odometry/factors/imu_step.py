@@ -15,7 +15,6 @@ from epivot.sensors.rig import Rig
 VELOCITY, GRAVITY, BIASES, OFFSET, METRE, SIZE = slice(0, 3), slice(3, 6), slice(6, 12), 12, 13, 14
 _SHIFT_S = 0.01  # of the samples, to find how the time offset acts: wide enough to average out vibration
 _UNSEEN_CHANGE = np.repeat([5.0, 20.0], 3)  # rad/s² and m/s³ in a gap: those of a jolt
-_ALIASED = 0.15  # the share of vibration that does not integrate out
 _LEAST_NOISE = (
     np.diag([1e-4] * 3 + [1e-5] * 3 + [0] * 3) ** 2
 )  # keeps the smoother's sums within their digits
@@ -88,12 +87,8 @@ def _noise(times_s: Array, readings: Array, biases: Array, rig: Rig) -> ImuNoise
     rate_rad_s = math.hypot(*(readings[:, :3].sum(0) / count - biases[:3]))
     gyro = math.hypot(rig.gyro_noise_density, rig.gyro_gain_error * rate_rad_s)
     density = np.repeat([gyro, rig.accel_noise_density], 3)
-    if count < 3:
-        return ImuNoise(density, _UNSEEN_CHANGE, math.inf)
-    period_s = min(np.sort(times_s[1:] - times_s[:-1])[count // 2 - 1], 0.05)
-    bends = readings[2:] - 2 * readings[1:-1] + readings[:-2]
-    vibration = (bends**2).sum(0) / (6 * len(bends)) * period_s
-    return ImuNoise(np.sqrt(density**2 + _ALIASED**2 * vibration), _UNSEEN_CHANGE, period_s)
+    period_s = min(np.sort(times_s[1:] - times_s[:-1])[count // 2 - 1], 0.05) if count > 1 else math.inf
+    return ImuNoise(density, _UNSEEN_CHANGE, period_s)
 
 
 def _difference(first: Preintegrated, second: Preintegrated) -> Array:
