@@ -23,6 +23,8 @@ class Wheels:
         self._slip, self._log_scale = rig.wheel_slip, Variable(np.zeros(1))
         self._odom_T_base: Pose | None = None
         self._is_added = False
+        # On the other axes a driver states a huge variance, although the floor holds them.
+        self._measured = [0, 1, 5] if rig.holonomic else [0, 5]
         self.step: Pose | None = None  # the last one, as it was reported
         self._smoother, self._turn_errors = smoother, Variable(np.zeros(2))  # for each radian and each metre
 
@@ -58,7 +60,8 @@ class Wheels:
         calibration = (self._log_scale, translation_of(step)[:, None]) if learn else None
         # Drivers' covariances are mostly constants that know nothing of slip, so they only add to it.
         variances = np.repeat([sigma_m, sigma_rad], 3) ** 2
-        variances += 0 if covariance is None else covariance.diagonal().clip(0, 1e6) * seconds**2
+        if covariance is not None:
+            variances[self._measured] += covariance.diagonal()[self._measured].clip(0, 1e6) * seconds**2
         # Each stands alone in the vote, since a base that steers by skidding has only the distance right.
         return [
             RelativePose(Source.WHEELS, start, end, step, diagonal(1, 0) / variances, calibration),
