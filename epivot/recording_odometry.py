@@ -20,10 +20,9 @@ from epivot.settings import updated
 log = logging.getLogger(__name__)
 
 _DEFAULTS = OdometrySettings()
-_IMAGE_DELAY_NS = (
-    20_000_000  # from exposure to arrival, at the least: a robot has the IMU's samples until then
-)
-_SECOND_NS = 10**9
+# The IMU's samples are given from a little before the first frame, until when each frame would have arrived.
+BEFORE_START_NS, IMAGE_DELAY_NS = 1_000_000_000, 20_000_000
+_NEAR_NS = 100_000_000
 _Stream = TypeVar("_Stream")
 
 
@@ -52,7 +51,8 @@ class RecordingOdometry(Odometry):
     def facts(self) -> dict[str, str]:
         """In how many frames the wheels and the IMU had a reading, for people to read."""
         return {
-            name: f"used in {self._steps_with[name]} of {self._steps} frames"
+            name: (f"{self.recording.facts[name]}, " if name in self.recording.facts else "")
+            + f"used in {self._steps_with[name]} of {self._steps} frames"
             + ("" if self._steps_with[name] else "; no stamps fit the images'")
             for name, stream in (("Wheels", self._recorded_wheels), ("IMU", self._recorded_imu))
             if stream is not None
@@ -105,11 +105,11 @@ class RecordingOdometry(Odometry):
             imu_T_camera := self.recording.imu_T_camera(stamp_ns)
         ) is None:
             return False
-        after_ns, self._imu_until_ns = self._imu_until_ns, stamp_ns + _IMAGE_DELAY_NS
-        if after_ns is None or after_ns > stamp_ns + _SECOND_NS:
-            after_ns = stamp_ns - _SECOND_NS
+        after_ns, self._imu_until_ns = self._imu_until_ns, stamp_ns + IMAGE_DELAY_NS
+        if after_ns is None or after_ns > stamp_ns + BEFORE_START_NS:
+            after_ns = stamp_ns - BEFORE_START_NS
         self.add_imu(imu.between(after_ns, self._imu_until_ns)._replace(camera_T_imu=invert(imu_T_camera)))
-        return bool(len(imu.between(stamp_ns - _SECOND_NS // 10, self._imu_until_ns).stamps_ns))
+        return bool(len(imu.between(stamp_ns - _NEAR_NS, self._imu_until_ns).stamps_ns))
 
 
 def _with_noise(rig: Rig, calibration: ImuCalibration | None) -> Rig:

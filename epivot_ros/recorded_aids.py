@@ -4,12 +4,10 @@ import numpy as np
 from rclpy.node import Node
 
 from epivot.geometry import Pose, between, invert
+from epivot.recording_odometry import BEFORE_START_NS, IMAGE_DELAY_NS
 from epivot.recordings import Recording
 from epivot_ros.aid_output import AidOutput
 from epivot_ros.lockstep import Step
-
-# As in `RecordingOdometry`, so that both give the odometry the same samples.
-_BEFORE_START_NS, _IMAGE_DELAY_NS = 1_000_000_000, 20_000_000
 
 
 class RecordedAids:
@@ -31,13 +29,13 @@ class RecordedAids:
         """What `epivot track` gives the odometry by that step. Returns the step with the last stamps."""
         at_ns, until_ns = step.stamp_ns, self._until_ns
         if (
-            until_ns is None or until_ns > at_ns + _BEFORE_START_NS
+            until_ns is None or until_ns > at_ns + BEFORE_START_NS
         ):  # the first frame, or the clock jumped back
-            until_ns = at_ns - _BEFORE_START_NS - _IMAGE_DELAY_NS
+            until_ns = at_ns - BEFORE_START_NS - IMAGE_DELAY_NS
             self._next_pose = int(np.searchsorted(self._wheels.stamps_ns, until_ns)) if self._wheels else 0
         self._until_ns = max(at_ns, until_ns)
         if self._imu:
-            samples = self._imu.between(until_ns + _IMAGE_DELAY_NS, at_ns + _IMAGE_DELAY_NS)
+            samples = self._imu.between(until_ns + IMAGE_DELAY_NS, at_ns + IMAGE_DELAY_NS)
             self._output.publish_imu(samples)
             step = step._replace(imu_ns=int(samples.stamps_ns[-1]) if len(samples.stamps_ns) else None)
         if wheels := self._wheels:

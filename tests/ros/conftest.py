@@ -172,10 +172,15 @@ class Graph(ExitStack):
     def call(self, kind, name, **fields):
         client = self.node.create_client(kind, name)
         self.until(client.service_is_ready)
-        future = client.call_async(kind.Request(**fields))
-        self.until(future.done)
+        # Fast DDS drops the answer if the server has not yet discovered a new client, so ask again in the end.
+        futures = []
+        done = self.until(
+            lambda: [future for future in futures if future.done()],
+            lambda: futures.append(client.call_async(kind.Request(**fields))),
+            every_s=PATIENCE_S / 4,
+        )
         self.node.destroy_client(client)
-        return future.result()
+        return done[0].result()
 
     def set(self, node, values):
         parameters = [Parameter(name, value=value).to_parameter_msg() for name, value in values.items()]
