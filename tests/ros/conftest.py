@@ -172,7 +172,7 @@ class Graph(ExitStack):
     def call(self, kind, name, **fields):
         client = self.node.create_client(kind, name)
         self.until(client.service_is_ready)
-        # Fast DDS drops the answer if the server has not yet discovered a new client, so ask again in the end.
+        # Fast DDS drops the answer if the server has not yet discovered a new client, so ask again.
         futures = []
         done = self.until(
             lambda: [future for future in futures if future.done()],
