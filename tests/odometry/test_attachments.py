@@ -89,7 +89,8 @@ def test_a_wide_thing_that_leaves_slowly_from_the_first_frame_is_ignored(outing,
     assert not part._replace(truth=part.truth[5:]).confident_and_wrong(follow(part.only(Sensors.DEPTH))[5:])
 
 
-def test_an_attachment_does_not_cost_depth_alone_its_hold_on_a_wide_floor():
+@pytest.mark.parametrize("fault", ["leader", "colour stops"])
+def test_depth_alone_keeps_its_hold_on_a_wide_floor(fault):
     camera, rng, odometry = Camera.from_fov(320, 180, 80), np.random.default_rng(0), Odometry()
     x, y, _ = camera.rays(np.indices((180, 320))[::-1].reshape(2, -1).T).T.reshape(3, 180, 320)
     room_m, rgb = 1 / np.maximum.reduce([(y + 0.2) / 0.8, x / 1.2, np.full(x.shape, 0.01)]), PATTERN
@@ -98,7 +99,9 @@ def test_an_attachment_does_not_cost_depth_alone_its_hold_on_a_wide_floor():
         pillar = (np.abs(x * ahead_m + 1.1) < 0.15) & (room_m > ahead_m)
         depth_m = np.where(pillar, ahead_m, room_m * (room_m < 5)).astype(np.float32)
         frame = Frame(number * 66_000_000, camera, rgb, noisy_depth(depth_m, rng))
-        estimate = odometry.track(ATTACHMENTS["leader"](frame, number).only(Sensors.DEPTH))
+        if fault == "leader":
+            frame = ATTACHMENTS["leader"](frame, number)
+        estimate = odometry.track(frame.only(Sensors.DEPTH) if number or fault == "leader" else frame)
     assert estimate.odom_T_camera[2, 3] == pytest.approx(0.04 * 29, abs=0.1)
 
 

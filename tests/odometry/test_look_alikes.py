@@ -57,6 +57,14 @@ def test_a_cut_along_a_corridor_is_noticed_though_depth_still_fits(as_drive, fol
     assert not part.confident_and_wrong(estimates)
 
 
+def test_glare_in_a_corridor_is_not_a_cut(as_drive, follow):
+    def glaring(frame, _):
+        return replace(frame, rgb=np.maximum(frame.rgb, np.uint8(255 * (ACROSS[::3, ::3, None] > -0.55))))
+
+    part = corridor(as_drive, 0.03 * np.arange(12), 1 / 15, blotches).changed(glaring, 6)
+    assert Reason.NO_MATCH not in [each.reason for each in follow(part)]
+
+
 def test_slats_do_not_lead_to_the_wrong_repeat(as_drive, follow):
     def paint(along_m, across_m):
         patches = (blotches(along_m, across_m, 0.04) - 130) * (blotches(along_m, across_m, 0.3) > 150)

@@ -56,18 +56,22 @@ class DynamicMask:
             self._moving = self._moving_s[key], _pixels(self._moving_s[key] + self._hidden, key.images)
         return self._moving[1]
 
-    def static_samples(self, key: Keyframe) -> Samples:
+    def static_samples(self, key: Keyframe, with_colour: bool = True) -> Samples:
         assert self._attached
         masked = self._moving_s[key] + self._attached.left_s > 0
-        if not masked.any():
+        colour_stopped = bool(key.images.contrast) and not with_colour
+        if not (masked.any() or colour_stopped):
             return key.samples
         if not key.images.inverse_depth:
             masked[..., 0] = masked.any(2)
-        if not (self._static and self._static[0] is key.samples and self._static[1] == masked.tobytes()):
+        variant = masked.tobytes() + bytes([colour_stopped])
+        if not (self._static and self._static[0] is key.samples and self._static[1] == variant):
             samples = self._cells_of(key).select(~masked)
-            if self._attached.left_s.any():
+            if colour_stopped:
+                samples = Samples([], samples.geometric)
+            if colour_stopped or self._attached.left_s.any():
                 samples = _snapped(samples, key.images)
-            self._static = key.samples, masked.tobytes(), samples
+            self._static = key.samples, variant, samples
         return self._static[2]
 
     def note_score(self, inlier_score: float) -> None:
@@ -172,7 +176,7 @@ def union(first: Flags | None, second: Flags | None) -> Flags | None:
 
 
 def _snapped(samples: Samples, images: Pyramid) -> Samples:
-    """Large planes that fill the rest of the view get exact normals, as they would without the attachment."""
+    """Large planes get exact normals, as in a keyframe that had no other samples than these."""
     photometric, geometric = samples.photometric, samples.geometric[1:]
     if photometric and photometric[0].shape[1] > tuning.SAMPLES / 4:
         return samples

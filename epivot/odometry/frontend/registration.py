@@ -66,7 +66,7 @@ class Registration:
         return seen.thumbnail
 
     def _pair(self, key: Keyframe, seen: Observation, prior: UncertainPose) -> Pair:
-        samples = self._mask.static_samples(key)
+        samples = self._mask.static_samples(key, bool(seen.images.contrast))
         if (
             self._mask.occluded > tuning.RIVAL_SHARE
             and key.images.inverse_depth

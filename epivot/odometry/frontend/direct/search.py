@@ -37,6 +37,10 @@ def is_refuted(pair: Pair, found: Alignment, last_colour_score: float) -> bool:
         return False
     if colour_score(found) > min(tuning.LEAST_SCORE, tuning.CUT_SCORE_RATIO * last_colour_score):
         return False
+    edges = [np.abs(each.contrast[_FINE]) > tuning.CLEAR_CONTRAST for each in (pair.key.images, pair.images)]
+    fewer, more = sorted(map(np.count_nonzero, edges))
+    if fewer < tuning.CUT_SCORE_RATIO * more:  # glare or darkness has taken one image's edges away
+        return False
     return is_vague(UncertainPose(found.key_T_new, depth_covariance(found)), pair.images, _FINE)
 
 
