@@ -19,7 +19,7 @@ from epivot.odometry.frontend.mask import DynamicMask
 from epivot.odometry.frontend.network import Guess, Network
 from epivot.odometry.frontend.observation import DepthFit, Match, Observation
 from epivot.odometry.frontend.occlusion import unoccluded
-from epivot.odometry.gaussian import UncertainPose, far_gate, gate
+from epivot.odometry.gaussian import UncertainPose, far_gate, gate, is_degenerate
 from epivot.odometry.preprocess import View
 
 
@@ -81,7 +81,7 @@ class Registration:
         found, equations = (
             measurements(pair, best, self._calibration.distortion, prior) if fits else ([], None)
         )
-        score = self._score(pair, best)
+        score = self._score(pair, best, found)
         fit = None if equations is None else DepthFit(pair, best, equations, prior)
         # It has not learnt to ignore a mask, so its answer is then only a place to start from.
         if not guess or seen.mask is not None:
@@ -101,12 +101,17 @@ class Registration:
             found.append(_measured(guess))
         return Match(found, best.key_T_new, score, sure and agreed, fit)
 
-    def _score(self, pair: Pair, found: Alignment) -> float:
+    def _score(self, pair: Pair, found: Alignment, measured: list[PoseMeasurement]) -> float:
         self._mask.note_score(found.inlier_score)
         last, self._colour_score = self._colour_score, colour_score(found)
         # What moves spoils colour's score wherever the camera is.
         busy = max(self._mask.occluded, self._mask.disturbance) > tuning.RIVAL_SHARE
-        return self._colour_score if not busy and is_refuted(pair, found, last) else found.inlier_score
+        refuted = (
+            not busy
+            and is_refuted(pair, found, last)
+            and is_degenerate([each.information for each in measured])
+        )
+        return self._colour_score if refuted else found.inlier_score
 
     def _guess(self, key: Keyframe, seen: Observation) -> Guess | None:
         """The network's answer, if there is a network and it thinks that the two frames overlap."""
