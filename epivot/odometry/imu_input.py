@@ -24,9 +24,7 @@ from epivot.sensors.rig import Rig
 
 _HELD_S = 0.1  # for how long a sample stands in for those that have not arrived
 _MARGIN_S = 0.02  # of samples around a step
-_SHUTTER_SHARE = (
-    0.1  # by which it shifts a pose: its mean is in the time offset, and most of the rest cancels
-)
+_SHUTTER_SHARE = 0.1  # that shifts a pose: the mean is in the time offset, and most of the rest cancels
 
 
 class ImuInput:

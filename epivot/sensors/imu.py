@@ -47,7 +47,7 @@ class ImuBuffer:
             stamps_ns, kept = np.unique(stamps_ns[first:], return_index=True)
             samples = samples[first:][kept]
         self.stamps_ns, self.samples = stamps_ns, samples
-        if len(usable):
+        if len(imu.stamps_ns):
             self.forget(int(imu.stamps_ns[0]) - int(_KEPT_S * 1e9))
 
     def forget(self, before_ns: int) -> None:
@@ -59,4 +59,4 @@ class ImuBuffer:
         """The times after `start_ns` and the samples that span an interval, with two more at each end."""
         first, last = np.searchsorted(self.stamps_ns, [start_ns + int(s * 1e9) for s in (first_s, last_s)])
         part = slice(max(first - 2, 0), last + 2)
-        return (self.stamps_ns[part] - start_ns) * 1e-9, self.samples[part]
+        return (self.stamps_ns[part] - start_ns).astype(float) * 1e-9, self.samples[part]
