@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from epivot.frame import Action
+from epivot.frame import Action, Sensors
 from epivot.geometry import Array
 from epivot.odometry.clock import Interval
 from epivot.odometry.estimator.estimator import Estimator
@@ -40,7 +40,9 @@ class Aids:
         self._estimator, self._rig, self._imu = estimator, rig, imu
         self.wheels = Wheels(estimator.smoother, rig)
 
-    def of_step(self, readings: Readings, new: BodyState, interval: Interval, has_depth: bool) -> Aiding:
+    def of_step(
+        self, readings: Readings, new: BodyState, interval: Interval, sensors: Sensors | None
+    ) -> Aiding:
         previous, action = self._estimator.newest, readings.action
         priors = (
             self._estimator.motion.predict(interval)
@@ -48,11 +50,11 @@ class Aids:
             else commanded(action, interval.seconds)
         )
         factors = self.wheels.factors(
-            readings.odom_T_base, readings.wheel_covariance, previous, new, interval.stamped_s, has_depth
+            readings.odom_T_base, readings.wheel_covariance, previous, new, interval.stamped_s, sensors
         )
         floor = floor_plane(new.base_T_camera) if readings.on_floor else None
         metric = bool(factors) or action is not None or floor is not None
-        if metric or has_depth:
+        if metric or sensors in (Sensors.RGBD, Sensors.DEPTH):
             self._imu.use_metres()
         factors += self._imu.factors(readings.stamp_ns, readings.gyro_rad_s, previous, new, interval)
         self._estimator.free_scale = self._imu.gives_lengths or interval.after_another

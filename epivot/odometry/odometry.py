@@ -100,7 +100,7 @@ class Odometry:
             return self._start(front_end, seen, readings)
 
         # Predict the step, from the last velocity or a command, and from wheels, an IMU and the floor.
-        aiding = self._aids.of_step(readings, state, interval, _has_depth(seen))
+        aiding = self._aids.of_step(readings, state, interval, seen.images.sensors)
         predicted = estimator.predict(aiding.priors, aiding.factors)
         # Measure it. Each stream ends in a factor of its own.
         measured = front_end.measure(seen, predicted, own.seconds, aiding.metric)
@@ -133,9 +133,7 @@ class Odometry:
             raise InputError("the odometry starts with a frame")
         readings, state = self._readings(stamp_ns, wheels, wheel_covariance), _new_state(self.base_T_camera)
         interval = self._clocks.tick(stamp_ns, None)[1]
-        verdict = self._update(
-            state, None, interval, self._aids.of_step(readings, state, interval, False), []
-        )
+        verdict = self._update(state, None, interval, self._aids.of_step(readings, state, interval, None), [])
         outcome = Outcome(
             stamp_ns, self._publisher.estimate.sensors, Reason.NO_IMAGES, _named(verdict.rejected)
         )
@@ -180,7 +178,7 @@ class Odometry:
         keyframe = seen.images.sensors is not None
         self._estimator.start(seen.state, seen.frame.source)
         self._aids.wheels.start(readings.odom_T_base)
-        if _has_depth(seen):
+        if seen.images.sensors in (Sensors.RGBD, Sensors.DEPTH):
             self._imu.use_metres()
         self._imu.start(readings.stamp_ns)
         if keyframe:
@@ -253,10 +251,6 @@ class Odometry:
 def _new_state(base_T_camera: Pose | None) -> BodyState:
     mount = BODY_T_OPTICAL if base_T_camera is None else np.array(base_T_camera, float)
     return BodyState(np.eye(4), base_T_camera=mount)
-
-
-def _has_depth(seen: Observation) -> bool:
-    return seen.images.sensors in (Sensors.RGBD, Sensors.DEPTH)
 
 
 def _outcome(

@@ -1,12 +1,13 @@
 """Wheel odometry: the step that it reports, corrected for the wheels' sizes and the distance between them.
 
-Its scale is learnt while depth measures lengths, and the errors of its turns all the time.
+Its scale is learnt while depth measures lengths, and the errors of its turns while there are images.
 """
 
 import math
 
 import numpy as np
 
+from epivot.frame import Sensors
 from epivot.geometry import Array, Pose, angle_rad, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
@@ -38,7 +39,7 @@ class Wheels:
         start: BodyState,
         end: BodyState,
         seconds: float,
-        learn: bool,
+        sensors: Sensors | None,
     ) -> list[RelativePose]:
         """`after` is their `odom_T_base` at the end of the step, and `covariance` that of their twist."""
         before, self._odom_T_base = self._odom_T_base, after
@@ -57,7 +58,12 @@ class Wheels:
             tuning.BUMP_M + self._slip * metres,
             tuning.BUMP_M + self._slip * (radians + metres),
         )
-        calibration = (self._log_scale, translation_of(step)[:, None]) if learn else None
+        calibration = (
+            (self._log_scale, translation_of(step)[:, None])
+            if sensors in (Sensors.RGBD, Sensors.DEPTH)
+            else None
+        )
+        of_turns = (self._turn_errors, by_errors) if sensors else None
         # Drivers' covariances are mostly constants that know nothing of slip, so they only add to it.
         variances = np.repeat([sigma_m, sigma_rad], 3) ** 2
         if covariance is not None:
@@ -65,7 +71,5 @@ class Wheels:
         # Each stands alone in the vote, since a base that steers by skidding has only the distance right.
         return [
             RelativePose(Source.WHEELS, start, end, step, diagonal(1, 0) / variances, calibration),
-            RelativePose(
-                Source.WHEELS, start, end, step, diagonal(0, 1) / variances, (self._turn_errors, by_errors)
-            ),
+            RelativePose(Source.WHEELS, start, end, step, diagonal(0, 1) / variances, of_turns),
         ]
