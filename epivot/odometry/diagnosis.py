@@ -3,7 +3,6 @@
 It corrects nothing. While a contradiction stands, the covariance allows for an error of its size.
 """
 
-import logging
 import math
 from collections import deque
 
@@ -15,16 +14,14 @@ from epivot.odometry.frontend.direct.alignment import COLOUR
 from epivot.odometry.frontend.direct.information import intrinsics_equations
 from epivot.odometry.frontend.direct.samples import GRADIENT, POINT, VALUE
 from epivot.odometry.frontend.observation import DepthFit
-
-log = logging.getLogger(__name__)
+from epivot.odometry.problems import Problems
 
 _WITNESSES = 5  # stretches of the path, or keyframes, that must agree
 
 
 class Diagnosis:
     def __init__(self) -> None:
-        self.problems: dict[str, str] = {}
-        self._said: set[str] = set()
+        self.problems = Problems()
         self._errors = {"wheels": 0.0, "floor": 0.0, "intrinsics": 0.0}  # relative
         self._travelled_m = np.zeros(2)  # by the wheels and by the images, in this stretch
         self._wheel_ratios: deque[float] = deque(maxlen=40 * _WITNESSES)
@@ -48,7 +45,7 @@ class Diagnosis:
                 if abs(math.log2(ratio)) > 1
                 else "the wheel radius, or else the depth scale"
             )
-            self._report(
+            self.problems.report(
                 "wheels", f"depth makes lengths {ratio:.2f} times what the wheels say: check {cause}"
             )
 
@@ -63,7 +60,7 @@ class Diagnosis:
         if ratio := self._steady("floor", self._floor_ratios):
             cause = "the depth scale" if abs(math.log2(ratio)) > 1 else "the mount, or else the depth scale"
             seen = f"the floor is {ratio * height_m:.2f} m down by depth, and {height_m:.2f} m by the mount"
-            self._report("floor", f"{seen}: check {cause}")
+            self.problems.report("floor", f"{seen}: check {cause}")
 
     def compare_intrinsics(self, fit: DepthFit) -> None:
         """With wrong intrinsics no rigid motion fits both frames, and each stream shows by how much."""
@@ -75,41 +72,35 @@ class Diagnosis:
         joint, sigma = _estimated(of_colour + depth_only)
         self._errors["intrinsics"] = max(np.abs(_estimated(each)[0]).max() for each in self._equations)
         # Robust weights hide about half of the error.
-        self._errors["intrinsics"] *= 2 if "intrinsics" in self.problems else 1
+        self._errors["intrinsics"] *= 2 if self.problems.has("intrinsics") else 1
         apart = abs(depth[0] - colour[0]) - 3 * math.hypot(colour_sigma[0], depth_sigma[0])
         excess = np.abs(joint) - 2 * sigma - tuning.INTRINSICS_TOLERANCE
         if self._errors["wheels"] or self._errors["floor"]:  # a wrong scale distorts this test too
-            self.problems.pop("intrinsics", None)
+            self.problems.clear("intrinsics")
         elif apart > tuning.INTRINSICS_TOLERANCE and self._equations[COLOUR].any():
-            self._report(
+            self.problems.report(
                 "intrinsics", "depth fits another focal length than colour does: check that it is registered"
             )
         elif excess.max() > 0:
             focal = f"a {'shorter' if joint[0] > 0 else 'longer'} focal length"
             what = focal if excess.argmax() == 0 else "another principal point"
-            self._report(
+            self.problems.report(
                 "intrinsics",
                 f"the images fit {what} than stated: check the calibration, and that depth is registered",
             )
         elif excess.max() < -tuning.INTRINSICS_TOLERANCE / 2:
-            self.problems.pop("intrinsics", None)
+            self.problems.clear("intrinsics")
 
     def _steady(self, kind: str, logarithms: deque[float]) -> float | None:
         """The ratio, if it is far from 1 and the same throughout: a slip is not."""
         low, typical, high = np.percentile(logarithms, (15, 50, 85))
         if abs(typical) < 5 * tuning.INTRINSICS_TOLERANCE:
             self._errors[kind] = 0.0
-            self.problems.pop(kind, None)
+            self.problems.clear(kind)
         elif len(logarithms) >= _WITNESSES and high - low < abs(typical) / 2:
             self._errors[kind] = math.expm1(abs(typical))
             return math.exp(typical)
         return None
-
-    def _report(self, kind: str, text: str) -> None:
-        self.problems[kind] = text
-        if kind not in self._said:
-            self._said.add(kind)
-            log.warning("%s", text[0].upper() + text[1:])
 
 
 def _estimated(equations: Array) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from epivot.geometry import Array, Pose
 from epivot.odometry.estimate import Source
@@ -13,6 +14,7 @@ from epivot.odometry.se3 import log
 from epivot.sensors.imu import GRAVITY_M_S2, ImuBuffer
 
 _STEPS = 60  # that are looked back on: more than it takes to recover from a misleading image
+_BIAS_RAD_S = 0.1  # a gyroscope that is fit for odometry has less
 _GAP_S = 0.1  # no IMU that is fit for odometry samples this seldom
 _NAMES = {Source.GYROSCOPE: "gyroscope", Source.ACCELEROMETER: "accelerometer"}
 
@@ -67,12 +69,17 @@ class ImuDiagnosis:
         self._readings.append(samples.readings)
         for source in offered:
             (outvoted := self._outvoted[source]).append(source not in accepted)
-            if sum(outvoted) > _STEPS / 2:
+            if sum(outvoted) > _STEPS / 2 and (source is not Source.GYROSCOPE or self._turns_differ()):
                 self.problems.report(
                     source, f"the images contradict the {_NAMES[source]}: {self._cause(source)}"
                 )
             elif not any(outvoted):
                 self.problems.clear(source)
+
+    def _turns_differ(self) -> bool:
+        """By more than a bias, and than the jitter that a rolling shutter or late stamps give a step."""
+        own, seen = uniform_filter1d(np.array(self._rates), 6, axis=0).swapaxes(0, 1)
+        return bool(np.linalg.norm(own - seen) > np.linalg.norm(seen) / 3 + _BIAS_RAD_S * len(seen) ** 0.5)
 
     def _cause(self, source: Source) -> str:
         readings = np.concatenate(self._readings)[:, slice(3) if source is Source.GYROSCOPE else slice(3, 6)]

@@ -10,7 +10,7 @@ from epivot.odometry import tuning
 from epivot.odometry.clock import Interval
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.consistency import Verdict
-from epivot.odometry.estimator.smoother import Smoother
+from epivot.odometry.estimator.estimator import Estimator
 from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.factors.imu_step import OFFSET, Samples
 from epivot.odometry.factors.inertial import Inertial
@@ -28,8 +28,8 @@ _SHUTTER_SHARE = 0.1  # that shifts a pose: the mean is in the time offset, and 
 
 
 class ImuInput:
-    def __init__(self, smoother: Smoother, rig: Rig, buffer: ImuBuffer) -> None:
-        self._smoother, self._rig, self._buffer = smoother, rig, buffer
+    def __init__(self, estimator: Estimator, rig: Rig, buffer: ImuBuffer) -> None:
+        self._estimator, self._rig, self._buffer = estimator, rig, buffer
         self.inertial: Inertial | None = None  # from the first sample on
         self.diagnosis = ImuDiagnosis()
         self.base_T_camera = np.eye(4)  # the first camera's
@@ -82,7 +82,7 @@ class ImuInput:
 
     def timed(self, measured: list[RelativePose], step: Pose, interval: Interval) -> list[RelativePose]:
         """An IMU is exact enough to show that an image is not all taken at the instant of its stamp."""
-        if not (self._factors and self.gives_lengths):
+        if not self._factors:
             return measured
         sigma_s = math.hypot(interval.sigma_s, self._rig.shutter_s * _SHUTTER_SHARE)
         covariance = along(log(step) * sigma_s / interval.seconds) + isotropic(tuning.REGISTRATION_SIGMA)
@@ -98,7 +98,10 @@ class ImuInput:
         inertial.advance(start, end, mount, seconds, accepted & {Source.GYROSCOPE, Source.ACCELEROMETER})
         outvoted = any(each.source not in accepted for each in self._factors)
         self._outvoted_s = (self._outvoted_s + seconds) * outvoted
-        if self._outvoted_s > tuning.SUSPENSION_S / 2:
+        if inertial.has_implausible_bias:
+            self._estimator.test.suspend(Source.GYROSCOPE)
+            inertial.restart()
+        elif self._outvoted_s > tuning.SUSPENSION_S / 2:
             self._outvoted_s = 0.0
             if Source.GYROSCOPE in accepted:
                 inertial.doubt_motion(guessed_unit=not self._in_metres)
@@ -131,7 +134,7 @@ class ImuInput:
         if samples is None:
             return
         if self.inertial is None:
-            self.inertial = Inertial(self._smoother, self._rig, samples.base_T_imu)
+            self.inertial = Inertial(self._estimator.smoother, self._rig, samples.base_T_imu)
         if samples.has_accelerometer and not self.inertial.has_gravity:
             force_m_s2 = samples.readings[samples.times_s <= max(samples.times_s[0], _HELD_S), 3:].mean(0)
             if self.diagnosis.could_be_gravity(samples.base_T_imu[:3, :3] @ force_m_s2, self.upright):

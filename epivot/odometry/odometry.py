@@ -57,14 +57,14 @@ class Odometry:
     def problems(self) -> list[str]:
         """One line for each way in which the input contradicts the stated calibration."""
         of_cameras = [problem for each in self._front_ends() for problem in each.problems]
-        return [*self._diagnosis.problems.values(), *self._imu.diagnosis.problems, *of_cameras]
+        return [*self._diagnosis.problems, *self._imu.diagnosis.problems, *of_cameras]
 
     def reset(self) -> None:
         """The next frame is the first. Only what has been learnt about the depth cameras stays."""
         self._estimator = estimator = Estimator()
         for camera in self._cameras.values():
             camera.reset(estimator)
-        self._imu = ImuInput(estimator.smoother, self.settings.rig, self._imu_samples)
+        self._imu = ImuInput(estimator, self.settings.rig, self._imu_samples)
         self._aids, self._heading = (
             Aids(estimator, self.settings.rig, self._imu),
             ManhattanHeading(estimator.smoother),

@@ -14,6 +14,9 @@ class Problems:
     def __iter__(self) -> Iterator[str]:
         return iter(self._standing.values())
 
+    def has(self, kind: str) -> bool:
+        return kind in self._standing
+
     def report(self, kind: str, text: str) -> None:
         self._standing[kind] = text
         if kind not in self._logged:

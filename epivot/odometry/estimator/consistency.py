@@ -119,6 +119,10 @@ class ConsistencyTest:
         verdict.rejected[:] = [step.factor for step in steps if step.factor not in verdict.accepted]
         return verdict
 
+    def suspend(self, source: Source) -> None:
+        for of_distance in False, True:
+            self._records[source, of_distance].suspended_s = tuning.SUSPENSION_S
+
     def _update_records(self, verdict: Verdict, steps: list[Step], seconds: float) -> None:
         """A slip that each step would excuse shows in their mean, which has a third of their noise."""
         for step in (step for step in steps if step.factor.source in _LASTING):

@@ -26,7 +26,7 @@ class Estimator:
     growth: Array  # what that step added to the uncertainty of the pose in the window
 
     def __init__(self) -> None:
-        self.smoother, self._test = Smoother(), ConsistencyTest()
+        self.smoother, self.test = Smoother(), ConsistencyTest()
         self.motion = ConstantVelocity(self.smoother)
         self._transient: list[RelativePose] = []  # open factors of frames that are not keyframes
         self._source: dict[BodyState, str] = {}  # the camera of each state that has images
@@ -40,7 +40,7 @@ class Estimator:
         self.previous = self.newest = first
 
     def predict(self, priors: list[MotionPrior], aids: list[RelativePose]) -> UncertainPose:
-        return self._test.predict(priors, as_steps(self.smoother, self.newest, aids, priors[0]))
+        return self.test.predict(priors, as_steps(self.smoother, self.newest, aids, priors[0]))
 
     def update(
         self, new: BodyState, source: str | None, priors: list[MotionPrior], factors: list[RelativePose]
@@ -48,7 +48,7 @@ class Estimator:
         """`source` names the new state's camera, if it has images."""
         factors = [self._scaled(factor) for factor in factors]
         steps = as_steps(self.smoother, self.newest, factors, priors[0])
-        verdict = self._test.judge(priors, steps)
+        verdict = self.test.judge(priors, steps)
         transient = [factor for factor in verdict.accepted if factor.scale_sigma is not None]
         # After a gap, most of the measured step corrects the previous pose.
         chained = not self.free_scale and (

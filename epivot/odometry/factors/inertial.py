@@ -28,7 +28,7 @@ from epivot.odometry.factors.imu_step import (
     integrate,
 )
 from epivot.odometry.factors.relative_pose import RelativePose
-from epivot.odometry.gaussian import UncertainPose, along, diagonal
+from epivot.odometry.gaussian import UncertainPose, along, diagonal, gate
 from epivot.odometry.kernels import inverse
 from epivot.odometry.se3 import adjoint, between, invert
 from epivot.sensors.imu import GRAVITY_M_S2
@@ -85,6 +85,12 @@ class Inertial:
         return math.sqrt(
             abs(self._smoother.covariance(self.state.rows[np.r_[VELOCITY, METRE]], row[None]).item())
         )
+
+    @property
+    def has_implausible_bias(self) -> bool:
+        """The gyroscope's. One with wrong axes is followed for a while, and its error passes for a bias."""
+        squared = np.square(self.state.value[BIASES][:3] / self._rig.gyro_bias_rad_s).sum()
+        return bool(squared > gate(tuning.AID_FAULT_PROBABILITY, 3))
 
     @property
     def _metre(self) -> float:
