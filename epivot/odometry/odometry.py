@@ -177,7 +177,7 @@ class Odometry:
     def _start(self, front_end: FrontEnd, seen: Observation, readings: Readings) -> Estimate:
         keyframe = seen.images.sensors is not None
         self._estimator.start(seen.state, seen.frame.source)
-        self._aids.wheels.start(readings.odom_T_base)
+        self._aids.wheels.start(readings.odom_T_base, seen.state)
         if seen.images.sensors in (Sensors.RGBD, Sensors.DEPTH):
             self._imu.use_metres()
         self._imu.start(readings.stamp_ns)
@@ -232,7 +232,8 @@ class Odometry:
     ) -> Estimate:
         assert self._publisher
         front_ends = self._front_ends()
-        self._estimator.slide([*(state for each in front_ends for state in each.states), self._heading.axes])
+        keyframes = [state for each in front_ends for state in each.states]
+        self._estimator.slide([*keyframes, self._heading.axes, self._aids.wheels.state])
         if outcome.reason is not Reason.NO_IMAGES and any(
             outcome.stamp_ns < camera.tracking_until_ns for camera in self._cameras.values()
         ):

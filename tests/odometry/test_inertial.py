@@ -176,6 +176,14 @@ def test_wheels_count_for_as_little_as_their_covariance_says(run):
     assert errors_m[-1] < 0.05 and Source.WHEELS not in rejected
 
 
+def test_wheels_that_come_with_only_some_frames_still_carry_the_robot(run):
+    odometry = Odometry(base_T_camera=run.settings.base_T_camera)
+    odometry.track(run.seen[0].uncut, run.seen[0].wheels.odom_T_base)
+    for number, seen in enumerate(run.seen[1:41], 1):
+        estimate = odometry.coast(seen.uncut.stamp_ns, None if number % 2 else seen.wheels.odom_T_base)
+    assert distance_m(invert(estimate.odom_T_camera) @ run.truth[40]) < 0.15 * distance_m(run.truth[40])
+
+
 def both_cameras(run, first, second=lambda frame: frame):
     odometry, estimates = Odometry(base_T_camera=run.settings.base_T_camera), []
     odometry.mounts["second"] = run.settings.second_camera.base_T_camera

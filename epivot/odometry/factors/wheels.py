@@ -23,35 +23,41 @@ class Wheels:
     def __init__(self, smoother: Smoother, rig: Rig) -> None:
         self._slip, self._log_scale = rig.wheel_slip, Variable(np.zeros(1))
         self._odom_T_base: Pose | None = None
-        self._is_added = False
+        self.state: BodyState | None = None  # at that reading
+        self._is_added, self._age_s = False, 0.0
         # On the other axes a driver states a huge variance, although the floor holds them.
         self._measured = [0, 1, 5] if rig.holonomic else [0, 5]
-        self.step: Pose | None = None  # the last one, as it was reported
+        self.step: Pose | None = None  # the last one, as it was reported, if it was of one frame
         self._smoother, self._turn_errors = smoother, Variable(np.zeros(2))  # for each radian and each metre
 
-    def start(self, odom_T_base: Pose | None) -> None:
-        self._odom_T_base = odom_T_base
+    def start(self, odom_T_base: Pose | None, state: BodyState) -> None:
+        self._odom_T_base, self.state, self._age_s = odom_T_base, None if odom_T_base is None else state, 0.0
 
     def factors(
         self,
         after: Pose | None,
         covariance: Array | None,
-        start: BodyState,
         end: BodyState,
         seconds: float,
         sensors: Sensors | None,
     ) -> list[RelativePose]:
         """`after` is their `odom_T_base` at the end of the step, and `covariance` that of their twist."""
-        before, self._odom_T_base = self._odom_T_base, after
-        self.step = None if before is None or after is None else invert(before) @ after
-        if self.step is None:
+        before, start, is_next = self._odom_T_base, self.state, not self._age_s
+        self._age_s, self.step = self._age_s + seconds, None
+        seconds = self._age_s
+        # A factor spans the frames that came without a reading, such as another camera's.
+        if after is not None or seconds > tuning.SUSPENSION_S / 2:
+            self.start(after, end)
+        if before is None or after is None or start is None:
             return []
+        reported = invert(before) @ after
+        self.step = reported if is_next else None
         if not self._is_added:
             self._smoother.add([self._log_scale, self._turn_errors], np.diag([1, 1, 0.1]) * self._slip**2)
             self._is_added = True
         by_errors = np.zeros((6, 2))
-        by_errors[5] = log(self.step)[[5, 0]]
-        step = self.step @ exp(by_errors @ self._turn_errors.value)
+        by_errors[5] = log(reported)[[5, 0]]
+        step = reported @ exp(by_errors @ self._turn_errors.value)
         step[:3, 3] *= math.exp(self._log_scale.value[0])
         metres, radians = distance_m(step), angle_rad(step)
         sigma_m, sigma_rad = (

@@ -119,7 +119,7 @@ class FeatureTracker:
         ):
             landmarks["observations"][:, last + 1] = 0
             in_view, scores = self._find(chosen, levels, pair.images, key_T_new, reach_px)[last]
-            if levels is LEVELS and not last and self._guessed:
+            if levels is LEVELS and not last and self._guessed and len(landmarks):
                 key_T_new = self._unreversed(key_T_new, prior)
             key_T_hosts = self.factor.poses_from(self.factor.states[-1].world_T_camera)
             found_at = invert(key_T_new)
