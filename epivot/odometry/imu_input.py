@@ -23,6 +23,7 @@ from epivot.sensors.imu import ImuBuffer
 from epivot.sensors.rig import Rig
 
 _HELD_S = 0.1  # for how long a sample stands in for those that have not arrived
+_STEP_NS, _LONGEST_GAP_NS = 100_000_000, 30_000_000_000  # after a longer gap, an IMU knows only its tilt
 _MARGIN_S = 0.02  # of samples around a step
 _SHUTTER_SHARE = 0.1  # that shifts a pose: the mean is in the time offset, and most of the rest cancels
 
@@ -79,6 +80,11 @@ class ImuInput:
         self._buffer.forget(stamp_ns - 10**9)
         self._factors = self.inertial.factors(samples, start, end) if self.inertial else []
         return self._factors
+
+    def stamps_across_gap(self, stamp_ns: int) -> range:
+        """At which to step on the way to a frame that comes after a gap. One long step is far from linear."""
+        is_gap = self.follows_motion and 5 * _STEP_NS < stamp_ns - self._stamp_ns < _LONGEST_GAP_NS
+        return range(self._stamp_ns + _STEP_NS, stamp_ns - _STEP_NS // 2, _STEP_NS) if is_gap else range(0)
 
     def timed(self, measured: list[RelativePose], step: Pose, interval: Interval) -> list[RelativePose]:
         """An IMU is exact enough to show that an image is not all taken at the instant of its stamp."""

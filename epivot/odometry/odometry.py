@@ -92,6 +92,8 @@ class Odometry:
         camera, estimator = self._camera_of(frame), self._estimator
         mount = self.mounts[frame.source] if frame.source else self.base_T_camera
         front_end, state = camera.front_end_for(frame.camera, mount), _new_state(mount)
+        for stamp_ns in self._imu.stamps_across_gap(frame.stamp_ns) if wheels is None else ():
+            self.coast(stamp_ns)
         seen, (own, interval) = (
             front_end.prepare(frame, state),
             self._clocks.tick(frame.stamp_ns, frame.source),

@@ -228,11 +228,11 @@ def test_a_camera_without_a_mount_and_a_start_without_a_frame_are_refused(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dark", "most_m"), [((), 0.08), (range(150, 190), 0.15)])
-def test_a_real_flight_with_one_camera_is_in_metres(data, dark, most_m):
+@pytest.mark.parametrize(("missing", "most_m"), [((), 0.08), (range(150, 190), 0.15)])
+def test_a_real_flight_with_one_camera_is_in_metres(data, missing, most_m):
     recording = open_recording(data / "inertial/euroc_flight")
     odometry, poses = RecordingOdometry(recording), []
     for number, frame in enumerate(recording.frames()):
-        estimate = odometry.track(replace(frame, rgb=frame.rgb * np.uint8(0)) if number in dark else frame)
-        poses.append((estimate.stamp_ns, estimate.odom_T_camera))
+        if number not in missing:
+            poses.append((frame.stamp_ns, odometry.track(frame).odom_T_camera))
     assert compare(Trajectory.from_poses(poses[60:]), recording.ground_truth).ate_m < most_m
