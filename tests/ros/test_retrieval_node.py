@@ -101,7 +101,7 @@ def test_it_finds_names_places_and_remembers_an_object(robot):
     assert stamp_ns(found) in robot.camera.truth
     # The box lies on the object. How much of it the search takes in differs between processors.
     box = read_box(found.detections[0])
-    assert overlap(box, robot.box) > 0.3 and shared_area(box, robot.box) > 0.6 * area(box)
+    assert overlap(box, robot.box) > 0.3 and shared_area(box, robot.box) > 0.5 * area(box)
 
     (placed,) = robot.first(places, lambda message: names(message) == [name]).detections
     in_odom = transform(
