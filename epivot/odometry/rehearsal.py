@@ -21,3 +21,4 @@ def rehearse(odometry: "Odometry") -> None:
             depth_m[60:] /= 4  # something attached
             rgb = np.ascontiguousarray(wall[:, 3 * number : 3 * number + 96])
             odometry.track(Frame(number * 10**8, camera, rgb, depth_m if has_depth else None))
+    odometry.track(Frame(4 * 10**8, camera, rgb), gyro=np.zeros(3))  # for the preintegration
