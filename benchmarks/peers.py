@@ -65,8 +65,8 @@ def unpacked_rig(frames: Iterable[Frame], imu: Imu | None, noise: Mapping[str, f
                 parts["right"], rig["left_T_right"] = grey(frame.right), frame.stereo.left_T_right.tolist()
                 rig["cameras"].append(asdict(frame.stereo.camera))
             if imu:
-                new = (imu.stamps_ns > (previous_ns or frame.stamp_ns)) & (imu.stamps_ns <= frame.stamp_ns)
-                parts["imu"] = np.column_stack([imu.stamps_ns[new] / 1e9, imu.gyro[new], imu.accel[new]])
+                new = imu.between(previous_ns or frame.stamp_ns, frame.stamp_ns)
+                parts["imu"] = np.column_stack([new.stamps_ns / 1e9, new.gyro, new.accel])
                 rate_hz = 1e9 / np.median(np.diff(imu.stamps_ns))
                 rig["imu"] = {**noise, "rate_hz": rate_hz, "imu_T_camera": invert(imu.camera_T_imu).tolist()}
             path, previous_ns = Path(name, f"{frame.stamp_ns:020}.npz"), frame.stamp_ns

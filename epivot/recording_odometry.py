@@ -1,6 +1,5 @@
 """The odometry on a recording, with the mounts, wheels, IMU and further cameras that the recording has."""
 
-import heapq
 import logging
 from collections import Counter
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from epivot.frame import Frame, Sensors
 from epivot.geometry import Pose, invert
 from epivot.odometry import Estimate, Odometry, OdometrySettings, Rig
 from epivot.recordings import Recording
+from epivot.recordings.further_frames import FurtherFrames
 from epivot.settings import updated
 
 log = logging.getLogger(__name__)
@@ -60,11 +60,7 @@ class RecordingOdometry(Odometry):
 
     def read_other_cameras(self, sensors: Sensors = Sensors.RGBD, stride: int = 1) -> None:
         """From their start, with the same choice of frames as for the first camera."""
-        others = [other for other in self.recording.other_cameras.values() if other.frame_count(sensors)]
-        self._other_frames = heapq.merge(
-            *(other.frames(sensors, stride) for other in others), key=lambda frame: frame.stamp_ns
-        )
-        self._next_other = next(self._other_frames, None)
+        self._further = FurtherFrames(self.recording, sensors, stride)
 
     def track(
         self,
@@ -73,12 +69,10 @@ class RecordingOdometry(Odometry):
         gyro: ArrayLike | None = None,
         wheel_covariance: ArrayLike | None = None,
     ) -> Estimate:
-        while (other := self._next_other) and other.stamp_ns < frame.stamp_ns:
-            # The first camera's first frame is the origin.
-            if self._steps and (mount := self._mount_of(other)) is not None:
+        for other in self._further.before(frame.stamp_ns):
+            if (mount := self._mount_of(other)) is not None:
                 self.mounts[other.source] = mount
                 self._track(other, None, None, None)
-            self._next_other = next(self._other_frames, None)
         estimate = self._track(frame, wheels, gyro, wheel_covariance)
         for listener in self.listeners:
             listener(frame, estimate)

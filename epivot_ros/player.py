@@ -1,12 +1,10 @@
 """Plays a recording as a robot, and writes down the odometry that comes back."""
 
-import heapq
 import logging
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,8 +17,9 @@ from rclpy.node import Node
 from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.geometry import BODY_T_OPTICAL, Pose, invert
-from epivot.recordings import open_recording
+from epivot.recordings import Recording, open_recording
 from epivot.recordings.decoding import stamp_ns
+from epivot.recordings.further_frames import FurtherFrames
 from epivot.settings import Settings
 from epivot.trajectory import Trajectory, compare
 from epivot_ros import messages, qos
@@ -85,7 +84,7 @@ class Player(Node):
             base_frame=settings.base_frame or None,
         )
         self._cameras = {"": self._recording, **self._recording.other_cameras}
-        self._frames = _in_order(*(one.frames() for one in self._cameras.values()))
+        self._frames = _in_order(self._recording)
         self._next = next(self._frames, None)
         self._output = _path(settings.output)
         if self._output:
@@ -219,15 +218,10 @@ class Player(Node):
         return [status]
 
 
-def _in_order(first: Iterator[Frame], *others: Iterator[Frame]) -> Iterator[Frame]:
-    """As `epivot track` takes them: the other cameras' only between two frames of the first."""
-    rest = heapq.merge(*others, key=attrgetter("stamp_ns"))
-    other = next(rest, None)
-    for index, frame in enumerate(first):
-        while other and other.stamp_ns < frame.stamp_ns:
-            if index:
-                yield other
-            other = next(rest, None)
+def _in_order(recording: Recording) -> Iterator[Frame]:
+    further = FurtherFrames(recording)
+    for frame in recording.frames():
+        yield from further.before(frame.stamp_ns)
         yield frame
 
 

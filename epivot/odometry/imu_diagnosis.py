@@ -8,7 +8,7 @@ from scipy.ndimage import uniform_filter1d
 
 from epivot.geometry import Array, Pose
 from epivot.odometry.estimate import Source
-from epivot.odometry.factors.inertial import Samples
+from epivot.odometry.factors.imu_step import Samples
 from epivot.odometry.problems import Problems
 from epivot.odometry.se3 import log
 from epivot.sensors.imu import GRAVITY_M_S2, ImuBuffer

@@ -154,7 +154,7 @@ class Odometry:
         gyro: ArrayLike | None = None,
         action: Action | None = None,
     ) -> Readings:
-        self._imu.base_T_camera = _new_state(self.base_T_camera).base_T_camera
+        self._imu.base_T_camera = _mount(self.base_T_camera)
         self._imu.upright = self.base_T_camera is not None
         return Readings(
             stamp_ns,
@@ -251,9 +251,12 @@ class Odometry:
         return self._publisher.publish(self._imu.base_T_camera, interval, outcome, unmodelled)
 
 
+def _mount(base_T_camera: Pose | None) -> Pose:
+    return BODY_T_OPTICAL if base_T_camera is None else np.array(base_T_camera, float)
+
+
 def _new_state(base_T_camera: Pose | None) -> BodyState:
-    mount = BODY_T_OPTICAL if base_T_camera is None else np.array(base_T_camera, float)
-    return BodyState(np.eye(4), base_T_camera=mount)
+    return BodyState(np.eye(4), base_T_camera=_mount(base_T_camera))
 
 
 def _outcome(

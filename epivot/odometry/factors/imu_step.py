@@ -13,6 +13,7 @@ from epivot.odometry.se3 import between
 from epivot.sensors.rig import Rig
 
 VELOCITY, GRAVITY, BIASES, OFFSET, METRE, SIZE = slice(0, 3), slice(3, 6), slice(6, 12), 12, 13, 14
+SHORTEST_METRE = 0.05  # no guess of depth is off by more
 _SHIFT_S = 0.01  # of the samples, to find how the time offset acts: wide enough to average out vibration
 _UNSEEN_CHANGE = np.repeat([5.0, 20.0], 3)  # rad/s² and m/s³ in a gap: those of a jolt
 _LEAST_NOISE = (
@@ -61,7 +62,7 @@ def integrate(samples: Samples, state: Array, rig: Rig) -> ImuStep:
     )
     # Only the camera's move is in the window's unit. The IMU is placed from it in metres.
     lever_m = (found.rotation - _IDENTITY) @ samples.camera_m
-    units, by_state = np.repeat([1.0, max(metre, 0.05)], [3, 6]), np.zeros((9, SIZE))
+    units, by_state = np.repeat([1.0, max(metre, SHORTEST_METRE)], [3, 6]), np.zeros((9, SIZE))
     by_state[part.POSITION, VELOCITY], by_state[part.VELOCITY, VELOCITY] = seconds * _IDENTITY, _IDENTITY
     by_state[part.POSITION, GRAVITY] = seconds**2 / 2 * _IDENTITY
     by_state[part.VELOCITY, GRAVITY] = seconds * _IDENTITY

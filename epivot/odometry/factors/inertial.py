@@ -21,6 +21,7 @@ from epivot.odometry.factors.imu_step import (
     GRAVITY,
     METRE,
     OFFSET,
+    SHORTEST_METRE,
     SIZE,
     VELOCITY,
     ImuStep,
@@ -30,7 +31,7 @@ from epivot.odometry.factors.imu_step import (
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.gaussian import UncertainPose, along, diagonal, gate
 from epivot.odometry.kernels import inverse
-from epivot.odometry.se3 import adjoint, between, invert
+from epivot.odometry.se3 import adjoint, invert, log
 from epivot.sensors.imu import GRAVITY_M_S2
 from epivot.sensors.rig import Rig
 
@@ -38,7 +39,6 @@ _ACCELERATION_M_S2 = 1.5  # a standard deviation: of a hand, a drone or a base t
 # An IMU is either exact or grossly wrong, so it is outvoted only if it is off by more than these.
 _TOLERANCE, _TOLERANCE_RAD_S, _TOLERANCE_M_S = 0.1, 0.02, 0.04
 _GRAVITY_SIGMA = 0.003  # relative: it differs by this much between the equator and the poles
-_SHORTEST_METRE = 0.05  # no guess of depth is off by more
 _IN_UNITS = np.r_[VELOCITY, GRAVITY, METRE]
 _IDENTITY = np.eye(3)
 
@@ -94,7 +94,7 @@ class Inertial:
 
     @property
     def _metre(self) -> float:
-        return max(float(self.state.value[METRE]), _SHORTEST_METRE)
+        return max(float(self.state.value[METRE]), SHORTEST_METRE)
 
     def restart(self) -> None:
         """Forgets all but the unit. What was learnt from images that misled it would keep it outvoted."""
@@ -151,7 +151,7 @@ class Inertial:
         sensors = {Source.GYROSCOPE: slice(3, 6)}
         if self.has_gravity and samples.has_accelerometer and Source.GYROSCOPE in self.trusted:
             sensors[Source.ACCELEROMETER] = slice(0, 3)
-        twist, factors = between(np.eye(4), motion.pose), []
+        twist, factors = log(motion.pose), []
         tolerance = diagonal(
             _TOLERANCE * math.hypot(*twist[:3]) + _TOLERANCE_M_S * samples.seconds * self._metre,
             _TOLERANCE * math.hypot(*twist[3:]) + _TOLERANCE_RAD_S * samples.seconds,
@@ -198,7 +198,7 @@ class Inertial:
     def _hold_unit_at_rest(self) -> None:
         """Rest says nothing about the unit, but a linearised filter would take the noise for evidence."""
         value = self.state.value
-        if math.hypot(*value[VELOCITY]) > _TOLERANCE_M_S * value[METRE] and value[METRE] > _SHORTEST_METRE:
+        if math.hypot(*value[VELOCITY]) > _TOLERANCE_M_S * value[METRE] and value[METRE] > SHORTEST_METRE:
             self._unit_in_motion = self._metre, min(self.unit_sigma, 2 * tuning.GUESSED_SCALE_SIGMA)
         else:
             self._set_unit(*self._unit_in_motion)
