@@ -11,7 +11,7 @@ import math
 import shutil
 import time
 import tracemalloc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +30,7 @@ from epivot.mapping.grid import FREE, OCCUPIED
 from epivot.mapping.objects import ObjectPlaces
 from epivot.mapping.offline import map_recording
 from epivot.mapping.path import PathLog
-from epivot.odometry import Estimate, Odometry
+from epivot.odometry import Odometry
 from epivot.recordings import open_recording
 from epivot.retrieval import Gallery, Identifier
 from epivot.retrieval.spotter import Spotter
@@ -40,6 +40,7 @@ from epivot.trajectory import align, compare
 
 BUILDINGS = ("home1", "home2", "small_house", "small_warehouse", "hospital")
 ERRANDS = 20  # in each building
+FRAMES_BEFORE_KIDNAP = 20
 WRONG_M = 0.5
 
 
@@ -68,6 +69,20 @@ class Building:
 
     def errand(self, number: int) -> Drive:
         return self._drive(f"_q{number}", lambda: errand(self.simulator, self.route, number, 2.0))
+
+    def kidnap(self, number: int) -> Drive:
+        """A cut from two seconds of the laps to the errand, with the odometry running on."""
+
+        def frames() -> Iterator[tuple[Frame, Pose]]:
+            laps, errand_ = self.laps, self.errand(number)
+            start = (number + 1) * len(laps.truth) // (ERRANDS + 2)
+            for index in range(start, start + FRAMES_BEFORE_KIDNAP):
+                yield (last := laps.frame(index)), laps.truth.poses[index]
+            shift_ns = last.stamp_ns + 10**8 - errand_.estimates[0].stamp_ns
+            for (frame, _), truth in zip(errand_, errand_.truth.poses, strict=True):
+                yield replace(frame, stamp_ns=frame.stamp_ns + shift_ns), truth
+
+        return self._drive(f"_k{number}", frames)
 
     @cached_property
     def one_way(self) -> "Mapped":
@@ -155,6 +170,17 @@ def laps(options: argparse.Namespace) -> None:
         row(building.name, round(truth.length_m), *errors_cm, mapped.loops, mapped.false_loops, size_mb)
 
 
+def back(options: argparse.Namespace) -> None:
+    """One lap the other way round: as a map of its own, and added to the map of the laps."""
+    header("Building", "Driven, m", "ATE by itself, cm", "Frames located when added, %", "Loops", "False")
+    for building in options.buildings:
+        truth, added = building.lap_back.truth, building.both_ways
+        alone = Mapped(options.cache / "back.map", building.lap_back)
+        ate_cm, located = 100 * compare(alone.trajectory, truth).ate_m, len(added.trajectory) / len(truth)
+        loops, false_loops = alone.loops + added.loops, alone.false_loops + added.false_loops
+        row(building.name, round(truth.length_m), ate_cm, 100 * located, loops, false_loops)
+
+
 def grid(options: argparse.Namespace) -> None:
     header(
         "Building",
@@ -195,38 +221,27 @@ def grid(options: argparse.Namespace) -> None:
 
 
 def restarts(options: argparse.Namespace) -> None:
-    columns = "a restart, in a map driven one way", "a restart, in one driven both ways", "a kidnap, in that"
-    header(f"Of {ERRANDS}: found within 2 m / wrong, after", *columns)
-    for building in options.buildings:
-        cells = []
-        for mapped, carried in (
-            (building.one_way, False),
-            (building.both_ways, False),
-            (building.both_ways, True),
-        ):
+    """In the maps that were driven one way. The last column's drives are in the next building."""
+    columns = "After a restart", "After a kidnap", f"Of {ERRANDS // 2} drives in another building, located"
+    header(f"Of {ERRANDS}: found within 2 m / wrong", *columns)
+    for building, other in zip(options.buildings, np.roll(options.buildings, -1), strict=True):
+        cells, mapped = [], building.one_way
+        for carried in False, True:
             with Map(mapped.path) as map_:
                 errors_m = np.array(
                     [_first_error_m(building, number, map_, mapped, carried) for number in range(ERRANDS)]
                 )
             cells.append(f"{np.sum(errors_m < WRONG_M)} / {np.sum(errors_m >= WRONG_M)}")
-        row(building.name, *cells)
+        with Map(mapped.path) as map_:
+            drives = ((Mapper(map_), other.errand(number)) for number in range(ERRANDS // 2))
+            located = sum(any(mapper.update(*pair) for pair in drive) for mapper, drive in drives)
+        row(building.name, *cells, "" if other is building else located)
 
 
 def _first_error_m(building: Building, number: int, map_: Map, mapped: Mapped, carried: bool) -> float:
-    """A kidnap is a cut from two seconds of the laps to the errand, with the odometry running on."""
-    drive, mapper = building.errand(number), Mapper(map_)
-    pairs: Iterable[tuple[Frame, Estimate]] = drive
-    if carried:
-        odometry, start = Odometry(), (number + 1) * len(building.laps.truth) // (ERRANDS + 2)
-        for frame in map(building.laps.frame, range(start, start + 20)):
-            mapper.update(frame, odometry.track(frame))
-        shift_ns = frame.stamp_ns + 10**8 - drive.estimates[0].stamp_ns
-        pairs = (
-            (later := replace(one, stamp_ns=one.stamp_ns + shift_ns), odometry.track(later))
-            for one, _ in drive
-        )
-    for pair, truth in zip(pairs, drive.truth.poses, strict=True):
-        if location := mapper.update(*pair):
+    drive, mapper = building.kidnap(number) if carried else building.errand(number), Mapper(map_)
+    for index, (pair, truth) in enumerate(zip(drive, drive.truth.poses, strict=True)):
+        if (location := mapper.update(*pair)) and index >= FRAMES_BEFORE_KIDNAP * carried:
             return mapped.error_m(location.map_T_camera, truth)
     return np.nan
 
@@ -396,7 +411,8 @@ def _copy_keyframes(db, count: int, copy: int) -> None:
 
 def main() -> None:
     tables = {
-        table.__name__: table for table in (desk, laps, grid, restarts, wrong, objects, cost, growth, queries)
+        table.__name__: table
+        for table in (desk, laps, back, grid, restarts, wrong, objects, cost, growth, queries)
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="holds recordings/ and scenes/")

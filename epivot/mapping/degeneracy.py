@@ -11,6 +11,7 @@ from epivot import geometry
 from epivot.geometry import Array, Pose
 from epivot.mapping.planes import BLOCK_PX
 from epivot.mapping.verification import Appearance
+from epivot.odometry.gaussian import UncertainPose
 
 LEVER_M = np.array([1, 1, 1, 2.0, 2.0, 2.0])  # makes a twist's radians comparable with its metres
 
@@ -18,7 +19,9 @@ _FACING = 0.02  # the share of the view that must face a direction for depth to 
 _STEEP = 0.25  # a textured block's least mean squared gradient
 _TEXTURED = 0.06  # the share of textured blocks that leaves a third of a direction open
 _LEAST_STEPS, _MEMORY_STEPS = 10, 200
-_KEPT = 0.02  # of the added covariance, however sure the motion prior is
+_UNUSED = 0.01  # a direction's share of the motion so far
+_USUAL_VIOLATION = 0.05  # of a step's size
+_KEPT = 0.005  # of the covariance, however sure the motion prior is
 
 
 def open_directions(view: Appearance) -> Array:
@@ -64,12 +67,21 @@ class MotionPrior:
         self._steps += 1
         self._moments += (np.outer(direction, direction) - self._moments) / min(self._steps, _MEMORY_STEPS)
 
-    def corrected(self, step: Pose, covariance: Array, openness: Array) -> tuple[Pose, Array]:
-        """The step changes only in the open directions."""
-        twist = geometry.log(step)
-        size_m, slack = np.linalg.norm(twist * LEVER_M), np.zeros((6, 6))
-        slack[:3, :3] = openness * size_m**2
-        if self._steps < _LEAST_STEPS:
-            return step, covariance + slack
-        gain = slack @ np.linalg.inv(slack + covariance + 4 * self._moments * size_m**2)
-        return geometry.exp(twist - gain @ twist), covariance + slack - (1 - _KEPT) * gain @ slack
+    def corrected(self, step: UncertainPose, openness: Array) -> UncertainPose:
+        """Less sure in the open directions, and without motion in those that the camera never takes."""
+        twist = geometry.log(step.pose)
+        size_m, covariance = np.linalg.norm(twist * LEVER_M), step.covariance.copy()
+        covariance[:3, :3] += openness * size_m**2
+        shares, axes = np.linalg.eigh(self._moments * np.outer(LEVER_M, LEVER_M))
+        if self._steps < _LEAST_STEPS or shares[0] >= _UNUSED:
+            return UncertainPose(step.pose, covariance)
+        unused, noise = (
+            axes[:, shares < _UNUSED].T * LEVER_M,
+            np.diag(4 * shares[shares < _UNUSED] * size_m**2),
+        )
+        gain = covariance @ unused.T @ np.linalg.inv(unused @ covariance @ unused.T + noise) @ unused
+        # A shorter step explains any small violation, so correcting those would shorten the whole path.
+        share = max(0.0, 1 - (_USUAL_VIOLATION * size_m) ** 2 / (np.sum((unused @ twist) ** 2) + 1e-12))
+        return UncertainPose(
+            geometry.exp(twist - share * gain @ twist), covariance - (1 - _KEPT) * gain @ covariance
+        )

@@ -11,6 +11,7 @@ from epivot.mapping.degeneracy import open_directions
 from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.place_index import Descriptors, pooled
 from epivot.mapping.registration import Pyramid
+from epivot.mapping.self_calibration import SelfCalibration
 from epivot.mapping.verification import Appearance
 from epivot.odometry.propose import Encoding, Vot
 
@@ -31,13 +32,14 @@ def model_id(network: Vot) -> str:
 
 
 class Features:
-    def __init__(self, keyframe: Keyframe, network: Vot) -> None:
-        self.keyframe, self._network = keyframe, network
+    def __init__(self, raw: Keyframe, network: Vot, calibration: SelfCalibration) -> None:
+        self.raw, self.keyframe = raw, calibration.corrected(raw)
+        self.calibration, self._network = calibration, network
         self._encodings: dict[Sensors, Encoding] = {}
 
     @cached_property
     def pyramid(self) -> Pyramid:
-        return Pyramid(self.keyframe)
+        return Pyramid(self.keyframe, self.calibration.remaining)
 
     @cached_property
     def usable(self) -> Keyframe | None:
@@ -66,13 +68,16 @@ class Features:
         present = {Sensors.RGB: self.pyramid.has_colour, Sensors.DEPTH: self.pyramid.has_depth}
         return {sensor: pooled(self.encoding(sensor)) for sensor in present if present[sensor]}
 
-    def description(self) -> Description:
+    def planes(self) -> list[tuple[float, ...]]:
         planes = self.appearance.planes.largest() if self.pyramid.has_depth else []
+        return [(*plane.normal.tolist(), plane.distance_m) for plane in planes]
+
+    def description(self) -> Description:
         return Description(
             {sensor: descriptor.astype("<f2").tobytes() for sensor, descriptor in self.descriptors.items()},
             self.keyframe.typical_depth_m,
             self.keyframe.field_of_view,
-            [(*plane.normal.tolist(), plane.distance_m) for plane in planes],
+            self.planes(),
         )
 
 

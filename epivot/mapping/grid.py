@@ -73,9 +73,12 @@ class OccupancyMapper:
         ] = {}  # each keyframe's pose, and the floor's plane in its frame
         self._revision, self._stale = -1, list[int]()
         self._floors = np.zeros((0, 4))
+        self._calibrations = dict(map_.calibrations)
 
     def update(self, most: int | None = None) -> int:
         """Draws at most that many keyframes that are new or have moved. Returns how many are left."""
+        if self._calibrations != self._map.calibrations:  # votes of the old depth cannot be taken out
+            self._calibrations, self._drawn, self._votes[:] = dict(self._map.calibrations), {}, 0
         if self._revision != self._map.revision and len(self._map):
             self._revision, self._stale = self._map.revision, self._find_stale()
         for _ in range(min(len(self._stale), most or len(self._stale))):

@@ -15,7 +15,7 @@ from epivot.geometry import Array, Pose, invert, make_pose, planar_pose
 from epivot.mapping.pose_graph import Edge, inverted
 
 _GATE_RAD, _GATE_M = np.radians(3), 0.08
-_NORMAL_ERROR_RAD, _HEIGHT_ERROR_M = np.radians(3), 0.06
+_NORMAL_ERROR_RAD, _HEIGHT_ERROR_M = np.radians(2), 0.025
 _LEAST_SUPPORT, _LEAST_PLANES = 0.6, 8  # the share of walls that must fit the axes, and their number
 _HIGHEST_FLOOR_M = 0.2  # above the map's origin
 _MOST_SAMPLES = 200
@@ -27,6 +27,11 @@ class Planes(NamedTuple):
     keyframes: NDArray[np.int64]
     normals: Array  # towards the camera
     distances_m: Array
+
+    @classmethod
+    def from_rows(cls, rows: Array) -> "Planes":
+        """(N, 5): the keyframe, the normal and the distance."""
+        return cls(rows[:, 0].astype(int), rows[:, 1:4], rows[:, 4])
 
     def of(self, chosen: NDArray[np.bool_]) -> "Planes":
         kept = chosen[self.keyframes]

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from scipy.sparse import csgraph
 from tqdm import tqdm
 
 from epivot import geometry
+from epivot.camera import Camera
 from epivot.errors import InputError
-from epivot.frame import Sensors
+from epivot.frame import Frame, Sensors
 from epivot.geometry import Array, Pose
 from epivot.mapping import manhattan
 from epivot.mapping.features import Description, Features, descriptors_of, model_id
@@ -22,7 +24,10 @@ from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.map_file import EdgeKind, MapFile, StoredKeyframe
 from epivot.mapping.place_index import PlaceIndex
 from epivot.mapping.pose_graph import Edge, cost, inverted, optimise
+from epivot.mapping.scan_matching import ScanMatcher
+from epivot.mapping.self_calibration import NO_CALIBRATION, SelfCalibration
 from epivot.mapping.settings import MappingSettings
+from epivot.mapping.voxels import Points
 from epivot.odometry.gaussian import diagonal
 from epivot.odometry.propose import Vot
 
@@ -37,6 +42,14 @@ _UNCONSTRAINED = np.linalg.inv(diagonal(10.0, 3.0))
 _PROBES = np.mgrid[0.1:0.9:5j, 0.125:0.875:4j].reshape(2, -1).T  # as shares of the image
 
 
+@dataclass
+class _Changes:
+    keyframes: dict[int, StoredKeyframe] = field(default_factory=dict)
+    edges: list[tuple[EdgeKind, Edge]] = field(default_factory=list)
+    revised: set[int] = field(default_factory=set)
+    calibrations: dict[Camera, SelfCalibration] = field(default_factory=dict)
+
+
 class Map:
     """Keyframes are numbered from 0.
 
@@ -46,8 +59,8 @@ class Map:
 
     poses: Array  # (N, 4, 4): each keyframe's `map_T_camera`
     components: NDArray[np.int32]  # keyframes that edges join have the same number
+    calibrations: dict[Camera, SelfCalibration]  # keyframes with the same intrinsics are of one camera
     _saved_poses: Array
-    _saved_edges: int
 
     def __init__(
         self, path: Path | str, settings: MappingSettings = _DEFAULTS, *, growing: bool = False
@@ -57,8 +70,11 @@ class Map:
         self.index, self.features = PlaceIndex(), lru_cache(_CACHED_KEYFRAMES)(self._features)
         self.edges: list[tuple[EdgeKind, Edge]] = []
         self.revision = 0  # it rises whenever a keyframe is added or moved
-        self._drifts = np.zeros((0, 3))  # each edge's ends, and how far off it may be
-        self._unsaved: dict[int, tuple[StoredKeyframe, bytes]] = {}
+        self._drifts_m: dict[tuple[int, int], float] = {}  # how far off the best edge between two may be
+        self._descriptions: list[Description] = []
+        self._unsaved = _Changes()
+        self._matcher: ScanMatcher | None = None
+        self._matcher_revision = -1
         self._newest: Features | None = None
         self.has_colour, self.typical_depths_m, self._fields_of_view = (
             np.zeros(0, bool),
@@ -92,18 +108,26 @@ class Map:
 
     def save(self) -> None:
         """Writes what has changed. After a failure, such as a full disk, the next call tries it again."""
-        saved = len(self._saved_poses)
+        saved, new = len(self._saved_poses), self._unsaved
         moved = np.flatnonzero((self.poses[:saved] != self._saved_poses).any((1, 2))).tolist()
-        poses = {number: self.poses[number] for number in (*moved, *self._unsaved)}
-        if poses or len(self.edges) > self._saved_edges:
-            model = model_id(self.network)
-            descriptions = [(number, model, content) for number, (_, content) in self._unsaved.items()]
-            keyframes = [stored for stored, _ in self._unsaved.values()]
-            self.file.write(keyframes, poses, self.edges[self._saved_edges :], descriptions)
-            self._saved_poses, self._saved_edges, self._unsaved = self.poses.copy(), len(self.edges), {}
+        poses = {number: self.poses[number] for number in (*moved, *new.keyframes)}
+        if poses or new.edges or new.revised or new.calibrations:
+            descriptions = [
+                (number, model_id(self.network), msgspec.msgpack.encode(self._descriptions[number]))
+                for number in {*new.keyframes, *new.revised}
+            ]
+            self.file.write(
+                new.keyframes.values(), poses, new.edges, descriptions, new.revised, new.calibrations
+            )
+            self._saved_poses, self._unsaved = self.poses.copy(), _Changes()
 
     def keyframe(self, number: int) -> Keyframe:
-        return self._unsaved[number][0].decoded() if number in self._unsaved else self.file.keyframe(number)
+        """With its depth corrected."""
+        return self._features_of(self._raw(number)).keyframe
+
+    def view(self, frame: Frame, twist: Array | None = None) -> Features:
+        """A frame made ready for comparing with the keyframes, or for becoming one."""
+        return self._features_of(Keyframe.of(frame, twist))
 
     @property
     def joined(self) -> NDArray[np.bool_]:
@@ -116,35 +140,61 @@ class Map:
 
     @property
     def planes(self) -> manhattan.Planes:
-        return manhattan.Planes(self._planes[:, 0].astype(int), self._planes[:, 1:4], self._planes[:, 4])
+        return manhattan.Planes.from_rows(self._planes)
 
     def building(self) -> Pose:
         """`map_T_building`, whose origin is on the floor and whose z is up."""
         return manhattan.find_building(self.poses, self.planes.of(self.joined))
 
+    def scan_matcher(self) -> ScanMatcher | None:
+        """Of the joined keyframes. None for a map that is too large for it."""
+        if self._matcher_revision != self.revision:
+            numbers, building = np.flatnonzero(self.joined), self.building()
+            poses = self.poses[numbers]
+            if not ScanMatcher.can_hold(geometry.invert(building) @ poses):
+                if self._matcher or self._matcher_revision < 0:
+                    log.warning("%s is too large for scan matching: only keyframes locate", self.file.path)
+                self._matcher = None
+            elif not (self._matcher and self._matcher.stands_for(poses)):
+                views = (Points.of(self.keyframe(number)) for number in numbers.tolist())
+                self._matcher = ScanMatcher(building, poses, views)
+            self._matcher_revision = self.revision
+        return self._matcher
+
     def add_keyframe(self, features: Features, map_T_camera: Pose, edges: list[tuple[EdgeKind, Edge]]) -> int:
         """The edges lead to the new keyframe, whose number is the map's length before."""
-        number, description = len(self), features.description()
-        stored = StoredKeyframe.of(number, features.usable or features.keyframe)
-        self._unsaved[number] = stored, msgspec.msgpack.encode(description)
+        number, raw = len(self), features.raw
+        usable = features.usable and raw.only(features.usable.frame.sensors)
+        self._unsaved.keyframes[number] = StoredKeyframe.of(number, usable or raw)
         self.poses, self._newest = np.concatenate([self.poses, map_T_camera[None]]), features
-        self._describe([description])
+        self._describe([features.description()])
         self.add_edges(edges)
         self.features(number)
         self.revision += 1
         return number
 
+    def revise_keyframe(self, number: int, features: Features, edges: list[tuple[EdgeKind, Edge]]) -> None:
+        """Replaces its planes, and its edges from earlier neighbours."""
+        self._descriptions[number].planes = planes = features.planes()
+        others = self._planes[self._planes[:, 0] != number]
+        self._planes = np.vstack([others, np.reshape([(number, *plane) for plane in planes], (-1, 5))])
+        for some in self.edges, self._unsaved.edges:
+            some[:] = [(kind, edge) for kind, edge in some if kind != "neighbour" or edge.b != number]
+        self._unsaved.revised.add(number)
+        self.add_edges(edges)
+
+    def recalibrate(self, camera: Camera, calibration: SelfCalibration) -> None:
+        self.calibrations[camera] = self._unsaved.calibrations[camera] = calibration
+        self.features.cache_clear()
+        self.revision += 1
+
     def add_edges(self, edges: list[tuple[EdgeKind, Edge]]) -> None:
         self.edges += edges
-        drifts: dict[
-            tuple[int, int], float
-        ] = {}  # of two edges between the same keyframes, the better counts
+        self._unsaved.edges += edges
         for _, edge in edges:
-            drifts[edge.a, edge.b] = min(_drift_m(edge), drifts.get((edge.a, edge.b), np.inf))
-        rows = np.reshape([(*ends, drift_m) for ends, drift_m in drifts.items()], (-1, 3))
-        self._drifts = np.vstack([self._drifts, rows])
-        ends = self._drifts[:, :2].astype(np.int32).T
-        one_way = sparse.csr_matrix((self._drifts[:, 2], (ends[0], ends[1])), (len(self),) * 2)
+            self._drifts_m[edge.a, edge.b] = min(_drift_m(edge), self._drifts_m.get((edge.a, edge.b), np.inf))
+        ends = np.array(list(self._drifts_m), np.int32).reshape(-1, 2).T
+        one_way = sparse.csr_matrix((list(self._drifts_m.values()), (ends[0], ends[1])), (len(self),) * 2)
         graph = one_way + one_way.T
         self.components = csgraph.connected_components(graph, directed=False)[1]
         self._shortest_paths = lru_cache(4)(lambda number: csgraph.dijkstra(graph, indices=number))
@@ -208,12 +258,20 @@ class Map:
 
     def _features(self, number: int) -> Features:
         newest, self._newest = self._newest, None
-        return newest or Features(self.keyframe(number), self.network)
+        return newest or self._features_of(self._raw(number))
+
+    def _features_of(self, raw: Keyframe) -> Features:
+        return Features(raw, self.network, self.calibrations.get(raw.frame.camera, NO_CALIBRATION))
+
+    def _raw(self, number: int) -> Keyframe:
+        unsaved = self._unsaved.keyframes.get(number)
+        return unsaved.decoded() if unsaved else self.file.keyframe(number)
 
     def _load(self) -> None:
         model = model_id(self.network)
         with self.file.reading():
             self.poses, edges, stored = self.file.poses(), self.file.edges(), self.file.descriptions(model)
+            self.calibrations = self.file.calibrations()
         if not (len(self) or self.growing):
             raise InputError(f"the map {self.file.path} has no keyframes yet")
         if missing := [number for number in range(len(self)) if number not in stored]:
@@ -226,10 +284,11 @@ class Map:
             decoder = msgspec.msgpack.Decoder(Description)
             self._describe([decoder.decode(stored[number]) for number in range(len(self))])
             self.add_edges(edges)
-        self._saved_poses, self._saved_edges = self.poses.copy(), len(self.edges)
+        self._saved_poses, self._unsaved = self.poses.copy(), _Changes()
 
     def _describe(self, descriptions: list[Description]) -> None:
-        numbered = enumerate(descriptions, len(self.has_colour))
+        numbered = enumerate(descriptions, len(self._descriptions))
+        self._descriptions += descriptions
         planes = [(number, *plane) for number, one in numbered for plane in one.planes]
         self._planes = np.vstack([self._planes, np.reshape(planes, (-1, 5))])
         views = np.reshape([one.field_of_view for one in descriptions], (-1, 4))

@@ -20,6 +20,7 @@ from epivot.frame import Frame
 from epivot.geometry import Array, Pose
 from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.pose_graph import Edge
+from epivot.mapping.self_calibration import SelfCalibration
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"epvm", "big")
@@ -44,6 +45,10 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+# Made at its first write. An older epivot passes it over, so the format's version stays.
+_CALIBRATIONS = """CREATE TABLE IF NOT EXISTS calibrations (width INTEGER, height INTEGER, fx REAL, fy REAL,
+    cx REAL, cy REAL, offsets BLOB NOT NULL, covariance BLOB NOT NULL, colour_readout_s REAL NOT NULL,
+    depth_readout_s REAL NOT NULL, batch INTEGER NOT NULL, PRIMARY KEY (width, height, fx, fy, cx, cy))"""
 
 EdgeKind = Literal["odometry", "neighbour", "loop"]
 
@@ -72,9 +77,8 @@ class StoredKeyframe(NamedTuple):
             png = cv2.imencode(".png", np.rint(_reciprocal(frame.depth_m)).astype(np.uint16))[1].tobytes()
         jpeg = None if frame.rgb is None else encode_jpeg(frame.rgb)
         twist = None if keyframe.twist is None else keyframe.twist.astype("<f8").tobytes()
-        size, lens = (camera.width, camera.height), (camera.fx, camera.fy, camera.cx, camera.cy)
-        checksum = _checksum(png, jpeg)
-        return cls(number, int(frame.stamp_ns), *size, *lens, frame.depth_delay_s, twist, checksum, png, jpeg)
+        checksum, lens = _checksum(png, jpeg), _intrinsics(camera)
+        return cls(number, int(frame.stamp_ns), *lens, frame.depth_delay_s, twist, checksum, png, jpeg)
 
     def decoded(self) -> Keyframe:
         if self.crc32 != _checksum(self.depth_png, self.colour_jpeg):
@@ -158,15 +162,35 @@ class MapFile:
     def descriptions(self, model: str) -> dict[int, bytes]:
         return dict(self.read("SELECT keyframe, description FROM descriptions WHERE model = ?", model))
 
+    def calibrations(self) -> dict[Camera, SelfCalibration]:
+        if not self.read("SELECT name FROM sqlite_master WHERE name = 'calibrations'"):
+            return {}
+        with self.explained():
+            rows = self.read("SELECT * FROM calibrations")
+            return {Camera(*row[:6]): SelfCalibration.stored(*row[6:]) for row in rows}
+
     def write(
         self,
         keyframes: Iterable[StoredKeyframe] = (),
         poses: Mapping[int, Pose] | None = None,
         edges: Sequence[tuple[EdgeKind, Edge]] = (),
         descriptions: Iterable[tuple[int, str, bytes]] = (),
+        revised: Iterable[int] = (),
+        calibrations: Mapping[Camera, SelfCalibration] | None = None,
     ) -> None:
-        """All of it or, if that fails, none."""
+        """All of it or, if that fails, none. The earlier neighbour edges to `revised` keyframes go."""
         with self.writing() as db:
+            db.executemany("DELETE FROM edges WHERE kind = 'neighbour' AND b = ?", zip(revised))
+            for camera, one in (calibrations or {}).items():
+                arrays = (
+                    array.astype("<f8").tobytes()
+                    for array in (one.distortion.offsets, one.distortion.covariance)
+                )
+                db.execute(_CALIBRATIONS)
+                db.execute(
+                    f"INSERT OR REPLACE INTO calibrations VALUES ({_marks(11)})",
+                    (*_intrinsics(camera), *arrays, *one.readouts_s, one.batch),
+                )
             db.executemany(f"INSERT INTO keyframes VALUES ({_marks(13)})", keyframes)
             db.executemany(
                 f"INSERT OR REPLACE INTO poses VALUES ({_marks(8)})",
@@ -250,6 +274,10 @@ def _reciprocal(image: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def _checksum(png: bytes | None, jpeg: bytes | None) -> int:
     return zlib.crc32(jpeg or b"", zlib.crc32(png or b""))
+
+
+def _intrinsics(camera: Camera) -> tuple[int, int, float, float, float, float]:
+    return camera.width, camera.height, camera.fx, camera.fy, camera.cx, camera.cy
 
 
 def _marks(count: int) -> str:

@@ -4,21 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epivot.geometry import Array, Pose
+from epivot.geometry import Array, Pose, between, distance_m
 from epivot.mapping.degeneracy import LEVER_M
 from epivot.mapping.features import Features
 from epivot.mapping.map import Map
-from epivot.mapping.pose_graph import softened
 from epivot.mapping.registration import register
+from epivot.mapping.self_calibration import Equations
 from epivot.mapping.verification import Comparison, compare
-from epivot.odometry.gaussian import diagonal
+from epivot.odometry.gaussian import diagonal, softened, translation_of
 
 _LIKELY_OVERLAP = 0.5
 _UNMODELLED = diagonal(0.002, 0.001)  # calibration errors, which the alignment's residuals do not show
-_GUESS_ERROR = diagonal(0.1, 0.1)
+GUESS_ERROR = diagonal(0.1, 0.1)
+_DRAG = diagonal(0.3, 0.15)  # for each share of the image whose depth differs, as where someone stands
 _LEAST_OVERLAP = 0.15
-_FIRM_M = 0.05  # a standard deviation
+_FIRM_M = 0.2  # a standard deviation
 _SLIDE_M = 0.5  # how far alignment may slide in a direction that a view leaves open
+_WEAK_M = 0.05  # a standard deviation
+_LEAK = diagonal(0.1, 0.03)  # for each metre that alignment has moved in such a direction
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,13 @@ class Match:
     key_T_camera: Pose
     information: Array
     comparison: Comparison
+    equations: Equations | None = None
+
+    @property
+    def deviation_along_m(self) -> float:
+        """The standard deviation of the distance between the two views."""
+        direction = translation_of(self.key_T_camera) / (distance_m(self.key_T_camera) + 1e-9)
+        return float(np.sqrt(direction @ np.linalg.solve(self.information + np.eye(6), direction)))
 
     @property
     def support(self) -> float:
@@ -66,18 +76,34 @@ def match(map_: Map, key: int, view: Features, key_T_guess: Pose | None = None) 
         if proposal.overlap < _LIKELY_OVERLAP:
             return None
         key_T_guess = proposal.key_T_new
-    if (found := register(stored.pyramid, view.pyramid, key_T_guess, _GUESS_ERROR)) is None:
+    if (found := register(stored.pyramid, view.pyramid, key_T_guess, GUESS_ERROR)) is None:
         return None
     comparison = compare(stored.appearance, view.appearance, found.key_T_new)
-    rotation, unmodelled = found.key_T_new[:3, :3], _UNMODELLED.copy()
+    rotation, unmodelled = found.key_T_new[:3, :3], _UNMODELLED + _DRAG * comparison.depth_mismatched**2
     unmodelled[:3, :3] += (view.openness + rotation.T @ stored.openness @ rotation) * _SLIDE_M**2
-    return Match(key, found.key_T_new, softened(_firm(found.information), unmodelled), comparison)
+    information = softened(_firm(found.information), unmodelled)
+    information = _decoupled(information, between(key_T_guess, found.key_T_new)[:3])
+    return Match(key, found.key_T_new, information, comparison, found.equations)
 
 
 def match_as_guessed(map_: Map, key: int, view: Features, key_T_guess: Pose) -> Match:
     """Without alignment, which something large in front of the camera can drag away. It measures nothing."""
     comparison = compare(map_.features(key).appearance, view.appearance, key_T_guess)
     return Match(key, key_T_guess, np.zeros((6, 6)), comparison)
+
+
+def _decoupled(information: Array, moved_m: Array) -> Array:
+    """With no correlation between a weakly constrained translation and the other directions.
+
+    It is mostly noise, and would let a millimetre's error of height pull the pose far along a corridor.
+    """
+    variances, axes = np.linalg.eigh(np.linalg.inv(information + np.eye(6))[:3, :3])
+    if not (is_weak := variances > _WEAK_M**2).any():
+        return information
+    weak = np.vstack([axes[:, is_weak], np.zeros((3, is_weak.sum()))])
+    rest = np.eye(6) - weak @ weak.T
+    others = softened(rest @ information @ rest, _LEAK * np.sum((moved_m @ weak[:3]) ** 2))
+    return rest @ others @ rest + (weak * (1 / variances[is_weak] - 1).clip(0)) @ weak.T
 
 
 def _firm(information: Array) -> Array:

@@ -6,12 +6,10 @@ from collections import deque
 from epivot import geometry
 from epivot.frame import Frame
 from epivot.geometry import Pose, invert
-from epivot.mapping.features import Features
-from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.map import Map
 from epivot.mapping.mapper import Anchoring, Mapper
 from epivot.odometry import Estimate
-from epivot.odometry.gaussian import diagonal
+from epivot.odometry.gaussian import UncertainPose, diagonal
 from epivot.trajectory import Trajectory
 
 _EARLY_FRAMES = 30
@@ -45,10 +43,8 @@ class PathLog:
         while self._early:
             (frame, estimate), later = self._early.pop(), self._anchorings[0]
             step = invert(later.estimate.odom_T_camera) @ estimate.odom_T_camera
-            track, view = (
-                later.track.moved(step, _EARLY_STEP_ERROR),
-                Features(Keyframe.of(frame, estimate.twist), map_.network),
-            )
+            track = later.track.moved(UncertainPose(step, _EARLY_STEP_ERROR))
+            view = map_.view(frame, estimate.twist)
             if view.usable and (matches := track.observe(map_, view, 1).matches):
                 self._anchorings.insert(0, Anchoring(estimate, track.updated(map_, matches[0])))
 

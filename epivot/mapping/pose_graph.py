@@ -65,12 +65,6 @@ def chi_squares(poses: Array, edges: Sequence[Edge]) -> Array:
     return np.einsum("ni,nij,nj->n", errors, information, errors)
 
 
-def softened(information: Array, covariance: Array) -> Array:
-    """What is left of `information`, which may be singular, when `covariance` is added to its inverse."""
-    result = np.linalg.solve(np.eye(6) + information @ covariance, information)
-    return (result + result.T) / 2
-
-
 def inverted(poses: Array) -> Array:
     """(N, 4, 4) inverses."""
     result = poses.copy()

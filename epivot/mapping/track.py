@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, between, exp, invert, transform_covariance
+from epivot.geometry import Array, Pose, angle_rad, between, distance_m, exp, invert, transform_covariance
 from epivot.mapping.features import Features
 from epivot.mapping.map import Map
 from epivot.mapping.matching import Match, match, match_as_guessed
-from epivot.mapping.pose_graph import softened
-from epivot.odometry.gaussian import diagonal
+from epivot.odometry.gaussian import UncertainPose, diagonal, softened
 
 NEAR_DRIFT_M = 0.5  # keyframes that may have drifted further from the anchor are found by place recognition
+SAME_PLACE_M, _SAME_PLACE_RAD = 0.3, 0.15
 _NEIGHBOUR_DRIFT_M = 0.25
 _LEAST_COVISIBILITY, _CLEAR_COVISIBILITY, _COVERED = 0.2, 0.35, 0.6
 _CLEAR_SUPPORT, _CLEAR_OVERLAP = 0.05, 0.4
@@ -34,6 +34,10 @@ class Observation:
         return any(found.support > _CLEAR_SUPPORT for found in self.matches)
 
     @property
+    def evidence(self) -> float:
+        return max((found.evidence for found in self.matches), default=0.0)
+
+    @property
     def consistent(self) -> bool:
         return self.supported or any(found.comparison.overlap > _CLEAR_OVERLAP for found in self.matches)
 
@@ -48,6 +52,17 @@ class Track:
     anchor_T_camera: Pose
     covariance: Array  # 6×6, on the right
 
+    @classmethod
+    def at(cls, keyframe: int) -> "Track":
+        return cls(keyframe, np.eye(4), np.zeros((6, 6)))
+
+    @classmethod
+    def near(cls, map_: Map, map_T_camera: Pose, covariance: Array) -> "Track":
+        """Anchored to the nearest keyframe that is joined to the map."""
+        distances_m = np.linalg.norm(map_.poses[:, :3, 3] - map_T_camera[:3, 3], axis=1)
+        anchor = int(np.where(map_.joined, distances_m, np.inf).argmin())
+        return cls(anchor, invert(map_.poses[anchor]) @ map_T_camera, covariance)
+
     def pose(self, map_: Map) -> Pose:
         """`map_T_camera`."""
         return map_.poses[self.anchor] @ self.anchor_T_camera
@@ -56,15 +71,30 @@ class Track:
     def deviation_m(self) -> float:
         return float(np.sqrt(self.covariance[:3, :3].trace()))
 
-    def moved(self, step: Pose, covariance: Array) -> "Track":
-        carried = transform_covariance(invert(step), self.covariance)
-        return Track(self.anchor, self.anchor_T_camera @ step, carried + covariance)
+    def is_near(self, other: "Track", map_: Map) -> bool:
+        """Whether the two are one place, in one part of the map."""
+        if map_.components[self.anchor] != map_.components[other.anchor]:
+            return False
+        offset = invert(self.pose(map_)) @ other.pose(map_)
+        return distance_m(offset) < SAME_PLACE_M and angle_rad(offset) < _SAME_PLACE_RAD
 
-    def observe(self, map_: Map, view: Features, wanted: int, until_covered: bool = False) -> Observation:
-        """Aligns the view with the keyframes that it should see, until that many fit."""
+    def moved(self, step: UncertainPose) -> "Track":
+        carried = transform_covariance(invert(step.pose), self.covariance)
+        return Track(self.anchor, self.anchor_T_camera @ step.pose, carried + step.covariance)
+
+    def observe(
+        self, map_: Map, view: Features, wanted: int, own: bool = False, before: int | None = None
+    ) -> Observation:
+        """Aligns the view with the keyframes that it should see, or those `before` one, until enough fit.
+
+        The robot's `own` track, unlike a hypothesis, needs no more once a keyframe covers the view.
+        """
         pose, result = self.pose(map_), Observation()
         drift_m = map_.drift_m(self.anchor)
-        comparable = (drift_m < NEAR_DRIFT_M) & (map_.has_colour | view.pyramid.has_depth)
+        # A growing map has loops to close, which takes more than one match if the track is vague.
+        most_m = max(NEAR_DRIFT_M - own * self.deviation_m, _NEIGHBOUR_DRIFT_M / 2)
+        comparable = (drift_m < most_m) & (map_.has_colour | view.pyramid.has_depth)
+        comparable[len(map_) if before is None else before :] = False
         covisibility = map_.covisibility(pose, view.keyframe) * comparable
         for key in np.argsort(-covisibility)[: wanted + _MOST_FAILURES].tolist():
             if covisibility[key] < _LEAST_COVISIBILITY or len(result.matches) == wanted:
@@ -83,7 +113,7 @@ class Track:
                 result.covered |= (
                     covisibility[key] > _COVERED and drift_m[key] < _NEIGHBOUR_DRIFT_M and same_sensors
                 )
-                if until_covered and result.covered:
+                if own and result.covered:
                     break
             elif found and found.contradicts and covisibility[key] > _CLEAR_COVISIBILITY:
                 result.contradicting.append(key)
@@ -99,6 +129,10 @@ class Track:
         return Track(
             found.key, prior @ exp(covariance @ found.information @ error), (covariance + covariance.T) / 2
         )
+
+    def agrees_with(self, map_: Map, found: Match) -> bool:
+        belief = UncertainPose(invert(map_.poses[found.key]) @ self.pose(map_), self.covariance)
+        return belief.chi_square(found.key_T_camera, found.information) < _GATE / 2
 
     def _accepts(self, found: Match | None, guess: Pose) -> bool:
         if found is None or not found.fits:

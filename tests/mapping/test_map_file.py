@@ -24,7 +24,7 @@ def execute(path, statement):
 
 
 def test_images_come_back_within_the_sensors_noise(home, home_map):
-    stored, seen = home_map.keyframe(0).frame, Keyframe.of(home.frames[0]).frame
+    stored, seen = home_map.file.keyframe(0).frame, Keyframe.of(home.frames[0]).frame
     assert stored.camera == seen.camera
     assert np.abs(stored.rgb.astype(int) - seen.rgb).mean() < 8
     assert np.array_equal(stored.depth_m > 0, seen.depth_m > 0)
@@ -74,6 +74,8 @@ def test_another_model_describes_the_views_again_once(home, own_copy, tmp_path, 
         ("UPDATE edges SET information = x'00'", "damaged"),
         ("UPDATE descriptions SET description = x'01'", "damaged"),
         ("UPDATE keyframes SET colour_jpeg = substr(colour_jpeg, 1, 3000)", "damaged.*checksum"),
+        ("UPDATE calibrations SET offsets = zeroblob(8)", "damaged"),
+        ("UPDATE calibrations SET covariance = zeroblob(length(covariance))", "damaged"),
         ("DROP TABLE edges", "no such table"),
     ],
 )

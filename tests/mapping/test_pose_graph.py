@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from epivot.geometry import between, exp, invert
-from epivot.mapping.pose_graph import Edge, chi_squares, optimise, softened
+from epivot.mapping.pose_graph import Edge, chi_squares, optimise
 from epivot.odometry.gaussian import diagonal
 
 
@@ -57,8 +57,3 @@ def test_fixed_poses_stay_and_a_singular_edge_moves_only_what_it_measures():
     result = optimise(poses, [edge], np.array([False, True]))
     assert np.array_equal(result[0], np.eye(4))
     assert between(np.eye(4), result[1]) == pytest.approx([0, 2, 3, 0, 0, 0], abs=1e-3)
-
-
-def test_softening_adds_covariances():
-    first, second = diagonal(0.1, 0.2), diagonal(0.3, 0.1)
-    assert softened(np.linalg.inv(first), second) == pytest.approx(np.linalg.inv(first + second))

@@ -1,0 +1,138 @@
+"""All that changes a growing map: new keyframes, closed loops, and edges that are measured again."""
+
+import numpy as np
+from tqdm import tqdm
+
+from epivot import geometry
+from epivot.camera import Camera
+from epivot.geometry import BODY_T_OPTICAL, Pose, angle_rad, distance_m, invert
+from epivot.mapping import manhattan
+from epivot.mapping.features import Features
+from epivot.mapping.map import Map
+from epivot.mapping.map_file import EdgeKind
+from epivot.mapping.matching import GUESS_ERROR, Match
+from epivot.mapping.motion import LEAST_STEP_ERROR
+from epivot.mapping.pose_graph import Edge
+from epivot.mapping.self_calibration import CalibrationBatch
+from epivot.mapping.track import Track
+from epivot.odometry.gaussian import UncertainPose, along, translation_of
+
+NEIGHBOURS = 4  # keyframes that a new one is aligned with
+_OPTIMISE_EVERY, _WINDOW, _OPTIMISE_ALL_EVERY = 8, 32, 128  # keyframes
+_CHANGED_SCENE = 0.02  # the share of depth that may differ, in an alignment that calibrates
+_LEAST_PARALLAX_RAD = 0.2  # nearer views have the same distortion, and show only its noise
+_WEAK_M, _MOST_SHORTFALL = 0.05, 0.15
+_DIFFERING, _OPEN_M, _STALL_M = 0.05, 0.3, 1.0
+_GUESS_INFORMATION = np.linalg.inv(GUESS_ERROR).astype(float)
+
+
+class Builder:
+    def __init__(self, map_: Map) -> None:
+        self._map = map_
+        self._is_level = bool(len(map_))  # a new map without a mount is levelled by the planes that it sees
+        self._batches: dict[Camera, CalibrationBatch] = {}
+        self._stale: list[int] = []  # keyframes whose edges were measured with an earlier calibration
+
+    def add_keyframe(
+        self, view: Features, track: Track | None, matches: list[Match], base_T_camera: Pose | None
+    ) -> Track:
+        """Without a track it begins a part of its own. Returns the camera's track from then on."""
+        map_, number = self._map, len(self._map)
+        edges: list[tuple[EdgeKind, Edge]] = []
+        if track is None:
+            pose = BODY_T_OPTICAL if base_T_camera is None else base_T_camera
+        else:
+            step = _edge(_lengthened(track, matches), Track.at(number))
+            edges = [("odometry", step), *_neighbour_edges(number, matches)]
+            for found in reversed(matches):
+                track = track.updated(map_, found)
+            pose = track.pose(map_)
+        map_.add_keyframe(view, pose, edges)
+        self._is_level |= base_T_camera is not None
+        if len(map_) % _OPTIMISE_EVERY == 0:
+            self._optimise(0 if len(map_) % _OPTIMISE_ALL_EVERY == 0 else max(number - _WINDOW, 0))
+        return Track.at(number)
+
+    def close_loop(self, own: Track, found: Track) -> None:
+        """The camera is at both. If they are in two parts, the younger moves into the older one's frame."""
+        map_ = self._map
+        own_part, found_part = (map_.components == map_.components[one.anchor] for one in (own, found))
+        correction = found.pose(map_) @ invert(own.pose(map_))
+        if own_part.argmax() > found_part.argmax():
+            map_.move(own_part, correction)
+        elif own_part.argmax() < found_part.argmax():
+            map_.move(found_part, invert(correction))
+        if map_.close_loop(_edge(found, own)._replace(robust=True)):
+            self._optimise(0)
+
+    def calibrate(self, view: Features, matches: list[Match]) -> None:
+        """Learns the camera's distortion and readout times from a view's matches."""
+        camera = view.keyframe.frame.camera
+        batch = self._batches.setdefault(camera, CalibrationBatch(view.calibration))
+        for found in matches:
+            unchanged = found.comparison.depth_mismatched < _CHANGED_SCENE
+            parallax_rad = distance_m(found.key_T_camera) / view.keyframe.typical_depth_m
+            apart = parallax_rad + angle_rad(found.key_T_camera) > _LEAST_PARALLAX_RAD
+            if found.equations and unchanged and apart:
+                batch.add(found.equations, _GUESS_INFORMATION)
+        if batch.full:
+            del self._batches[camera]
+            self._map.recalibrate(camera, calibration := batch.solved())
+            if calibration.differs_from(batch.calibration):
+                self._stale = list(range(len(self._map)))[::-1]
+
+    def refine(self) -> None:
+        """A little of the work that `finish` would have, once it is unlikely to be needed again."""
+        if self._stale and any(one.settled for one in self._map.calibrations.values()):
+            self._measure_again(self._stale.pop())
+            if not self._stale:
+                self._optimise(0)
+
+    def finish(self) -> None:
+        for number in tqdm(self._stale[::-1], "Refining", unit="keyframe", leave=False, disable=None):
+            self._measure_again(number)
+        self._stale = []
+        if len(self._map):
+            self._optimise(0)
+
+    def _measure_again(self, number: int) -> None:
+        map_, view = self._map, self._map.features(number)
+        seen = Track.at(number).observe(map_, view, NEIGHBOURS, before=number)
+        map_.revise_keyframe(number, view, _neighbour_edges(number, seen.matches))
+
+    def _optimise(self, since: int) -> None:
+        map_ = self._map
+        if not self._is_level and since == 0:
+            map_.move(map_.joined, manhattan.levelling(map_.poses, map_.planes.of(map_.joined)))
+        map_.optimise(since)
+
+
+def _lengthened(track: Track, matches: list[Match]) -> Track:
+    """Corrects the odometry where the images hardly show the distance driven, as along a corridor.
+
+    A depth camera's fixed pattern then pulls every estimate towards standing still. So an alignment that
+    finds a longer way than the odometry is the more accurate of the two, however weak it seems.
+    """
+    found = next((one for one in matches if one.key == track.anchor), None)
+    if found is None or found.deviation_along_m < _WEAK_M:
+        return track
+    ahead = translation_of(track.anchor_T_camera) / (distance_m(track.anchor_T_camera) + 1e-9)
+    longer_m = ahead @ geometry.between(track.anchor_T_camera, found.key_T_camera)
+    deviation_m = float(np.sqrt(ahead @ track.covariance @ ahead))
+    most_m = min(3 * deviation_m, _MOST_SHORTFALL * distance_m(found.key_T_camera))
+    # If the views still differ, the odometry may have stood still for any distance. A loop can then mend it.
+    stalled = along(ahead * _STALL_M * (found.conflict > _DIFFERING and found.deviation_along_m > _OPEN_M))
+    return track.moved(UncertainPose(geometry.exp(ahead * np.clip(longer_m, 0, most_m)), stalled))
+
+
+def _neighbour_edges(number: int, matches: list[Match]) -> list[tuple[EdgeKind, Edge]]:
+    return [("neighbour", Edge(one.key, number, one.key_T_camera, one.information, True)) for one in matches]
+
+
+def _edge(a: Track, b: Track) -> Edge:
+    """Between the anchors of two tracks of one camera."""
+    covariance = geometry.transform_covariance(
+        b.anchor_T_camera, a.covariance + b.covariance + LEAST_STEP_ERROR
+    )
+    information = np.linalg.inv(covariance).astype(float)
+    return Edge(a.anchor, b.anchor, a.anchor_T_camera @ invert(b.anchor_T_camera), information)
