@@ -51,12 +51,25 @@ def enrolled_views(data, objects):
     return views
 
 
-def fillers(data, count):
-    """Parts of the other sets' photographs, with their colours exchanged: one view each."""
+def fillers(data, models, count):
+    """Parts of the other sets' photographs, mirrored and with their colours exchanged: one view each.
+
+    Each has its own templates. To save time, the twelve of one photograph share a description.
+    """
     paths, rng = sorted(data.glob("objects/*/*/*.jpg")), np.random.default_rng(0)
+    variants = list(itertools.product((1, -1), itertools.permutations(range(3))))[::-1]
     for number in range(count):
-        rgb, (top, left, bottom, right) = read_photo(paths[number % len(paths)]), rng.integers(1, 70, 4)
-        yield f"filler {number}", np.ascontiguousarray(rgb[top:-bottom, left:-right, rng.permutation(3)])
+        step, channels = variants[number % len(variants)]
+        if number % len(variants) == 0:
+            photo, description = read_photo(rng.choice(paths)), None
+        top, left, bottom, right = rng.integers(1, 70, 4)
+        rgb = np.ascontiguousarray(photo[top:-bottom, left:-right, channels][:, ::step])
+        description = description or models.describer.describe(rgb)
+        stored = (
+            (models.describer.model_id, *description.stored()),
+            (models.template_maker.model_id, *models.templates(rgb, description).stored()),
+        )
+        yield NewView.of(f"filler {number}", rgb)._replace(descriptions=stored)
 
 
 class Sift:
@@ -131,7 +144,8 @@ def speed(identifier, frames, options):
     enrol(identifier, views := enrolled_views(options.data, 50))
     report("SIFT and a homography, 50 objects", Sift(views), frames[::2])
     for objects in (50, options.objects):
-        enrol(identifier, fillers(options.data, objects - 50))
+        identifier.gallery.add_all(list(fillers(options.data, identifier.models, objects - 50)))
+        identifier.refresh()
         report(f"`find`, {objects:,} objects", lambda frame: named(find(identifier, frame.rgb)), frames[::2])
 
 

@@ -1,7 +1,7 @@
 """Finds the enrolled objects in a photograph: the search proposes boxes, and each is identified."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from epivot.retrieval.boxes import Box, area, clipped, shared_area
 from epivot.retrieval.identifier import Identification, Identifier
 
-MOST_FAILURES = 3  # proposals come best first, so after this many in a row the rest are not worth their time
+_MOST_FAILURES = 3  # proposals come best first, so after this many in a row the rest are not worth their time
 
 
 class Found(NamedTuple):
@@ -31,14 +31,39 @@ _Some = TypeVar("_Some", bound=Sighting)
 
 def find(identifier: Identifier, rgb: NDArray[np.uint8]) -> list[Found]:
     """Those that get a name, the surest first."""
-    found: list[Found] = []
-    failures = 0
-    for proposal in identifier.propose(rgb):
-        if failures < MOST_FAILURES and not is_explained(proposal.box, proposal.object, found):
-            answer = identifier.identify_crop(proposal.cut_from(rgb))
-            found.append(Found(clipped(proposal.box, rgb), answer))
-            failures = 0 if answer.object else failures + 1
-    return named_once(found)
+    proposals = identifier.propose(rgb)
+    found = identify_proposals(
+        [(clipped(one.box, rgb), one.object) for one in proposals],
+        lambda number: identifier.identify_crop(
+            proposals[number].cut_from(rgb), prior_logit=proposals[number].prior_logit
+        ),
+        known={},
+    )
+    return named_once([*found.values()])
+
+
+def identify_proposals(
+    proposals: Sequence[tuple[Box, str | None]],
+    identify: Callable[[int], Identification],
+    known: Mapping[int, Identification],
+    budget: float = math.inf,
+) -> dict[int, Found]:
+    """The answers by their numbers, for boxes that come best first, each with its template's object if any.
+
+    `identify` is called at most `budget` times, and not where the answer is `known` or the place is taken.
+    """
+    found: dict[int, Found] = {}
+    failures = {True: 0, False: 0}  # of the templates' proposals, and of the others
+    for number, (box, proposed) in enumerate(proposals):
+        searched = proposed is not None
+        if is_explained(box, proposed, found.values()):
+            continue
+        if number in known:
+            found[number] = Found(box, known[number])
+        elif budget > 0 and failures[searched] < _MOST_FAILURES:
+            found[number] = Found(box, answer := identify(number))
+            budget, failures[searched] = budget - 1, 0 if answer.object else failures[searched] + 1
+    return found
 
 
 def is_explained(box: Box, proposed: str | None, sightings: Iterable[Sighting]) -> bool:

@@ -20,9 +20,10 @@ from epivot.retrieval.gallery import MIN_SIDE_PX, Gallery, NewView
 from epivot.retrieval.index import DescriptorIndex
 from epivot.retrieval.models import Models
 from epivot.retrieval.photos import shrink
+from epivot.retrieval.rivals import MOST_OBJECTS, Standing, Summary, standings
 from epivot.retrieval.search import Proposal, Search
 from epivot.retrieval.templates import KEYS, Templates
-from epivot.retrieval.verify import MOST_VIEWS, Pair, category_similarity, probabilities, size_penalty
+from epivot.retrieval.verify import MOST_VIEWS, Pair, probabilities, size_penalty
 from epivot.retrieval.view_cache import ViewCache
 from epivot.settings import Settings
 
@@ -109,13 +110,18 @@ class Identifier:
             for view in ([rgb] if boxes is None else [crop(rgb, box) for box in boxes])
         ]
 
-    def identify_crop(self, rgb: NDArray[np.uint8], size_m: float | None = None) -> Identification:
-        """`size_m` is the object's longer side, which counts against objects enrolled at another size."""
+    def identify_crop(
+        self, rgb: NDArray[np.uint8], size_m: float | None = None, prior_logit: float = 0.0
+    ) -> Identification:
+        """`size_m` is the object's longer side, which counts against objects enrolled at another size.
+
+        `prior_logit` is added to the log odds of every candidate.
+        """
         with self._up_to_date():
             if min(rgb.shape[:2]) < MIN_SIDE_PX or not self._views.ids:
                 return UNKNOWN
             rgb = shrink(rgb)
-            return self._identify(View(rgb, self.models.describer.describe(rgb)), size_m)
+            return self._identify(View(rgb, self.models.describer.describe(rgb)), size_m, prior_logit)
 
     def propose(self, rgb: NDArray[np.uint8]) -> list[Proposal]:
         """Where enrolled objects may be in a whole image, the likeliest first."""
@@ -144,7 +150,7 @@ class Identifier:
         description = self._views.details(view)
         return None if description is None else self.models.templates(rgb, description)
 
-    def _identify(self, query: View, size_m: float | None) -> Identification:
+    def _identify(self, query: View, size_m: float | None, prior_logit: float) -> Identification:
         descriptor, names = query.description.descriptor, self._views.names
         shortlist = self._index.shortlist(descriptor, self.settings.shortlist, MOST_VIEWS)
         pairs = self._pairs(query, shortlist)
@@ -152,18 +158,19 @@ class Identifier:
         for row in sorted(pairs, key=lambda row: -pairs[row]["logit"]):
             best.setdefault(names[row], row)
         ranks = {name: pairs[row]["logit"] for name, row in best.items()}
-        close = [name for name, logit in ranks.items() if logit >= max(ranks.values()) - _VERIFIED_WITHIN]
-        verified = {
-            name: self._index.nearest_of(name, descriptor, MOST_VIEWS) for name in close[:_VERIFIED_OBJECTS]
+        rows_of = {
+            name: self._index.nearest_of(name, descriptor, MOST_VIEWS) for name in [*best][:MOST_OBJECTS]
         }
+        standing_of = self._standings(query, rows_of)
+        close = [name for name in standing_of if ranks[name] >= max(ranks.values()) - _VERIFIED_WITHIN]
+        verified = {name: rows_of[name] for name in close[:_VERIFIED_OBJECTS]}
         pairs |= self._pairs(query, [row for rows in verified.values() for row in rows if row not in pairs])
 
         logits: dict[str, float] = {}
         for name, rows in verified.items():
-            rival = category_similarity([pair for row, pair in pairs.items() if names[row] != name])
             own = {row: pairs[row] for row in rows if row in pairs}
-            if (logit := self._verify(query, own, rival, size_m)) is not None:
-                logits[name] = logit
+            if (logit := self._verify(query, own, standing_of[name], size_m)) is not None:
+                logits[name] = logit + prior_logit
         if not logits:
             return UNKNOWN
         # The others stay behind, by as much as they rank worse.
@@ -176,15 +183,27 @@ class Identifier:
         )
         return replace(found, similarity=float(self._index.descriptors[shortlist[0]] @ descriptor))
 
-    def _pairs(self, query: View, rows: Sequence[int]) -> dict[int, Pair]:
+    def _descriptions(self, rows: Sequence[int]) -> dict[int, Description]:
         """Without the views that another process has just removed."""
-        views = {row: found for row in rows if (found := self._views.details(self._views.ids[row]))}
+        return {row: found for row in rows if (found := self._views.details(self._views.ids[row]))}
+
+    def _standings(self, query: View, rows_of: Mapping[str, Sequence[int]]) -> dict[str, Standing]:
+        objects = {
+            name: [*map(Summary.of, views.values())]
+            for name, rows in rows_of.items()
+            if (views := self._descriptions(rows))
+        }
+        found = standings(Summary.of(query.description), [*objects.values()]) if objects else []
+        return dict(zip(objects, found, strict=True))
+
+    def _pairs(self, query: View, rows: Sequence[int]) -> dict[int, Pair]:
+        views = self._descriptions(rows)
         return dict(
             zip(views, self.models.reranker.compare(query.description, [*views.values()]), strict=True)
         )
 
     def _verify(
-        self, query: View, pairs: dict[int, Pair], rival_similarity: float, size_m: float | None
+        self, query: View, pairs: dict[int, Pair], standing: Standing, size_m: float | None
     ) -> float | None:
         """The log odds that the query shows the object of these rows."""
         views, kept, sizes_m = [], [], []
@@ -197,7 +216,7 @@ class Identifier:
         if not views:
             return None
         verifier = self.models.verifier
-        logit = verifier.logit(verifier.compare(query, views, kept), rival_similarity)
+        logit = verifier.logit(verifier.compare(query, views, kept), standing)
         return logit - size_penalty(size_m, sizes_m) if size_m and sizes_m else logit
 
 

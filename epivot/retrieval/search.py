@@ -28,6 +28,7 @@ _INSTANCES = 3  # of one template at one level
 _SHRINKAGE = 0.5  # added to each variance of the image's features, as a share of their mean
 _MIN_FIRST_SCORE, _MIN_SCORE = 1.5, 2.3
 _RESCORED_SHARE = 0.6
+_CLEAR_SCORE, _LOGIT_A_SCORE = 3.0, 2.0  # below the first, the background matches by chance as well
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,13 @@ class Proposal:
         half_x = math.hypot(width * math.cos(angle), height * math.sin(angle)) / 2
         half_y = math.hypot(width * math.sin(angle), height * math.cos(angle)) / 2
         return x - half_x, y - half_y, x + half_x, y + half_y
+
+    @property
+    def prior_logit(self) -> float:
+        """Against a weak match. Of a whole image's places, some blank one looks like any plain object."""
+        if self.object is None:
+            return 0.0
+        return _LOGIT_A_SCORE * min(self.score - 2 * _ROTATED_SCORE * bool(self.degrees) - _CLEAR_SCORE, 0)
 
     def cut_from(self, rgb: NDArray[np.uint8]) -> NDArray:
         """Turned as the enrolled view was."""

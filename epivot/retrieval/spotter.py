@@ -11,7 +11,7 @@ from epivot.errors import InputError
 from epivot.frame import Frame
 from epivot.geometry import Array, Pose, transform
 from epivot.retrieval.boxes import Box, clipped, crop, overlap
-from epivot.retrieval.finder import MOST_FAILURES, is_explained, named_once
+from epivot.retrieval.finder import identify_proposals, is_explained, named_once
 from epivot.retrieval.gallery import checked_name
 from epivot.retrieval.identifier import Identification, Identifier
 from epivot.retrieval.live_enrolment import Enrolment
@@ -165,19 +165,27 @@ class Spotter:
     def _identify_proposals(
         self, look: _Look, regions: Sequence[_Region], tracks: Sequence[Track], budget: int
     ) -> None:
-        """In their order, as `finder.find` does, but for those whose tracks have a fresh answer."""
-        spotted: list[Spotted] = []
-        failures = {True: 0, False: 0}  # of the templates' proposals, and of the others
-        for region, track in zip(regions, tracks, strict=True):
+        threshold = self.identifier.settings.threshold
+
+        def identify(number: int) -> Identification:
+            region, track = regions[number], tracks[number]
             assert region.proposal is not None
-            searched = region.proposal.object is not None
-            if is_explained(region.box, region.proposal.object, spotted):
+            answer = self.identifier.identify_crop(
+                look.picture(region), region.size_m, region.proposal.prior_logit
+            )
+            track.add(answer, look.rgb)
+            return track.identification(threshold) or answer
+
+        fresh = {
+            number: answer
+            for number, (region, track) in enumerate(zip(regions, tracks, strict=True))
+            if not self._is_due(region, track) and (answer := track.identification(threshold))
+        }
+        proposals = [(region.box, region.proposal.object if region.proposal else None) for region in regions]
+        found = identify_proposals(proposals, identify, fresh, budget)
+        for number, track in enumerate(tracks):
+            if number not in found and is_explained(*proposals[number], found.values()):
                 track.answers.clear()
-            elif budget > 0 and failures[searched] < MOST_FAILURES and self._is_due(region, track):
-                answer = self.identifier.identify_crop(look.picture(region), region.size_m)
-                track.add(answer, look.rgb)
-                budget, failures[searched] = budget - 1, 0 if answer.object else failures[searched] + 1
-            spotted += filter(None, [self._spotted(region, track)])
 
     def _is_due(self, region: _Region, track: Track) -> bool:
         is_enrolling = any(one.is_near(region.box, region.place_m) for one in self._enrolments)

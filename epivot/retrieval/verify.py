@@ -15,6 +15,7 @@ from epivot.errors import ModelError
 from epivot.retrieval.alignment import Aligner
 from epivot.retrieval.describe import Description, View
 from epivot.retrieval.rerank import Reranker
+from epivot.retrieval.rivals import Standing
 
 MOST_VIEWS = 5  # of one object that a query is compared with
 _ALIGNED_VIEWS = 3
@@ -40,11 +41,6 @@ class Comparison(NamedTuple):
     overlaps: Sequence[Overlap]
 
 
-def category_similarity(pairs: Sequence[Pair]) -> float:
-    """The backbone's similarity to the nearest of these views, which hardly sees colours or print."""
-    return max((pair["whitened_token"] for pair in pairs), default=0.0)
-
-
 class Verifier:
     """A change detector, and a logistic regression on `features`."""
 
@@ -63,14 +59,14 @@ class Verifier:
         ]
         return Comparison(pairs, self._own_pairs([view.description for view in views]), overlaps)
 
-    def logit(self, comparison: Comparison, rival_similarity: float) -> float:
+    def logit(self, comparison: Comparison, standing: Standing) -> float:
         """The log odds that the query shows this object, and not one that was never enrolled."""
-        found = features(comparison, rival_similarity)
-        if found.keys() != self._weights.keys():
+        found = features(comparison, standing)
+        if not self._weights or self._weights.keys() - found.keys():
             raise ModelError(
                 f"{self.engine.model.path} is not a verifier for this version of epivot: train it again"
             )
-        return sum(self._weights[name] * value for name, value in found.items())
+        return sum(weight * found[name] for name, weight in self._weights.items())
 
     def _own_pairs(self, views: Sequence[Description]) -> list[list[Pair]]:
         later = [self._with_later(*views[row:]) for row in range(len(views))]
@@ -79,8 +75,7 @@ class Verifier:
         ]
 
 
-def features(comparison: Comparison, rival_similarity: float) -> dict[str, float]:
-    """`rival_similarity` is the query's `category_similarity` with all other enrolled objects."""
+def features(comparison: Comparison, standing: Standing) -> dict[str, float]:
     pairs, own_pairs, overlaps = comparison
     logits, count = [pair["logit"] for pair in pairs], len(pairs)
     found = {
@@ -117,20 +112,15 @@ def features(comparison: Comparison, rival_similarity: float) -> dict[str, float
         aligned = math.tanh(max(one.agreeing for one in overlaps) / 0.25)
         changes = np.logaddexp.reduce(maps, axis=1).mean(), np.logaddexp.reduce(maps.min(axis=0))
         mean_change, lasting_change = np.clip(changes, -4, 4).tolist()
-    isolated = isolation(pairs, rival_similarity)
     return found | {
         "aligned": aligned,
         "aligned_mean_logit": aligned * found["mean_logit"],
         "change_from_each_view": aligned * mean_change,
         "change_from_all_views": aligned * lasting_change,
-        "isolated": isolated,
-        "isolated_and_aligned": isolated * aligned,
+        "nearest": standing.nearest,
+        "isolated": standing.isolated,
+        "isolated_and_aligned": standing.isolated * aligned,
     }
-
-
-def isolation(pairs: Sequence[Pair], rival_similarity: float) -> float:
-    """From 0 to 1. An object with enrolled look-alikes is likelier to have others that are not enrolled."""
-    return float(expit((0.7 - rival_similarity / max(category_similarity(pairs), 0.2)) / 0.08))
 
 
 def _own_best(own_pairs: Sequence[Sequence[Pair]], name: str) -> float:

@@ -7,7 +7,10 @@ import pytest
 
 from epivot.retrieval import find
 from epivot.retrieval.boxes import overlap
+from epivot.retrieval.finder import identify_proposals
+from epivot.retrieval.identifier import UNKNOWN, Identification
 from epivot.retrieval.photos import find_photos, open_photo, read_photo
+from epivot.retrieval.search import Proposal
 from epivot.sim.homes import textures
 
 
@@ -31,6 +34,29 @@ def test_a_blank_image_of_any_shape_holds_nothing(identifier, views, shape):
     for name, view in {"duck": views("rubber_duck")[0], "thin": views("toy_truck")[0][:8]}.items():
         identifier.enrol(name, view)
     assert find(identifier, blank) == []
+
+
+def test_proposals_are_identified_only_while_it_is_worth_it():
+    mug, asked = Identification("mug", 0.9, ()), []
+    apart = [((100 * n, 0, 100 * n + 50, 50), "mug") for n in range(6)]
+    proposals = [apart[0], ((10, 10, 40, 40), "mug"), *apart[1:], ((0, 200, 50, 250), None)]
+
+    def numbers(**budget):
+        asked.clear()
+        return [*identify_proposals(proposals, lambda n: asked.append(n) or UNKNOWN, {0: mug}, **budget)]
+
+    assert (numbers(), asked) == ([0, 2, 3, 4, 7], [2, 3, 4, 7])
+    assert (numbers(budget=1), asked) == ([0, 2], [2])
+
+
+def test_a_weak_or_rotated_match_lowers_the_score(identifier, views):
+    identifier.enrol("duck", views("rubber_duck")[0])
+    matches = [("duck", 6, 90), (None, 0, 0), ("duck", 2.5, 0), ("duck", 2.5, 90)]
+    priors = [Proposal(name, score, (0, 0), (9, 9), degrees).prior_logit for name, score, degrees in matches]
+    clear, outlined, weak, rotated = (
+        identifier.identify_crop(views("rubber_duck")[1], prior_logit=prior).score for prior in priors
+    )
+    assert clear == outlined > weak > rotated
 
 
 def test_most_things_on_a_real_desk_are_found_and_nothing_else(identifier, data):

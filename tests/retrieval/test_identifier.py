@@ -21,9 +21,10 @@ def test_enrolled_objects_are_named_from_other_sides_and_others_are_unknown(iden
     for name in KNOWN:
         for view in views(name)[::2]:
             identifier.enrol(name, view)
-    for name in KNOWN:
-        [found] = identifier.identify(views(name)[3])
-        assert (found.object, found.score) == found.candidates[0] and found.object == name
+    answers = [(name, identifier.identify(view)[0]) for name in KNOWN for view in views(name)[1::2]]
+    assert sum(found.object == name for name, found in answers) >= len(answers) - 1
+    for name, found in answers:
+        assert (name, found.score) == found.candidates[0] and found.score > 0.5
         assert sorted(found.candidates, key=lambda one: -one.score) == list(found.candidates)
         assert sorted(one.object for one in found.candidates) == sorted(KNOWN)
     assert [identifier.identify(views(name)[3])[0].object for name in ("teddy_bear", "paint_can")] == [

@@ -16,6 +16,9 @@ def register(commands: argparse._SubParsersAction) -> None:
         required=True,
         help="a reranker's run, or a new folder for the shipped reranker",
     )
+    parser.add_argument(
+        "--init", metavar="FILE", help="a change detector to start from: a verifier.onnx, or `shipped`"
+    )
     add_workers_option(parser)
     add_settings_options(parser, "loop.steps=6000")
     parser.set_defaults(run=run)
@@ -23,7 +26,7 @@ def register(commands: argparse._SubParsersAction) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from epivot import settings
-    from epivot.retrieval.backbone import RERANKER_FILE
+    from epivot.retrieval.backbone import RERANKER_FILE, VERIFIER_FILE, model_path
     from epivot_training.retrieval.datasets import read_dataset
     from epivot_training.retrieval.verifier_recipe import VerifierRecipe, train_verifier
 
@@ -32,5 +35,8 @@ def run(options: argparse.Namespace) -> None:
     chosen = settings.layered(VerifierRecipe(), options.config, overrides(options))
     datasets = [read_dataset(path, "train") for path in options.data]
     model_folder = str(options.output) if (options.output / RERANKER_FILE).exists() else ""
-    train_verifier(chosen, datasets, model_folder, options.output, options.workers)
+    initial = (
+        model_path("", VERIFIER_FILE) if options.init == "shipped" else options.init and Path(options.init)
+    )
+    train_verifier(chosen, datasets, model_folder, options.output, options.workers, initial)
     print(f"Trained. Next: epivot identify GALLERY IMAGE --model {options.output}")

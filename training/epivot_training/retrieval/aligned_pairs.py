@@ -18,9 +18,9 @@ from epivot_training.retrieval.datasets import Photo
 from epivot_training.retrieval.object_groups import Group, described_group, groups_of
 from epivot_training.workers import spread
 
-_OTHERS = 3  # the nearest views of other objects that each view is aligned with
+_OTHERS = 0.6  # how many of other objects' views each is aligned with, as a share of its own object's
 _LOOK_ALIKES, _EDITED = 0.15, 0.5  # shares of a batch
-_REPEATED = 0.15  # the share of one object's pairs that show one view twice, as frames of a video do
+_REPEATED = 0.3  # the share of one object's pairs that show one view twice, as frames of a video do
 
 
 class AlignedPairs(NamedTuple):
@@ -42,7 +42,7 @@ def _align(model_folder: str, group: Group) -> tuple[list[NDArray], list[NDArray
     for number, query in enumerate(views):
         aligner, order = Aligner(query), np.argsort(-(descriptors @ descriptors[number]))
         own = objects[order] == objects[number]
-        for row in (*order[own & (order != number)], *order[~own][:_OTHERS]):
+        for row in (*order[own & (order != number)], *order[~own][: round(_OTHERS * own.sum())]):
             if (aligned := aligner.align(views[row])) is not None:
                 (same if objects[row] == objects[number] else different).append(
                     aligned.images.transpose(0, 2, 3, 1)

@@ -58,3 +58,17 @@ def shaken(rgb: NDArray, rng: Generator, most_px: float) -> NDArray[np.float32]:
     )
     np.add.at(kernel, tuple(steps.T + len(kernel) // 2), 1 / 25)
     return np.minimum(cv2.filter2D(rgb, -1, kernel) * np.float32(np.exp(rng.normal(0.15, 0.3))), 1)
+
+
+def with_sheen(rgb: NDArray, rng: Generator) -> NDArray[np.float32]:
+    """A glossy surface mirrors lamps and windows: white is added in a few soft blobs or streaks."""
+    height, width = rgb.shape[:2]
+    x, y = np.meshgrid(*[np.linspace(0, 1, 48, dtype=np.float32)] * 2)
+    sheen = np.full_like(x, rng.exponential(0.01))
+    for _ in range(rng.integers(1, 4)):
+        offsets = (x - rng.random() + 1j * (y - rng.random())) * np.exp(1j * rng.uniform(0, np.pi))
+        length, breadth = np.exp(rng.uniform(np.log((0.1, 0.02)), np.log((0.6, 0.25))))
+        distances = np.hypot(offsets.real / length, offsets.imag / breadth)
+        sheen += np.exp(rng.uniform(np.log(0.02), np.log(0.4)) - distances ** rng.uniform(2, 4))
+    light = cv2.resize(sheen, (width, height))[..., None] * np.exp(rng.normal(0, 0.2, 3)).astype(np.float32)
+    return np.minimum(np.sqrt(rgb * rgb + light), 1)  # light adds before the camera's tone curve

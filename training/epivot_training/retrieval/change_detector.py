@@ -4,9 +4,12 @@ import math
 from typing import NamedTuple
 
 import torch
+from onnx.numpy_helper import to_array
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, logsigmoid, max_pool2d, softplus
 
+from epivot.engines import ModelFile
+from epivot.errors import ModelError
 from epivot.retrieval import colour
 
 STRIDE = 4  # of its map
@@ -94,6 +97,18 @@ class ChangeDetector(nn.Module):
             masks,
         ]
         return torch.cat([*parts, 4 * (a - b)[:, 1:].abs()], 1), avg_pool2d(shared, 2)
+
+
+def exported_detector(model: ModelFile) -> ChangeDetector:
+    """The network inside a verifier's file."""
+    stored = {tensor.name: tensor for tensor in model.graph().graph.initializer}
+    detector = ChangeDetector()
+    try:
+        weights = {name: to_array(stored[f"detector.{name}"]) for name in detector.state_dict()}
+    except KeyError as error:
+        raise ModelError(f"{model.path} is not a verifier") from error
+    detector.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return detector
 
 
 class Exported(nn.Module):

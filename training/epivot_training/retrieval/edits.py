@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from epivot.retrieval import colour
 from epivot.retrieval.alignment import SIDE_PX
-from epivot_training.retrieval.augment import relight, shaken
+from epivot_training.retrieval.augment import relight, shaken, with_sheen
 
 _ROWS, _COLUMNS = np.indices((SIDE_PX, SIDE_PX), np.float32)
 _FROM_OPPONENTS = np.linalg.inv(colour.OPPONENTS)
@@ -61,8 +61,9 @@ def edited(pair: NDArray, donor: NDArray, rng: Generator) -> tuple[NDArray, NDAr
 
 
 def disturbed(rgba: NDArray, rng: Generator) -> NDArray:
-    """One view in other light, and sometimes from a moving camera or from further off."""
-    rgb = relight(np.ascontiguousarray(rgba[..., :3]), rng, rng.choice([0.2, 0.7]))
+    """One view in other light, and sometimes with sheen, from a moving camera or from further off."""
+    rgb = np.ascontiguousarray(rgba[..., :3])
+    rgb = relight(with_sheen(rgb, rng) if rng.random() < 0.5 else rgb, rng, rng.choice([0.2, 0.7]))
     if (chance := rng.random()) > 0.75:
         rgb = shaken(rgb, rng, 10)
     elif chance < 0.12:

@@ -10,10 +10,9 @@ from epivot.engines import EngineSettings
 from epivot.retrieval.describe import View
 from epivot.retrieval.photos import read_photo
 from epivot.retrieval.rerank import Reranker
-from epivot.retrieval.verify import MOST_VIEWS
 from epivot_training.retrieval.datasets import Photo
 
-_OBJECTS = 40
+_OBJECTS, _VIEWS = 40, 20  # of a group, and of an object
 
 
 class Group(NamedTuple):
@@ -25,7 +24,7 @@ def groups_of(photos: Sequence[Photo]) -> list[Group]:
     by_object: dict[str, list[Photo]] = {}
     for photo in photos:
         by_object.setdefault(photo.instance, []).append(photo)
-    objects = [views[: MOST_VIEWS + 1] for views in by_object.values() if len(views) > 1]
+    objects = [views[:_VIEWS] for views in by_object.values() if len(views) > 1]
     return [Group(start, objects[start : start + _OBJECTS]) for start in range(0, len(objects), _OBJECTS)]
 
 

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from epivot.retrieval.boxes import crop
 from epivot.retrieval.foreground import object_box
 from epivot_training.retrieval import staging
-from epivot_training.retrieval.augment import shaken
+from epivot_training.retrieval.augment import shaken, with_sheen
+
+_GLOSSY = 0.3  # the share of a video's frames with sheen
 
 
 def from_a_robot(
@@ -38,9 +40,9 @@ def from_a_robot(
 def video_frame(
     rgb: NDArray, mask: NDArray, side_px: float, rng: Generator, shake: float
 ) -> NDArray[np.uint8]:
-    """The object's box in one of many similar frames. `shake` is the longest blur, as a share of it."""
+    """The object's box in a video's frame. `shake` is the longest blur and the box's error, as shares."""
     first, last = np.reshape(object_box(mask), (2, 2))
-    centre, extent = (first + last) / 2, (last - first) * np.exp(rng.normal(0, 0.07, 2))
+    centre, extent = (first + last) / 2, (last - first) * np.exp(rng.normal(0, 0.03 + shake, 2))
     warp = cv2.getRotationMatrix2D(centre.tolist(), rng.normal(0, 4), 1) + rng.normal(
         0, (0.02, 0.02, 0), (2, 3)
     )
@@ -50,6 +52,7 @@ def video_frame(
     )
     size = np.maximum(extent * side_px / np.sqrt(extent.prod()) * np.exp(rng.normal(0, 0.15)), 8).astype(int)
     picture = cv2.resize(picture, size.tolist(), interpolation=cv2.INTER_AREA) / np.float32(255)
+    picture = with_sheen(picture, rng) if rng.random() < _GLOSSY else picture
     return np.rint(255 * shaken(picture, rng, shake * side_px)).astype(np.uint8)
 
 

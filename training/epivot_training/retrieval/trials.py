@@ -14,6 +14,7 @@ from epivot.engines import EngineSettings
 from epivot.retrieval.describe import View
 from epivot.retrieval.models import open_verifier
 from epivot.retrieval.photos import read_photo
+from epivot.retrieval.rivals import Summary
 from epivot.retrieval.verify import Comparison
 from epivot_training.retrieval import queries
 from epivot_training.retrieval.datasets import Photo
@@ -22,7 +23,7 @@ from epivot_training.workers import spread
 
 Kind: TypeAlias = Literal["photograph", "elsewhere", "again", "edited", "background", "video"]
 
-CANDIDATES = 4
+_CANDIDATES = 6
 # How often a photograph also gives each made-up query. Renders have masks, and look-alikes of their own.
 _WITH_MASKS: dict[Kind, float] = {"elsewhere": 0.3, "again": 0.1, "background": 0.05}
 _WITHOUT: dict[Kind, float] = {"again": 0.4, "edited": 1.0, "background": 0.3}
@@ -31,9 +32,10 @@ _FILMED_WITH_MASKS = 0.15  # the share of objects that are also enrolled from th
 
 class Trial(NamedTuple):
     kind: Kind
-    comparisons: list[
-        Comparison
-    ]  # with up to `CANDIDATES` objects; the one that the query was made from is first
+    query: Summary
+    # For each of up to `_CANDIDATES` objects. The one that the query was made from is first.
+    objects: list[list[Summary]]
+    comparisons: list[Comparison]
     is_right: list[bool]
 
 
@@ -83,7 +85,7 @@ class _TrialMaker:
             return self._describe(queries.video_frame(view.rgb, mask, side_px, rng, shake))
 
         frames = [frame(own, 0, 0.04) for _ in range(rng.integers(2, 6))]
-        others = self._nearest_others(frames[0], own)[: CANDIDATES - 1]
+        others = self._nearest_others(frames[0], own)[: _CANDIDATES - 1]
         galleries = [frames, *(self._enrolled[number][: len(frames)] for number in others)]
         for row in (0, 0, 0, 1):
             yield self._trial("video", frame(own, row, 0.12), galleries, True)
@@ -95,7 +97,7 @@ class _TrialMaker:
         # Every object has equally many views, or their number would give the right one away.
         count = min(rng.choice([1, 2, 3, 4, 4, 4, 4, 5]), len(self._enrolled[own]) - 1)
         nearest = self._nearest_others(query, own)
-        others = nearest[: CANDIDATES - 1]
+        others = nearest[: _CANDIDATES - 1]
         if rng.random() < 0.2:  # a stranger
             others[-1:] = rng.choice(nearest, min(len(others), 1)).tolist()
         galleries = []
@@ -115,7 +117,9 @@ class _TrialMaker:
         comparisons = [
             self._verifier.compare(query, views, [next(pairs) for _ in views]) for views in galleries
         ]
-        return Trial(kind, comparisons, [first_is_right] + [False] * (len(galleries) - 1))
+        objects = [[Summary.of(view.description) for view in views] for views in galleries]
+        is_right = [first_is_right] + [False] * (len(galleries) - 1)
+        return Trial(kind, Summary.of(query.description), objects, comparisons, is_right)
 
     def _nearest_others(self, query: View, own: int) -> list[int]:
         order = np.argsort([-(rows @ query.description.descriptor).max() for rows in self._descriptors])

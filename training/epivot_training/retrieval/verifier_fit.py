@@ -9,15 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from epivot.retrieval.verify import Comparison, category_similarity, features, isolation, probabilities
-from epivot_training.retrieval.trials import CANDIDATES, Trial
+from epivot.retrieval.rivals import MOST_OBJECTS, standings
+from epivot.retrieval.verify import Comparison, features, probabilities
+from epivot_training.retrieval.trials import Trial
 
 _GALLERIES = 4  # of each trial; its own object is in half of them
 _PENALTY = 5e-4
 # These set the prior under which the scores are calibrated.
-_EDITED_WEIGHT = 0.5
-_ISOLATED_WEIGHT = 0.3  # of a look-alike's query, when nothing else of its kind is enrolled
-_STEADINESS = 1.5  # renders vary more between views than photographs do, so the steadier ones count more
+_EDITED_WEIGHT = 0.1
+_LOOK_ALIKE_WEIGHT = 1.9  # of the query of a look-alike that is not enrolled
+_ISOLATED_WEIGHT = 0.1  # a further factor, when nothing else of its kind is enrolled
+_STEADINESS = 2.2  # renders vary more between views than photographs do, so the steadier ones count more
 
 
 class Episode(NamedTuple):
@@ -35,8 +37,8 @@ def fit_weights(datasets: Sequence[Sequence[Trial]]) -> dict[str, float]:
         episodes += own
         shares += [len(trials) ** 0.75 * episode.weight / total for episode in own]
     names = list(episodes[0].features[0])
-    rows = np.zeros((len(episodes), CANDIDATES, len(names)))
-    enrolled, right = np.zeros((2, len(episodes), CANDIDATES), bool)
+    rows = np.zeros((len(episodes), MOST_OBJECTS, len(names)))
+    enrolled, right = np.zeros((2, len(episodes), MOST_OBJECTS), bool)
     for number, episode in enumerate(episodes):
         count = len(episode.features)
         rows[number, :count] = [[*one.values()] for one in episode.features]
@@ -56,21 +58,19 @@ def fit_weights(datasets: Sequence[Sequence[Trial]]) -> dict[str, float]:
 
 def _episodes(trial: Trial, rng: np.random.Generator) -> Iterator[Episode]:
     weight = _EDITED_WEIGHT if trial.kind == "edited" else 1.0
-    weight *= math.exp(_STEADINESS * fmean(np.clip(_own_logit(one), -1, 1.2) for one in trial.comparisons))
+    nearest = trial.comparisons[:MOST_OBJECTS]
+    weight *= math.exp(_STEADINESS * fmean(np.clip(_own_logit(one), -1, 1.2) for one in nearest))
+    ranks = [max(pair["logit"] for pair in one.pairs) for one in trial.comparisons]
     for number in range(_GALLERIES):
         shown = rng.random(len(trial.comparisons)) < 0.5
         shown[0] = number % 2 or not trial.is_right[0]
         shown[-1] |= not shown.any()
-        candidates = [one for one, is_shown in zip(trial.comparisons, shown, strict=True) if is_shown]
-        rivals = [
-            category_similarity([pair for other in candidates if other is not one for pair in other.pairs])
-            for one in candidates
-        ]
-        is_right, prior = np.array(trial.is_right)[shown].tolist(), 1.0
-        if trial.is_right[0] and not any(is_right):
-            first = int(np.argmax([max(pair["logit"] for pair in one.pairs) for one in candidates]))
-            prior -= (1 - _ISOLATED_WEIGHT) * isolation(candidates[first].pairs, rivals[first])
-        yield Episode([*map(features, candidates, rivals)], is_right, weight * prior)
+        best = sorted(np.flatnonzero(shown), key=lambda n: -ranks[n])[:MOST_OBJECTS]
+        found = standings(trial.query, [trial.objects[n] for n in best])
+        is_right, prior = [trial.is_right[n] for n in best], 1.0
+        if trial.kind != "background" and not any(is_right):
+            prior = _LOOK_ALIKE_WEIGHT * (1 - (1 - _ISOLATED_WEIGHT) * found[0].isolated)
+        yield Episode([*map(features, (trial.comparisons[n] for n in best), found)], is_right, weight * prior)
 
 
 def _own_logit(comparison: Comparison) -> float:

@@ -12,7 +12,7 @@ from epivot.settings import Settings
 from epivot_training import loop as training_loop
 from epivot_training import onnx_export
 from epivot_training.retrieval.aligned_pairs import align_pairs, batches
-from epivot_training.retrieval.change_detector import ChangeDetector, Exported
+from epivot_training.retrieval.change_detector import ChangeDetector, Exported, exported_detector
 from epivot_training.retrieval.datasets import Photo
 from epivot_training.retrieval.trials import make_trials
 from epivot_training.retrieval.verifier_fit import fit_weights
@@ -25,12 +25,17 @@ class VerifierRecipe(Settings, frozen=True):
 
 
 def train_verifier(
-    recipe: VerifierRecipe, datasets: Sequence[Sequence[Photo]], model_folder: str, folder: Path, workers: int
+    recipe: VerifierRecipe,
+    datasets: Sequence[Sequence[Photo]],
+    model_folder: str,
+    folder: Path,
+    workers: int,
+    initial: Path | None = None,
 ) -> Path:
-    """Writes the verifier into `folder`, for the reranker in `model_folder`."""
+    """Writes the verifier into `folder`, for the reranker in `model_folder`. `initial` is a verifier."""
     run, device = folder / "change_detector", training_loop.start(recipe.loop)
+    detector = (exported_detector(ModelFile.open(initial)) if initial else ChangeDetector()).to(device)
     pairs = [align_pairs(photos, model_folder, workers) for photos in datasets]
-    detector = ChangeDetector().to(device)
     training_loop.train(detector, batches(pairs, recipe.loop.batch_size, device), recipe.loop, run, recipe)
     export_detector(detector.cpu().eval(), next(one.same[0] for one in pairs if len(one.same)), run)
     trials = [make_trials(photos, model_folder, str(run), workers) for photos in datasets]
