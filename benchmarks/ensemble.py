@@ -21,6 +21,9 @@ ABLATIONS: dict[str, dict[str, float]] = {
     "No mask": {"MASK_PERIOD_S": math.inf, "ATTACHED_WITHIN_M": 0.0},
     "No time offset of depth": {"DEPTH_OFFSET_SIGMA_S": 1e-9, "STAMP_SIGMA_S": 0.0},
     "No depth distortion": {"DISTORTION_SIGMA": 1e-6},
+    "No rolling shutter": {"READOUT_SIGMA_S": 1e-6},
+    "No plane landmarks": {"LARGE_PLANE_M": math.inf},
+    "No learnt motion prior": {"RARE_MOTION_SHARE": 1e-9},
     "Two keyframes": {"LOCAL_MAP_KEYFRAMES": 2},
     "No multi-start": {"STARTS": 0},
 }

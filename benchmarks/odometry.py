@@ -89,6 +89,15 @@ ACCURACY = (
     Case("tum_desk_rgb, colour only, scale fitted", "tum_desk_rgb", Sensors.RGB),
     Case("hololens, colour only, scale fitted", "hololens", Sensors.RGB),
     Case("tum_xyz, colour only, scale fitted", "tum_xyz", Sensors.RGB),
+    *(
+        Case(name + ending, name, sensors)
+        for name in ("tum_desk", "bonn_crowd")
+        for ending, sensors in (
+            ("", Sensors.RGBD),
+            (", depth only", Sensors.DEPTH),
+            (", colour only, scale fitted", Sensors.RGB),
+        )
+    ),
 )
 
 
@@ -176,7 +185,7 @@ def main() -> None:
     tables = {table.__name__: table for table in (accuracy, cost, latency, memory)}
     cases = {case.name: case for case in ACCURACY}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("recordings", type=Path, help="holds tum_xyz, tum_desk_rgb, tum_cabinet and hololens")
+    parser.add_argument("recordings", type=Path, help="holds the folders that docs/benchmarks.md lists")
     parser.add_argument("--tables", nargs="+", choices=tables, default=["accuracy", "cost", "latency"])
     parser.add_argument(
         "--cases",

@@ -13,7 +13,7 @@ from epivot.odometry import tuning
 from epivot.odometry.frontend.direct.alignment import COLOUR
 from epivot.odometry.frontend.direct.information import intrinsics_equations
 from epivot.odometry.frontend.direct.samples import GRADIENT, POINT, VALUE
-from epivot.odometry.frontend.observation import DepthFit
+from epivot.odometry.frontend.observation import DirectFit
 from epivot.odometry.problems import Problems
 
 _WITNESSES = 5  # stretches of the path, or keyframes, that must agree
@@ -49,7 +49,7 @@ class Diagnosis:
                 "wheels", f"depth makes lengths {ratio:.2f} times what the wheels say: check {cause}"
             )
 
-    def compare_floor(self, fit: DepthFit, floor: Array) -> None:
+    def compare_floor(self, fit: DirectFit, floor: Array) -> None:
         samples, height_m = fit.pair.key.samples.geometric[1], 1 / np.linalg.norm(floor)
         level = floor * height_m @ samples[GRADIENT:VALUE] > math.cos(5 * tuning.NORMAL_SIGMA_RAD)
         ratios = (floor @ samples[POINT:GRADIENT])[level]
@@ -62,7 +62,7 @@ class Diagnosis:
             seen = f"the floor is {ratio * height_m:.2f} m down by depth, and {height_m:.2f} m by the mount"
             self.problems.report("floor", f"{seen}: check {cause}")
 
-    def compare_intrinsics(self, fit: DepthFit) -> None:
+    def compare_intrinsics(self, fit: DirectFit) -> None:
         """With wrong intrinsics no rigid motion fits both frames, and each stream shows by how much."""
         self._equations += intrinsics_equations(fit.pair, fit.alignment) - self._equations / 100
         of_colour, of_depth = self._equations

@@ -116,23 +116,17 @@ def inside(image: Image, u: float, v: float, margin: float) -> bool:
 
 
 @inlined
-def bilinear(image: Image, u: float, v: float) -> float:
-    x, y = np.uint32(u), np.uint32(v)  # unsigned indices skip the test for counting from the end
-    return _blend(image, x, y, u - x, v - y)
-
-
-@inlined
 def value_and_slope(image: Image, u: float, v: float) -> Vector:
     """Interpolated, at least a pixel inside the image, in the precision of `u` and `v`."""
     x, y = np.uint32(np.uint32(u) - 1), np.uint32(np.uint32(v) - 1)
     right, down = u - np.floor(u), v - np.floor(v)
-    du = _blend(image, x + 2, y + 1, right, down) - _blend(image, x, y + 1, right, down)
-    dv = _blend(image, x + 1, y + 2, right, down) - _blend(image, x + 1, y, right, down)
-    return _blend(image, x + 1, y + 1, right, down), du * _HALF, dv * _HALF
+    du = blend(image, x + 2, y + 1, right, down) - blend(image, x, y + 1, right, down)
+    dv = blend(image, x + 1, y + 2, right, down) - blend(image, x + 1, y, right, down)
+    return blend(image, x + 1, y + 1, right, down), du * _HALF, dv * _HALF
 
 
 @inlined
-def _blend(image: Image, x: np.uint32, y: np.uint32, right: float, down: float) -> float:
+def blend(image: Image, x: np.uint32, y: np.uint32, right: Any, down: Any) -> float:
     top = image[y, x] + right * (image[y, x + 1] - image[y, x])
     bottom = image[y + 1, x] + right * (image[y + 1, x + 1] - image[y + 1, x])
     return top + down * (bottom - top)
@@ -154,6 +148,18 @@ def eliminate(matrix: Array, vector: Array) -> Array:
             x[i] -= a[i, j] * x[j]
         x[i] /= a[i, i]
     return x
+
+
+@kernel
+def product(a: Array, b: Array) -> Array:
+    """`a @ b`, for sizes at which BLAS would wake its threads and leave them spinning."""
+    result = np.zeros((a.shape[0], b.shape[1]))
+    for i in range(a.shape[0]):
+        for k in range(a.shape[1]):
+            weight, row, total = a[i, k], b[k], result[i]
+            for j in range(len(row)):
+                total[j] += weight * row[j]
+    return result
 
 
 @kernel

@@ -21,6 +21,7 @@ from epivot.odometry.estimator.inflation import Unmodelled
 from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.factors.checks import finite
 from epivot.odometry.factors.manhattan import ManhattanHeading
+from epivot.odometry.factors.planes import PlaneLandmarks
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.frontend.front_end import FrontEnd
 from epivot.odometry.frontend.observation import Observation
@@ -69,6 +70,7 @@ class Odometry:
             Aids(estimator, self.settings.rig, self._imu),
             ManhattanHeading(estimator.smoother),
         )
+        self._planes = PlaneLandmarks(estimator.smoother)
         self._clocks, self._diagnosis = Clocks(), Diagnosis()
         self._publisher: Publisher | None = None
 
@@ -105,7 +107,7 @@ class Odometry:
         aiding = self._aids.of_step(readings, state, interval, seen.images.sensors)
         predicted = estimator.predict(aiding.priors, aiding.factors)
         # Measure it. Each stream ends in a factor of its own.
-        measured = front_end.measure(seen, predicted, own.seconds, aiding.metric)
+        measured = front_end.measure(seen, predicted, interval.seconds, own.seconds, aiding.metric)
         # Hold the factors against each other, and add the state with those that agree.
         verdict = self._update(
             state, frame.source, interval, aiding, self._imu.timed(measured, predicted.pose, interval)
@@ -116,7 +118,9 @@ class Odometry:
         estimator.close_loop(revisited)
         keyframe = front_end.needs_keyframe(seen, predicted.pose)
         if keyframe:
+            estimator.close_loop(front_end.second_match(seen))
             front_end.add_keyframe(seen, aiding.floor)
+            self._planes.observe(state, seen.planes)
         self._hold_heading(camera, seen, aiding, keyframe)
         self._diagnose(seen, aiding, keyframe)
 
@@ -235,7 +239,9 @@ class Odometry:
         assert self._publisher
         front_ends = self._front_ends()
         keyframes = [state for each in front_ends for state in each.states]
-        self._estimator.slide([*keyframes, self._heading.axes, self._aids.wheels.state])
+        self._estimator.slide(
+            [*keyframes, self._heading.axes, *self._planes.landmarks, self._aids.wheels.state]
+        )
         if outcome.reason is not Reason.NO_IMAGES and any(
             outcome.stamp_ns < camera.tracking_until_ns for camera in self._cameras.values()
         ):

@@ -6,6 +6,12 @@ import numpy as np
 
 from epivot.camera import Camera
 from epivot.frame import Frame
+from epivot.odometry.frontend.direct.distortion import UNCALIBRATED
+from epivot.odometry.frontend.keyframe import Keyframe
+from epivot.odometry.frontend.occlusion import unoccluded, without_newcomers
+from epivot.odometry.frontend.pyramid import Pyramid
+from epivot.odometry.gaussian import UncertainPose
+from epivot.sensors.rig import Rig
 
 if TYPE_CHECKING:
     from epivot.odometry.odometry import Odometry
@@ -22,3 +28,9 @@ def rehearse(odometry: "Odometry") -> None:
             rgb = np.ascontiguousarray(wall[:, 3 * number : 3 * number + 96])
             odometry.track(Frame(number * 10**8, camera, rgb, depth_m if has_depth else None))
     odometry.track(Frame(4 * 10**8, camera, rgb), gyro=np.zeros(3))  # for the preintegration
+    images, still = (
+        Pyramid.of(Frame(0, camera, rgb, depth_m), UNCALIBRATED, Rig()),
+        UncertainPose(np.eye(4), np.zeros((6, 6))),
+    )
+    without_newcomers(images, [(images, still)], None)
+    unoccluded(Keyframe(0, 0, images, images.inverse_depth[0]).samples, images, still)

@@ -8,6 +8,8 @@ A score is the mean over samples of how well each fits, from 0 to 1.
 SPEED_SIGMA_M_S = 0.5  # a hand or an indoor base
 TURN_SIGMA_RAD_S = 0.7  # the same, turning
 VELOCITY_MEMORY_S = 2.0  # in this time the velocity changes altogether
+RARE_MOTION_SHARE = 0.1  # of the main direction's variance: a direction with less is expected to stay so
+LONG_MEMORY_S = 20.0  # long enough for turns and straights, and for whatever stands about to move on
 FASTEST_M_S = 3.0  # and in rad/s: even a jolt stays within about this
 CLOCK_FRAMES = 8  # over which jitter and shake are averaged: enough to span a burst
 
@@ -19,8 +21,7 @@ SUSPENSION_S = 1.0  # wheels or a gyroscope that lost must agree for this long t
 DEGENERATE_SIGMA = 0.1  # metres or radians: a direction that is known no better is open
 
 # Flat floor
-BUMP_M = 1e-3  # how far a step of the base leaves the plane
-BUMP_RAD = 2e-4  # and tilts
+BUMP_RAD = 2e-4  # by which a step tilts the base
 MOUNT_SIGMA_RAD = 0.005  # of a mount that was measured with care
 FLOOR_SIGMA = 0.017  # relative error of the depth at which a ray meets the floor
 ON_FLOOR_ODDS = 0.25  # of a landmark below the horizon, against being on something above the floor
@@ -58,15 +59,19 @@ LEAST_SCORE = 0.25  # unrelated images of rooms reach about this
 GOOD_SCORE = 0.4  # above it, no other start is tried and the keyframe serves
 CONVINCING_SCORE = 0.6  # a wrong minimum does not reach this
 
+# Rolling shutter
+READOUT_SIGMA_S = 0.02  # it takes up to a frame's period, and a global shutter no time
+
 # Depth camera
 STAMP_SIGMA_S = 0.005  # between the exposures of one frame's colour and depth
 DEPTH_OFFSET_SIGMA_S = 0.02  # a constant offset between their stamps is mostly within a frame
 REGISTRATION_SIGMA = 3e-4  # metres or radians between the two, that changes from view to view
-DISTORTION_SIGMA = 0.006  # 1/m: structured light is some per cent off at a few metres
+DISTORTION_SIGMA = 0.012  # 1/m: structured light is some per cent off at a few metres
 DISTORTION_WIDTH = 0.3  # of the image: that error is mostly a broad bend
 DISTORTION_ONSET_M = 1.5  # and shows only at a distance
 DISTORTION_TRANSIENT = 0.08  # the share of it that differs from one pair of frames to the next
 DISTORTION_FORGETTING = 1e-4  # at each keyframe: sensors warm up and age
+UNEVENNESS_M = 0.003  # of a wall, a floor or a table
 RIPPLE_RAD_M = 0.015  # by which its fine part tilts a wall, for each metre of distance
 
 # Keyframes
@@ -80,7 +85,6 @@ KNOWN_DEPTH_SIGMA = 0.1  # relative: a depth that is this sure counts as known
 NETWORK_INFLATION = 3.0  # its variance was learnt in simulation, and is too small on real cameras
 SURE_OVERLAP = 0.9  # above it, it is right even where alignment fails
 NETWORK_SCALE_SIGMA = 0.2  # by which the scale of its depth changes from one keyframe to the next
-NETWORK_SCALE_MEMORY = 0.9  # the share of its error of scale that it repeats
 UPRIGHT_LEAD = 24.0  # in log determinants of its covariance: about six pairs' worth of evidence
 
 # Landmarks, for colour alone
@@ -90,21 +94,19 @@ PARALLAX_RAD = 0.06  # between keyframes: it triangulates to a few per cent, and
 LONGEST_SEARCH_PX = 24  # each way along the epipolar line: farther, false matches outnumber true ones
 LEAST_CORRELATION = 0.7  # of a patch with its match
 PATCH_EDGE_SHARE = 0.05  # jagged edges seem to have this share of their gradient along them
-PATCH_NOISE = 0.12  # the share of a patch's mismatch that passes for gradient
 PATCH_CORRELATION = 4.0  # observations of one patch share its noise, and neighbours their pixels
-LANDMARK_CORRELATION = 8.0  # and all share the errors of the window
 LANDMARK_SCALE_SIGMA = 0.06  # the bias of scale that the window does not know of
 GUESSED_SCALE_SIGMA = 0.5  # relative, of a depth or a scale that nothing has measured
 REVERSAL_PROBABILITY = 0.1  # that the first landmarks' relief is inside out
 SCALE_DRIFT = 0.02  # at each keyframe: room for the floor, commands and wheels to correct the scale
-SCALE_LANDMARKS = 6  # of known depth, that it takes to carry the scale on
 
-# Manhattan-world heading
+# Manhattan-world heading, and plane landmarks
 EDGE_IMAGE_PX = 170  # wide: so coarse that faint edges stand out from noise
 EDGE_SIGMA_PX = 0.7  # across an edge one pixel long; it falls with the root of the length
 VAGUEST_EDGE_RAD = 0.055  # a vaguer edge says nothing, and one that leans less may be upright
 EDGE_CORRELATION = 1.4  # edges that are worth one: a skirting board has two
 HEADING_SIGMA_RAD = 0.01  # no view gives the heading more exactly
+LARGE_PLANE_M = 1.2  # each way: furniture is smaller, and may stand a little askew
 ASKEW_PROBABILITY = 0.2  # that all edges in view are of furniture that stands askew
 CLEAR_AXES = 0.7  # the probability at one peak that it takes to adopt new axes
 

@@ -80,17 +80,21 @@ def test_a_blank_wall_leaves_the_motion_along_it_open():
 
 @pytest.mark.parametrize("sensors", [Sensors.RGBD, Sensors.DEPTH])
 def test_the_covariance_grows_along_a_blank_corridor(sensors):
-    camera, rng, odometry = Camera.from_fov(320, 240, 70), np.random.default_rng(0), Odometry()
+    camera, spreads_m, states = Camera.from_fov(320, 240, 70), [], []
     rays = camera.rays(np.indices((240, 320))[::-1].reshape(2, -1).T).reshape(240, 320, 3)
     nearness = np.array([rays[..., 0] / 0.9, rays[..., 0] / -1.1, rays[..., 1] / 0.8, rays[..., 1] / -1.5])
     rgb = np.uint8([150, 170, 90, 220])[nearness.argmax(0)][..., None].repeat(3, 2)
     depth_m = (1 / nearness.max(0)).astype(np.float32)
-    for number in range(30):  # every frame looks the same, however fast the camera goes
-        frame = Frame(number * 66_000_000, camera, noisy_colour(rgb, rng), noisy_depth(depth_m, rng))
-        estimate = odometry.track(frame.only(sensors))
-    spread_m = np.sqrt(estimate.covariance.diagonal()[:3])
-    assert estimate.state is State.COASTING
-    assert spread_m[2] > 0.2 and max(spread_m[:2]) < spread_m[2] / 5
+    for seed in range(5):
+        rng, odometry = np.random.default_rng(seed), Odometry()
+        for number in range(30):  # every frame looks the same, however fast the camera goes
+            frame = Frame(number * 66_000_000, camera, noisy_colour(rgb, rng), noisy_depth(depth_m, rng))
+            estimate = odometry.track(frame.only(sensors))
+            states.append(estimate.state)
+        spreads_m.append(np.sqrt(estimate.covariance.diagonal()[:3]))
+    spread_m = np.median(spreads_m, 0)
+    assert states.count(State.COASTING) > 0.75 * len(states)
+    assert spread_m[2] > 0.3 and max(spread_m[:2]) < spread_m[2] / 5
 
 
 def test_a_small_pillar_fixes_a_slide_over_a_wide_floor_whose_depth_is_distorted():

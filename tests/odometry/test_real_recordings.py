@@ -32,12 +32,15 @@ def ate_cm(data, name, sensors=Sensors.RGBD, stride=1, count=120, depth_until=No
 @pytest.mark.parametrize(
     ("name", "options", "most_cm"),
     [
-        ("tum_xyz", {}, 1.1),
-        ("tum_xyz", {"stride": 10}, 1.5),
+        ("tum_xyz", {}, 0.7),
+        ("tum_xyz", {"stride": 10}, 1.1),
         ("tum_xyz", {"sensors": Sensors.DEPTH}, 2.0),
         ("tum_xyz", {"depth_until": 30}, 2.0),
         ("hololens", {"count": 60}, 2.0),
         ("hololens", {"count": 60, "sensors": Sensors.DEPTH}, 5.0),
+        ("bonn_crowd", {}, 2.0),
+        pytest.param("bonn_crowd", {"sensors": Sensors.DEPTH}, 4.0, marks=pytest.mark.slow),
+        pytest.param("tum_xyz", {"sensors": Sensors.RGB, "count": 399}, 1.0, marks=pytest.mark.slow),
         ("tum_cabinet", {}, 4.0),
         ("tum_desk_rgb", {"sensors": Sensors.RGB}, 4.0),
     ],

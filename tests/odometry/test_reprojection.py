@@ -4,7 +4,7 @@ import pytest
 from epivot.geometry import exp, invert, transform
 from epivot.odometry import tuning
 from epivot.odometry.estimator.smoother import Smoother
-from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.estimator.state import BodyState, Variable
 from epivot.odometry.factors.ground_plane import floor_weights
 from epivot.odometry.factors.landmark import LANDMARK
 from epivot.odometry.factors.reprojection import Reprojection
@@ -18,7 +18,9 @@ def test_the_first_keyframes_depth_sets_the_scale_long_after_it_has_left_the_win
         BodyState(np.eye(4)),
     )
     smoother.add([state], np.zeros((6, 6)))
-    factor, pose, points = Reprojection(smoother, state), np.eye(4), np.zeros((0, 3))
+    readout_s = Variable(np.zeros(1))
+    smoother.add([readout_s], np.zeros((1, 1)))
+    factor, pose, points = Reprojection(smoother, state, readout_s), np.eye(4), np.zeros((0, 3))
     for number in range(3 * tuning.BUNDLE_KEYFRAMES):
         new, depths = np.zeros(50, LANDMARK), rng.uniform(2, 5, 50)
         new["ray"] = rng.uniform(-0.5, 0.5, (50, 2))
@@ -33,7 +35,7 @@ def test_the_first_keyframes_depth_sets_the_scale_long_after_it_has_left_the_win
         observations[:, :2], observations[:, 2:] = seen[:, :2] / seen[:, 2:], (2000, 0, 0, 2000)
         previous, state = state, BodyState(pose @ exp(rng.normal(0, 0.002, 6)))
         smoother.add([state], np.eye(6), [previous], np.eye(6))
-        factor.add_keyframe(state, None)
+        factor.add_keyframe(state, np.zeros((len(factor.states) + 1, 6)), None, metric=False)
         for old in [each for each in smoother.states if each not in factor.states]:
             smoother.marginalise(old)
     assert len(smoother.states) < tuning.BUNDLE_KEYFRAMES

@@ -24,7 +24,7 @@ def on_the_wall(pixels):
 
 def terms_at(fill, samples, image, twist):
     terms = empty_terms()
-    fill(terms, samples, image, LENS, invert(exp(twist)), 0.5)
+    fill(terms, samples, image, LENS, invert(exp(twist)), np.zeros((2, 6)), 0.5)
     return terms
 
 

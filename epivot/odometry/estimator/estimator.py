@@ -74,6 +74,7 @@ class Estimator:
         self.smoother.open += transient
         self.measured_m = distance_m(step)
         self.smoother.solve()
+        self.motion.learn(priors[0].seconds)
         found = self.smoother.relative(self.previous, new)
         # After a long blackout its covariance is a small difference of large ones.
         self.step, self.growth = UncertainPose(found.pose, positive_part(found.covariance)), self._growth()

@@ -66,6 +66,10 @@ class Linearisation(NamedTuple):
     information: Array
     pull: Array
 
+    def linearise(self) -> "Linearisation":
+        """A factor that is linear is its own."""
+        return self
+
 
 class Factor(Protocol):
     def linearise(self) -> Linearisation: ...

@@ -17,6 +17,7 @@ from epivot.odometry.gaussian import UncertainPose, along, diagonal, isotropic
 from epivot.odometry.se3 import adjoint, between, exp, log
 
 _IDENTITY = np.eye(6)
+_USUAL = diagonal(tuning.SPEED_SIGMA_M_S, tuning.TURN_SIGMA_RAD_S)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +36,25 @@ class MotionPrior:
 class ConstantVelocity:
     def __init__(self, smoother: Smoother) -> None:
         self._smoother, self.velocity = smoother, Variable(np.zeros(6), lengths=np.repeat([1, 0], 3))
-        self._stationary = diagonal(tuning.SPEED_SIGMA_M_S, tuning.TURN_SIGMA_RAD_S)
+        self._stationary = _USUAL
         smoother.add([self.velocity], self._stationary)
+        self._moments, self._since_s = _USUAL * tuning.DRIFT_PERIOD_S, 0.0
+
+    def learn(self, seconds: float) -> None:
+        """Which ways the body moves: a wheeled base neither slides nor rolls, even before a bare wall."""
+        self._moments = (
+            self._moments * math.exp(-seconds / tuning.LONG_MEMORY_S) + along(self.velocity.value) * seconds
+        )
+        self._since_s += seconds
+        if self._since_s > tuning.VELOCITY_MEMORY_S / 2:
+            self._moments += _USUAL * tuning.SMALLEST_SIGMA  # so that a long rest forgets the directions too
+            self._stationary, self._since_s = np.zeros((6, 6)), 0.0
+            for part in slice(3), slice(3, 6):
+                moments, axes = np.linalg.eigh(self._moments[part, part])
+                shares = np.clip(
+                    moments / moments[-1] / tuning.RARE_MOTION_SHARE, tuning.RARE_MOTION_SHARE / 5, 1
+                )
+                self._stationary[part, part] = _USUAL[part, part] @ (axes * shares) @ axes.T
 
     def predict(self, interval: Interval) -> list[MotionPrior]:
         kept = math.exp(-interval.seconds / tuning.VELOCITY_MEMORY_S)

@@ -17,6 +17,8 @@ LANDMARK = np.dtype(
         ("triangulated", np.float64, 2),  # the logarithm and its variance by the observations alone
         ("guess", np.float64),  # an inverse depth, right up to a factor that its host's landmarks share
         ("guess_weight", np.float64),
+        ("chi_square", np.float64),  # of its last observation
+        ("strikes", np.int64),  # how often it has seemed to be on something that moves
         ("floor", np.float64),  # the inverse depth at which its ray meets the floor
         ("floor_weight", np.float64),
         # In each keyframe and the newest frame: the ray it was found on, and two rows that whiten that.

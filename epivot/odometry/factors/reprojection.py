@@ -19,11 +19,13 @@ from epivot.odometry.se3 import adjoint, invert
 
 
 class Reprojection:
-    def __init__(self, smoother: Smoother, first: BodyState) -> None:
-        self._smoother, self.states = smoother, [first]
+    def __init__(self, smoother: Smoother, first: BodyState, readout_s: Variable) -> None:
+        self._smoother, self.states, self.readout_s = smoother, [first], readout_s
+        self._twists = np.zeros((1, 6))  # of each keyframe's camera
         self.log_scales: list[Variable] = []  # for each keyframe that hosts landmarks
         self.landmarks = np.zeros(0, LANDMARK)  # in the order of their hosts
         self.scale_sigma = 0.0  # of the landmarks in the last keyframe, relative to the first one's gauge
+        self._held_sigma = 0.0  # the part of it that the smoother does not know of
         self._linearisation: Linearisation | None = None
         self._back_substitution = np.zeros((0, 1))
 
@@ -49,12 +51,13 @@ class Reprojection:
         new["tracked"] = np.column_stack([new["inverse_depth"], new["variance"]])
         self.landmarks = np.concatenate([self.landmarks, new])
 
-    def add_keyframe(self, state: BodyState, floor: Array | None) -> None:
-        """Its observations are in the next slot. Solves the window, and slides it if it is full."""
+    def add_keyframe(self, state: BodyState, twists: Array, floor: Array | None, metric: bool) -> None:
+        """Solves the window, and slides it if it is full. The new observations are in the next slot."""
         if self not in self._smoother.open:
             self._smoother.open.append(self)
         landmarks, in_view = self.landmarks, observed(self.landmarks, len(self.states))
         self.states.append(state)
+        self._twists = twists
         landmarks["inverse_depth"][in_view] = landmarks["tracked"][in_view, 0]
         self._iterate()
         if floor is not None:
@@ -67,9 +70,11 @@ class Reprojection:
             landmarks["floor_weight"] = weights
         self._iterate()
         if len(self.states) == tuning.BUNDLE_KEYFRAMES:
+            if not metric:
+                self._hold_scale()
             self._marginalise_oldest()
         self._iterate()
-        self.scale_sigma = self._scale_sigma()
+        self.scale_sigma = math.hypot(self._scale_sigma(), self._held_sigma)
         self.landmarks["tracked"] = np.column_stack(
             [self.landmarks["inverse_depth"], self.landmarks["variance"]]
         )
@@ -87,13 +92,14 @@ class Reprojection:
         origin = self.states[0].world_T_camera[:3, 3]
         moving = self._smoother.states[self._smoother.states.index(self.states[0]) :]
         growth = np.concatenate([state.growth(origin) for state in moving])
-        self._smoother.diffuse(moving, sigma**2 * np.outer(growth, growth))
+        self._smoother.diffuse(moving, (sigma**2 + self._held_sigma**2) * np.outer(growth, growth))
+        self._held_sigma = 0.0
 
     def add_scale(self, scale: Variable) -> None:
         """To the smoother: the factor by which the landmarks in view are further away than they are now."""
         if self in self._smoother.open and len(self.states) > 1:
             parents = [each for pair in zip(self.states, self.log_scales, strict=False) for each in pair]
-            parents = [*parents[: 2 * len(self.states) - 2], self.states[-1]]
+            parents = [*parents[: 2 * len(self.states) - 2], self.states[-1], self.readout_s]
             noise = np.array([[1 / (self._weights().sum() + 1)]])
             self._smoother.add([scale], noise, parents, -self._scale_row()[None])
         else:
@@ -131,16 +137,19 @@ class Reprojection:
         """The kernel's twists are in the last keyframe's frame, near the landmarks, to keep their digits."""
         world_T_last, count = self.states[-1].world_T_camera, len(self.states)
         log_scales = np.array([*(variable.value[0] for variable in self.log_scales), 0.0])
+        poses = self.poses_from(world_T_last)
+        twists = np.array(
+            [adjoint(pose) @ twist for pose, twist in zip(poses, self._twists[-count:], strict=True)]
+        )
         matrix, pull, self._back_substitution = normal_equations(
-            landmarks, self.poses_from(world_T_last), log_scales
+            landmarks, poses, log_scales, twists, self.readout_s.value[0]
         )
         jacobian, to_last = np.eye(UNKNOWNS * count), adjoint(invert(world_T_last))
         for first in range(0, UNKNOWNS * count, UNKNOWNS):
             jacobian[first : first + 6, first : first + 6] = to_last
         rows = [each.rows for pair in zip(self.states, self.log_scales, strict=False) for each in pair]
-        # The last keyframe has no landmarks yet, and so no scale.
         return Linearisation(
-            np.concatenate([*rows, self.states[-1].rows]), jacobian[:, :-1].copy(), matrix, pull
+            np.concatenate([*rows, self.states[-1].rows, self.readout_s.rows]), jacobian, matrix, pull
         )
 
     def _weights(self) -> Array:
@@ -148,15 +157,28 @@ class Reprojection:
         in_view = observed(adjusted, len(self.states) - 1)
         return np.asarray(in_view / (adjusted["variance"] + tuning.KNOWN_DEPTH_SIGMA**2))
 
-    def _scale_row(self) -> Array:
+    def _scale_row(self, weights: Array | None = None) -> Array:
         """How the mean log inverse depth of the landmarks in view follows from the states."""
-        weights = self._weights()
+        weights = self._weights() if weights is None else weights
         row = np.einsum("i,ij", weights / (weights.sum() + 1e-9), self._back_substitution[:, :-1])
         return np.asarray(row @ self.linearise().jacobian)
 
     def _scale_sigma(self) -> float:
         variance = self._smoother.covariance(self.linearise().rows, self._scale_row()[None]).item()
         return math.sqrt(abs(variance) + 1 / (self._weights().sum() + 1))
+
+    def _hold_scale(self) -> None:
+        """Makes the oldest landmarks' depth the unit of length.
+
+        The prior is linear in lengths, so any conflict with it is smaller in a smaller world. With nothing to
+        measure lengths, the world would shrink at every keyframe.
+        """
+        adjusted, rows = self.landmarks[: len(self._back_substitution)], self.linearise().rows
+        weights = (adjusted["host"] <= 1) / (adjusted["variance"] + (tuning.KNOWN_DEPTH_SIGMA / 2) ** 2)
+        row, noise = self._scale_row(weights)[None], 1 / (weights.sum() + 1)
+        variance = abs(self._smoother.covariance(rows, row).item())
+        self._smoother.absorb(Linearisation(rows, row, np.array([[1 / noise]]), np.zeros(1)))
+        self._held_sigma = math.sqrt(self._held_sigma**2 + variance**2 / (variance + noise))
 
     def _marginalise_oldest(self) -> None:
         self._linearisation = self._linearised(self.landmarks[self.hosted_by(0)])

@@ -2,6 +2,7 @@
 
 A keyframe has seven unknowns: a twist, and the log of the factor by which the inverse depths guessed for its
 landmarks are off. A landmark has one, its log inverse depth. So guesses steady the shape, and not the scale.
+The last keyframe has no landmarks yet, and its seventh unknown is the shutter's readout time.
 """
 
 import math
@@ -22,23 +23,23 @@ from epivot.odometry.kernels import (
     rotate,
     small_twist,
 )
+from epivot.odometry.shutter import moved
 
 UNKNOWNS = 7
 
 
 @kernel
-def normal_equations(landmarks: np.ndarray, poses: Array, log_scales: Array) -> tuple[Array, Array, Array]:
+def normal_equations(
+    landmarks: np.ndarray, poses: Array, log_scales: Array, twists: Array, readout_s: float
+) -> tuple[Array, Array, Array]:
     """The matrix and the vector for twists on the left of `poses`, and how each depth follows from them.
 
     On the left, an observation's Jacobians for its host and for its target differ only in sign.
     """
     keyframes, size = len(poses), UNKNOWNS * len(poses)
     matrix, gradient = np.zeros((size, size)), np.zeros(size)
-    pairs, back_substitution, row = (
-        np.zeros((keyframes, keyframes, 6, 6)),
-        np.zeros((len(landmarks), size + 1)),
-        np.empty(6),
-    )
+    pairs, back_substitution = np.zeros((keyframes, keyframes, 6, 6)), np.zeros((len(landmarks), size + 1))
+    rows, errors, by_readout, readout = np.empty((2, 6)), np.empty(2), np.empty(2), size - 1
     for n in range(len(landmarks)):
         landmark, coupling = landmarks[n], back_substitution[n]
         host, inverse_depth = landmark.host, landmark.inverse_depth
@@ -52,23 +53,34 @@ def normal_equations(landmarks: np.ndarray, poses: Array, log_scales: Array) -> 
             if z < 1e-1:
                 continue
             x, y, last = x / z, y / z, UNKNOWNS * target
-            errors = (
-                seen[2] * (x - seen[0]) + seen[3] * (y - seen[1]),
-                seen[4] * (x - seen[0]) + seen[5] * (y - seen[1]),
-            )
+            for axis in range(2):
+                a, b = seen[2 + 2 * axis], seen[3 + 2 * axis]
+                _jacobian(
+                    rows[axis], rotate(pose, (a / z, b / z, -(a * x + b * y) / z)), point, inverse_depth
+                )
+                total = 0.0
+                for i in range(6):
+                    total += rows[axis, i] * (landmark.ray[1] * twists[host, i] - seen[1] * twists[target, i])
+                by_readout[axis], errors[axis] = (
+                    total,
+                    a * (x - seen[0]) + b * (y - seen[1]) + readout_s * total,
+                )
             weight = (
                 1
                 / tuning.PATCH_CORRELATION
                 / (1 + (errors[0] ** 2 + errors[1] ** 2) / tuning.CAUCHY_SIGMAS**2)
             )
             for axis in range(2):
-                a, b = seen[2 + 2 * axis] / z, seen[3 + 2 * axis] / z
-                _jacobian(row, rotate(pose, (a, b, -a * x - b * y)), point, inverse_depth)
-                parallax = 0.0
+                row, parallax, timed = rows[axis], 0.0, weight * by_readout[axis]
                 for i in range(3):
                     parallax += row[i] * (poses[host, i, 3] - pose[i, 3])
                 hessian, pull = hessian + weight * parallax**2, pull + weight * parallax * errors[axis]
+                gradient[readout] += timed * errors[axis]
+                coupling[readout] += timed * parallax
+                matrix[readout, readout] += timed * by_readout[axis]
                 for i in range(6):
+                    matrix[readout, first + i] += timed * row[i]
+                    matrix[readout, last + i] -= timed * row[i]
                     weighted = weight * row[i]
                     gradient[first + i] += weighted * errors[axis]
                     gradient[last + i] -= weighted * errors[axis]
@@ -92,10 +104,13 @@ def normal_equations(landmarks: np.ndarray, poses: Array, log_scales: Array) -> 
                 pull + landmark.floor_weight * math.log(inverse_depth / landmark.floor),
             )
         landmark.variance = 1 / hessian
-        part = coupling[first : last + UNKNOWNS]
+        part, timed = coupling[first : min(last + UNKNOWNS, readout)], coupling[readout] / hessian
+        gradient[readout] -= timed * pull
+        matrix[readout, readout] -= timed * coupling[readout]
         for i in range(len(part)):
             share, line = part[i] / hessian, matrix[first + i, first:]
             gradient[first + i] -= share * pull
+            matrix[readout, first + i] -= timed * part[i]
             for j in range(i + 1):
                 line[j] -= share * part[j]
         coupling[size] = pull
@@ -107,7 +122,12 @@ def normal_equations(landmarks: np.ndarray, poses: Array, log_scales: Array) -> 
 
 @kernel
 def locate(
-    landmarks: np.ndarray, slot: int, key_T_hosts: Array, new_T_key: Pose, prior: tuple[Pose, Array]
+    landmarks: np.ndarray,
+    slot: int,
+    key_T_hosts: Array,
+    new_T_key: Pose,
+    prior: tuple[Pose, Array],
+    skews: Array,
 ) -> tuple[Pose, Array, Array, float]:
     """Motion-only bundle adjustment, with each depth marginalised. Sets each landmark's `tracked`.
 
@@ -124,7 +144,8 @@ def locate(
             seen, pose, inverse_depth = landmark.observations[slot], poses[landmark.host], landmark.tracked[0]
             if seen[2] == 0 and seen[3] == 0:
                 continue
-            point = move(pose, (landmark.ray[0], landmark.ray[1], 1.0), inverse_depth)
+            direction = landmark.ray[0], landmark.ray[1], 1.0
+            point = moved(pose, direction, inverse_depth, skews[landmark.host], skews[slot])
             if point[2] < 1e-1:
                 continue
             x, y = point[0] / point[2], point[1] / point[2]
@@ -140,6 +161,7 @@ def locate(
             gain = 1 / (steepness + tuning.PATCH_CORRELATION / landmark.variance)
             along = parallax[0] * errors[0] + parallax[1] * errors[1]
             chi_square = errors[0] ** 2 + errors[1] ** 2 - gain * along**2
+            landmark.chi_square = chi_square
             robust = 1 / (1 + chi_square / tuning.CAUCHY_SIGMAS**2)
             weight, cost = robust / tuning.PATCH_CORRELATION, cost - math.log(robust)
             for i in range(6):

@@ -61,8 +61,8 @@ class Wheels:
         step[:3, 3] *= math.exp(self._log_scale.value[0])
         metres, radians = distance_m(step), angle_rad(step)
         sigma_m, sigma_rad = (
-            tuning.BUMP_M + self._slip * metres,
-            tuning.BUMP_M + self._slip * (radians + metres),
+            tuning.UNEVENNESS_M / 3 + self._slip * metres,
+            tuning.UNEVENNESS_M / 3 + self._slip * (radians + metres),
         )
         calibration = (
             (self._log_scale, translation_of(step)[:, None])

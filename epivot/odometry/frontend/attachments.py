@@ -42,6 +42,8 @@ class Attachments:
             gone = changed.share > tuning.OUTLIER_SHARE * 2 / 3
             found[..., 1] = False  # this layer only repeats the first, too faintly ever to be released
         left_s[gone | (changed.around == 0)] = 0
+        if changed.share_in((left_s > 0) | found) < tuning.RIVAL_SHARE / 6:  # too little to pull at the pose
+            left_s[:], found = 0, found & False
         self.left_s = np.where(
             grown(found, still) if cells.measured else found, tuning.MOVING_MEMORY_S, left_s
         )

@@ -14,17 +14,19 @@ from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.factors.constant_velocity import MotionPrior
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.frontend.calibration import Calibration
-from epivot.odometry.frontend.direct.alignment import Pair
+from epivot.odometry.frontend.direct.alignment import COLOUR, Pair
 from epivot.odometry.frontend.features.tracker import FeatureTracker
-from epivot.odometry.frontend.keyframe import AT_REST, Keyframe, Timing, splat
+from epivot.odometry.frontend.keyframe import Keyframe, splat
 from epivot.odometry.frontend.local_map import LocalMap, is_wide, serves
 from epivot.odometry.frontend.mask import DynamicMask, union
 from epivot.odometry.frontend.network import Network
 from epivot.odometry.frontend.observation import Match, Observation
+from epivot.odometry.frontend.occlusion import without_newcomers
 from epivot.odometry.frontend.pyramid import NO_IMAGES, Pyramid, shows_something
 from epivot.odometry.frontend.registration import Registration
 from epivot.odometry.frontend.stereo import StereoDepth, StereoPair, right_as_left
 from epivot.odometry.frontend.streams import Streams
+from epivot.odometry.frontend.timing import CameraTiming
 from epivot.odometry.gaussian import UncertainPose, isotropic
 from epivot.odometry.se3 import adjoint, invert
 from epivot.range_limits import RangeLimits
@@ -47,11 +49,12 @@ class FrontEnd:
         self._streams, self._range, self._mask, self._map = (
             Streams(),
             RangeLimits(),
-            DynamicMask(),
+            DynamicMask(calibration),
             LocalMap(),
         )
         self._registration, self._aligns = Registration(network, aligns, calibration, self._mask), aligns
         self.features: FeatureTracker | None = None  # while the camera is beyond every keyframe with depth
+        self._timing = CameraTiming(estimator)
         self._frames, self._last_score, self._stereo = 0, 0.0, StereoPair(rig)
 
     @property
@@ -110,30 +113,48 @@ class FrontEnd:
                     images = self._pyramid(frame).without(unseen)
                     state.base_T_camera = state.base_T_camera @ left_T_view
         self._frames += 1
-        seen = Observation(self._frames, frame, frozen, state, self._timing(frame, state), images, images)
+        seen = Observation(
+            self._frames,
+            frame,
+            frozen,
+            state,
+            self._timing.latest(frame, state),
+            images,
+            images,
+            self._calibration.distortion.offsets,
+        )
         self._apply_mask(seen)
         return seen
 
     def measure(
-        self, seen: Observation, step: UncertainPose, elapsed_s: float, metric: bool
+        self, seen: Observation, step: UncertainPose, step_s: float, elapsed_s: float, metric: bool
     ) -> list[RelativePose]:
-        """The factors from the reference keyframe. `metric` is whether an aid gives lengths."""
+        """The factors from the reference keyframe. `metric` is whether an aid gives lengths.
+
+        `elapsed_s` is since this camera's last frame, and `step_s` since any camera's.
+        """
         key, previous = self._map.reference, self._estimator.newest
         if key is None or not seen.unmasked.sensors:
             return []
+        key.recalibrate(self._calibration.distortion)
         if self.features:
             self.features.set_metric(metric)
         prior = self._camera_motion(
             key, seen, self._estimator.smoother.relative(self._map.states[key], previous).then(step)
         )
         key_T_previous = self._pose_in(key, previous)
+        seen.velocity = self._timing.velocity(
+            seen, key_T_previous @ previous.camera_T_base, step_s, elapsed_s
+        )
         match = self._registration.register(key, seen, prior, key_T_previous, self.features)
         comparable, score = key.images.shares_a_sensor(seen.unmasked), match.place_score
         if match.key_T_new is None:
             self._mask.fade(elapsed_s)
         elif self._aligns and comparable and self._mask.is_due(elapsed_s):
-            whole = Pair(key, key.samples, seen.unmasked, self._calibration.lag(key, seen.timing))
-            world, overruled, rival = self._mask.update(whole, match.key_T_new, self._calibration.distortion)
+            whole = Pair(
+                key, key.samples, seen.unmasked, self._calibration.lag(key, seen.timing, seen.velocity)
+            )
+            world, overruled, rival = self._mask.update(whole, match.key_T_new)
             seen.rival = adjoint(seen.state.base_T_camera) @ rival
             if overruled:
                 self._apply_mask(seen)
@@ -164,17 +185,21 @@ class FrontEnd:
         reference = self._map.reference
         if not matched:
             seen.match = Match([])
+        self._calibration.learn(seen)
+        self._timing.settle(seen, reference)
+        if seen.match.key_T_new is not None:
+            self._map.note_match(seen.frame.stamp_ns)
         if reference is None or not seen.images.sensors:
             return []
         serving = bool(reference.images.inverse_depth) and self._serves(reference, seen)
-        key = self._map.other(seen.images, seen.state.world_T_camera, older_only=serving)
+        # The margin keeps a camera at the limit from going back and forth.
+        covisibility = tuning.LEAST_COVISIBILITY + (1 - tuning.LEAST_COVISIBILITY) / 6
+        key = self._map.other(seen.images, seen.state.world_T_camera, covisibility, older_only=serving)
         if key is None:
             return []
-        prior = self._camera_motion(
-            key, seen, self._estimator.smoother.relative(self._map.states[key], seen.state)
-        )
-        match = self._registration.register(key, seen, prior, prior.pose, None)
-        if match.inlier_score <= tuning.GOOD_SCORE or (match.degenerate and not seen.match.degenerate):
+        match = self._match_with(key, seen)
+        least = tuning.CONVINCING_SCORE if seen.cut else tuning.GOOD_SCORE
+        if match.inlier_score <= least or (match.degenerate and not seen.match.degenerate):
             # If the frame is sound, the place has changed or the map has drifted too far.
             if matched and not self._mask.crowded:
                 del self._map.states[key]
@@ -182,6 +207,14 @@ class FrontEnd:
         self.stop_features()
         self._map.refer_to(key)
         seen.match, seen.cut, self._last_score = match, False, match.place_score
+        return self._factors(key, seen, match)
+
+    def second_match(self, seen: Observation) -> list[RelativePose]:
+        """For a frame that is to be a keyframe: factors from the oldest other one that it overlaps."""
+        pose, least = seen.state.world_T_camera, tuning.LEAST_COVISIBILITY**2
+        key = self._map.other(seen.images, pose, least, older_only=False) if seen.match.fit else None
+        if key is None or (match := self._match_with(key, seen)).inlier_score <= tuning.GOOD_SCORE:
+            return []
         return self._factors(key, seen, match)
 
     def needs_keyframe(self, seen: Observation, step: Pose) -> bool:
@@ -205,11 +238,13 @@ class FrontEnd:
         thumbnail = self._registration.thumbnail(seen)
         if stereo := self._stereo_depth(seen):
             images, thumbnail = stereo.images, stereo.shown_in(thumbnail)
+        elif images.inverse_depth:
+            images = self._without_newcomers(seen)
         if images.inverse_depth:
             self.stop_features()
             inverse_depth, scale_sigma = images.inverse_depth[0], stereo.scale_sigma if stereo else 0.0
         elif self.features:
-            inverse_depth = splat(self.features.add_keyframe(state, floor), images)
+            inverse_depth = splat(self.features.add_keyframe(state, seen.timing.twist, floor), images)
             scale_sigma = self.features.scale_sigma
         elif last:
             inverse_depth, scale_sigma = last.depth_seen_from(self._pose_in(last, state)), last.scale_sigma
@@ -221,20 +256,27 @@ class FrontEnd:
             images,
             inverse_depth,
             scale_sigma,
-            self._timing(seen.frame, state),
+            seen.timing,
             0.0 if stereo else self._calibration.depth_offset_s,
-            self._calibration.distortion.offsets,
+            seen.depth_offsets,
             thumbnail,
             stereo.matching if stereo else None,
         )
-        self._mask.add(key, last, self._pose_in(last, state) if last and matched else None)
-        self._calibration.learn_distortion(seen.match)
+        if seen.images.inverse_depth:
+            seen.planes = self._calibration.learn_distortion(seen)
+        key.recalibrate(self._calibration.distortion)
+        self._mask.add(
+            key,
+            last,
+            self._pose_in(last, state) if last and matched else None,
+            not stereo and images is not seen.unmasked,
+        )
         # A hand over the lens must not crowd out real places.
         self._map.add(key, state, lasting=bool(images.inverse_depth) and (matched or last is None))
         if self.features:
             self.features.host(key)
         elif self._aligns and not images.inverse_depth:
-            self.features = FeatureTracker(self._estimator, key, state)
+            self.features = FeatureTracker(self._estimator, key, state, self._calibration.readouts_s[COLOUR])
 
     def stop_features(self) -> None:
         if self.features:
@@ -244,6 +286,13 @@ class FrontEnd:
     def _pyramid(self, frame: Frame) -> Pyramid:
         images = Pyramid.of(frame, self._calibration.distortion, self._rig)
         return (images if self._excluded is None else images.without(self._excluded)).without_blanks()
+
+    def _without_newcomers(self, seen: Observation) -> Pyramid:
+        """What stands where a recent keyframe saw free space has moved, and is likely to move again."""
+        if max(self._mask.occluded, self._mask.disturbance) < tuning.RIVAL_SHARE:
+            return seen.unmasked
+        keys = [(key.images, self._seen_from(key, seen)) for key in self._map.recent(seen.frame.stamp_ns)]
+        return without_newcomers(seen.unmasked, keys, kept=seen.mask)
 
     def _stereo_depth(self, seen: Observation) -> StereoDepth | None:
         last, match = self._map.reference, seen.match
@@ -275,12 +324,16 @@ class FrontEnd:
             factors.append(factor)
         return factors
 
-    def _timing(self, frame: Frame, state: BodyState) -> Timing:
-        if frame.action is not None:  # a command leaves the camera at rest
-            return AT_REST
-        velocity, to_camera = self._estimator.motion.velocity, state.to_camera
-        covariance = to_camera @ self._estimator.smoother.marginal(velocity) @ to_camera.T
-        return Timing(to_camera @ velocity.value, covariance, frame.depth_delay_s)
+    def _match_with(self, key: Keyframe, seen: Observation) -> Match:
+        """Of a frame that is in the smoother already."""
+        key.recalibrate(self._calibration.distortion)
+        prior = self._seen_from(key, seen)
+        return self._registration.register(key, seen, prior, prior.pose, None)
+
+    def _seen_from(self, key: Keyframe, seen: Observation) -> UncertainPose:
+        return self._camera_motion(
+            key, seen, self._estimator.smoother.relative(self._map.states[key], seen.state)
+        )
 
     def _apply_mask(self, seen: Observation) -> None:
         attached = self._mask.attached_pixels(seen.unmasked)

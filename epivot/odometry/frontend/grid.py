@@ -50,6 +50,10 @@ def grown(seeds: Flags, allowed: Flags) -> Flags:
     return seeds
 
 
+def resized(mask: Flags, shape: tuple[int, ...]) -> Flags:
+    return np.asarray(cv2.resize(mask.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST) > 0)
+
+
 @kernel
 def pooled(values: Array) -> Array:
     """Each cell plus half of its neighbours, along each axis in turn."""

@@ -1,6 +1,6 @@
 """Frames as the front end keeps them. They are plain data: their poses are the smoother's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from epivot.geometry import Array, Pose, distance_m, transform
 from epivot.odometry import tuning
+from epivot.odometry.frontend.direct.distortion import DepthDistortion
 from epivot.odometry.frontend.direct.planes import snap_to_planes
 from epivot.odometry.frontend.direct.samples import (
     GRADIENT,
@@ -127,10 +128,19 @@ class Keyframe:
         return distance_m(key_T_new) * self.median_inverse_depth
 
     def assume_depth(self, inverse_depth: Image) -> None:
-        """For a keyframe that knew none."""
+        """In place of what it had."""
         self.inverse_depth = inverse_depth
         for name in "samples", "median_inverse_depth", "_filled":
             vars(self).pop(name, None)
+
+    def recalibrate(self, distortion: DepthDistortion) -> None:
+        """Corrects its depth anew, if the distortion that is believed has changed by more than noise."""
+        if self.stereo or not self.images.inverse_depth or self.depth_offsets is distortion.offsets:
+            return
+        if np.std(distortion.offsets - self.depth_offsets) > tuning.INVERSE_DEPTH_SIGMA:
+            depths = distortion.changed_since(self.depth_offsets, self.images.inverse_depth)
+            self.images, self.depth_offsets = replace(self.images, inverse_depth=depths), distortion.offsets
+            self.assume_depth(depths[0])
 
     def depth_seen_from(self, key_T_new: Pose) -> Image:
         return splat(transform(invert(key_T_new), self.points), self.images)

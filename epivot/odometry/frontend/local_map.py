@@ -1,5 +1,7 @@
 """The keyframes that frames are aligned with, and the one rule for making another."""
 
+from weakref import WeakKeyDictionary
+
 from epivot.geometry import Pose, angle_rad, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimator.state import BodyState
@@ -12,6 +14,7 @@ class LocalMap:
     def __init__(self) -> None:
         self.states: dict[Keyframe, BodyState] = {}  # oldest first
         self.reference: Keyframe | None = None  # the one that the next frame is aligned with
+        self._matched_ns: WeakKeyDictionary[Keyframe, int] = WeakKeyDictionary()
         self._temporary: Keyframe | None = None
 
     def add(self, key: Keyframe, state: BodyState, lasting: bool) -> None:
@@ -27,11 +30,9 @@ class LocalMap:
             self._temporary = None
         self.reference = key
 
-    def other(self, images: Pyramid, world_T_camera: Pose, older_only: bool) -> Keyframe | None:
-        """The oldest keyframe but the reference that should serve: it has drifted least."""
+    def other(self, images: Pyramid, world_T_camera: Pose, least: float, older_only: bool) -> Keyframe | None:
+        """The oldest keyframe but the reference that is more covisible than `least`: it has drifted least."""
         camera_T_world = invert(world_T_camera)
-        # The margin keeps a camera at the limit from going back and forth.
-        least = tuning.LEAST_COVISIBILITY + (1 - tuning.LEAST_COVISIBILITY) / 6
         for key, state in self.states.items():
             if key is self.reference:
                 if older_only:
@@ -42,6 +43,22 @@ class LocalMap:
             ):
                 return key
         return None
+
+    def note_match(self, stamp_ns: int) -> None:
+        """A frame has matched the reference."""
+        assert self.reference
+        self._matched_ns[self.reference] = stamp_ns
+
+    def recent(self, stamp_ns: int) -> list[Keyframe]:
+        """Those of a depth camera that have matched lately, unless the camera has since been lost."""
+        ages_s = {key: abs(stamp_ns - self._matched_ns.get(key, 0)) / 1e9 for key in self.states}
+        if min(ages_s.values(), default=0) > tuning.VELOCITY_MEMORY_S / 2:
+            return []
+        return [
+            key
+            for key, age_s in ages_s.items()
+            if age_s < tuning.LONG_MEMORY_S and key.images.inverse_depth and not key.stereo
+        ]
 
 
 def serves(key: Keyframe, images: Pyramid, key_T_new: Pose, inlier_score: float) -> bool:

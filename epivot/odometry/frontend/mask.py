@@ -4,20 +4,18 @@ Cells of a keyframe that move otherwise are masked in that keyframe. Attachments
 """
 
 import math
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-import cv2
 import numpy as np
 
 from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.frontend.attachments import Attachments
-from epivot.odometry.frontend.direct.alignment import Lag, Pair
-from epivot.odometry.frontend.direct.distortion import DepthDistortion
+from epivot.odometry.frontend.calibration import Calibration
+from epivot.odometry.frontend.direct.alignment import Pair
 from epivot.odometry.frontend.direct.planes import snap_to_planes
 from epivot.odometry.frontend.direct.samples import VALUE
-from epivot.odometry.frontend.grid import Flags, Grid, grown
+from epivot.odometry.frontend.grid import Flags, Grid, grown, resized
 from epivot.odometry.frontend.keyframe import Keyframe, Samples
 from epivot.odometry.frontend.outliers import KeyframeCells
 from epivot.odometry.frontend.pyramid import Pyramid
@@ -29,16 +27,18 @@ from epivot.odometry.se3 import between, invert
 class DynamicMask:
     """Each cell holds the seconds for which it is yet to be masked."""
 
-    def __init__(self) -> None:
+    def __init__(self, calibration: Calibration) -> None:
+        self._calibration = calibration
         self._attached: Attachments | None = None
         self._moving_s: WeakKeyDictionary[Keyframe, Array] = WeakKeyDictionary()
+        self._moved: WeakKeyDictionary[Keyframe, Flags] = WeakKeyDictionary()  # cells that have misfitted
         self._cells: KeyframeCells | None = None
         self._static: tuple[Samples, bytes, Samples] | None = None
         self._moving: tuple[Array, Flags | None] | None = None
         self._since_s = math.inf
         self._best_score = 0.0  # since it last fell
         self._hidden: Flags = np.zeros(1, bool)  # cells behind something nearer
-        self._rival = Rival()
+        self._rival, self._appeared = Rival(), False
         self.disturbance = 0.0  # the share of the last keyframe's samples that moved otherwise
         self.occluded = 0.0  # and that something nearer hid
 
@@ -88,7 +88,7 @@ class DynamicMask:
             1 if starting or self.disturbance > tuning.RIVAL_SHARE else 2
         )
 
-    def update(self, pair: Pair, key_T_new: Pose, distortion: DepthDistortion) -> tuple[Pose, bool, Array]:
+    def update(self, pair: Pair, key_T_new: Pose) -> tuple[Pose, bool, Array]:
         """`pair` has every sample and the unmasked images. `key_T_new` is the motion that was measured.
 
         Returns the world's motion, whether that is another, and the error if it was chosen wrongly.
@@ -96,14 +96,18 @@ class DynamicMask:
         assert self._attached
         key, cells, elapsed_s = pair.key, self._cells_of(pair.key), min(self._since_s, 1.0)
         self._since_s, free = 0.0, self._attached.left_s == 0
-        result = segment(cells, pair, key_T_new, free, distortion)
+        result = segment(cells, pair, key_T_new, free, self._calibration.distortion)
         found, foreign = result.outliers, result.foreign
         hidden = found.occluded > tuning.OUTLIER_SHARE
         self.disturbance, self.occluded = found.share_in(foreign & free), found.share_in(hidden)
         self._hidden = hidden & free.all()  # an attachment is masked already
         # A part of the thing may fit by chance, and being near, it would have a large say.
         large = result.overruled or found.share_in(foreign) > 4 * tuning.RIVAL_SHARE
-        moving = grown(foreign, found.around > 0) if large and cells.measured else foreign
+        # Once it has left its place, no further cells begin to misfit, and what stood beside it counts again.
+        moved = self._moved[key]
+        moving = foreign | grown(foreign & ~moved, found.around > 0) if large and cells.measured else foreign
+        if large:
+            self._moved[key] = moved | foreign
         # Without depth, a few outliers may as well be parallax.
         sure = cells.measured or result.overruled or self.disturbance > 2 * tuning.RIVAL_SHARE
         self._moving_s[key] = np.maximum(
@@ -131,10 +135,16 @@ class DynamicMask:
         if self._attached:
             self._attached.fade(elapsed_s)
 
-    def add(self, key: Keyframe, last: Keyframe | None, last_T_key: Pose | None) -> None:
-        """A new keyframe is masked where it does not fit the last one."""
+    def add(self, key: Keyframe, last: Keyframe | None, last_T_key: Pose | None, appeared: bool) -> None:
+        """A new keyframe is masked where it does not fit the last one.
+
+        `appeared` is whether something has been cut out of it for standing in free space.
+        """
         cells = self._cells_of(key)
         self._moving_s[key], self._hidden = cells.grid.zeros(), np.zeros(1, bool)
+        self._moved[key] = self._moving_s[key] > 0
+        # The hole that it left in the last keyframe shows no free space, so it is still suspected.
+        lately, self._appeared = appeared or self._appeared, appeared
         if self._attached is None:
             self._attached = Attachments(cells)
         elif (
@@ -142,25 +152,16 @@ class DynamicMask:
             and last_T_key is not None
             and (self.disturbance or self.occluded or self._moving_s[last].any() or not cells.measured)
         ):
-            pair = Pair(
-                key, key.samples, last.images, Lag.between(key.timing, last.timing, key.depth_offset_s)
-            )
+            pair = Pair(key, key.samples, last.images, self._calibration.lag(key, last.timing))
             found = cells.outliers(pair, invert(last_T_key), cells.level_for(last_T_key))
             moving = found.misfit(occluded=False)
             # While something moves, what is near must be seen to fit before it counts: it has a large say.
             # A thing that has moved away from the last keyframe is hidden there, and shows no misfit.
-            suspect = moving.any() or self.disturbance > 2 * tuning.RIVAL_SHARE
-            if cells.measured and suspect and self._has_appeared(cells, pair, invert(last_T_key)):
+            if lately or (cells.measured and self.disturbance > 2 * tuning.RIVAL_SHARE):
                 moving |= cells.in_front & ~found.fit()
+            if cells.measured:  # what is slow may fit, and is still in about the same cells
+                self._moving_s[key] = self._moving_s[last] * self._moved[last].any()
             self._moving_s[key][moving] = tuning.MOVING_MEMORY_S
-
-    def _has_appeared(self, cells: KeyframeCells, pair: Pair, key_T_last: Pose) -> bool:
-        """Whether something stands where the last keyframe saw free space."""
-        assert self._attached
-        by_depth = cells.outliers(replace(pair, samples=Samples([], pair.samples.geometric)), key_T_last, 1)
-        appeared = by_depth.share_in(by_depth.misfit(occluded=False) & (self._attached.left_s == 0))
-        # Outliers of colour count for less, since blur and light make them too.
-        return appeared + self.disturbance / 4 > 2 * tuning.RIVAL_SHARE
 
     def _cells_of(self, key: Keyframe) -> KeyframeCells:
         if not self._cells or self._cells.samples is not key.samples:
@@ -172,7 +173,7 @@ def union(first: Flags | None, second: Flags | None) -> Flags | None:
     """Of two masks, at the size of the first."""
     if first is None or second is None:
         return second if first is None else first
-    return first | _resized(second, first.shape)
+    return first | resized(second, first.shape)
 
 
 def _snapped(samples: Samples, images: Pyramid) -> Samples:
@@ -186,10 +187,6 @@ def _snapped(samples: Samples, images: Pyramid) -> Samples:
     return Samples(photometric, geometric[:1] + geometric)
 
 
-def _resized(mask: Flags, shape: tuple[int, ...]) -> Flags:
-    return np.asarray(cv2.resize(mask.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST) > 0)
-
-
 def _pixels(left_s: Array, images: Pyramid) -> Flags | None:
     if not left_s.any():
         return None
@@ -198,4 +195,4 @@ def _pixels(left_s: Array, images: Pyramid) -> Flags | None:
         return np.asarray(
             left_s.ravel()[Grid.over(images.shape).pixel_cells(images.inverse_depth[level], level)] > 0
         )
-    return _resized(left_s.max(2) > 0, images.contrast[level].shape)
+    return resized(left_s.max(2) > 0, images.contrast[level].shape)

@@ -10,6 +10,7 @@ from epivot.frame import Frame
 from epivot.geometry import Array, Pose
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.state import BodyState
+from epivot.odometry.factors.planes import Plane
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.frontend.direct.alignment import COLOUR, Alignment, Pair
 from epivot.odometry.frontend.direct.information import PoseMeasurement
@@ -17,14 +18,15 @@ from epivot.odometry.frontend.keyframe import Timing
 from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.gaussian import UncertainPose, is_degenerate
 from epivot.odometry.preprocess import View
+from epivot.odometry.shutter import Velocity
 
 
-class DepthFit(NamedTuple):
-    """What calibration needs of an alignment with depth."""
+class DirectFit(NamedTuple):
+    """What calibration needs of a direct alignment."""
 
     pair: Pair
     alignment: Alignment
-    equations: Array  # over the pose, the residual and the distortion
+    equations: Array | None  # of depth, over the pose, the residual and the distortion
     prior: UncertainPose
 
 
@@ -35,7 +37,11 @@ class Match(NamedTuple):
     key_T_new: Pose | None = None  # if the images fit together
     inlier_score: float = 0.0
     confirmed: bool = False  # whether the network is sure of the same motion
-    depth_fit: DepthFit | None = None
+    fit: DirectFit | None = None
+
+    @property
+    def depth_fit(self) -> DirectFit | None:
+        return self.fit if self.fit and self.fit.equations is not None else None
 
     @property
     def place_score(self) -> float:
@@ -59,9 +65,12 @@ class Observation:
     timing: Timing
     unmasked: Pyramid
     images: Pyramid
+    depth_offsets: Array  # the distortion that they were corrected for
+    velocity: Velocity | None = None  # while its step from the reference keyframe is being measured
     mask: NDArray[np.bool_] | None = None  # what is cut out of them
     thumbnail: View | None = None  # the network's input, once it has been needed
     match: Match = field(default_factory=lambda: Match([]))
     factors: list[RelativePose] = field(default_factory=list)
+    planes: list[Plane] = field(default_factory=list)  # the large ones, if it became a keyframe
     cut: bool = False  # whether the camera may have been moved anywhere
     rival: Array = field(default_factory=lambda: np.zeros(6))  # of the body, towards another motion that fits

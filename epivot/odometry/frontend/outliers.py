@@ -20,11 +20,11 @@ from epivot.odometry.frontend.direct.residuals import (
 )
 from epivot.odometry.frontend.direct.samples import GRADIENT, POINT, VALUE
 from epivot.odometry.frontend.grid import LAYERS, Grid, pooled
-from epivot.odometry.frontend.keyframe import Keyframe, Samples
+from epivot.odometry.frontend.keyframe import AT_REST, Keyframe, Samples
 from epivot.odometry.kernels import Image, kernel, solved
 from epivot.odometry.se3 import invert
 
-_NO_LAG = Lag(np.eye(4), np.eye(4), np.eye(6))
+_NO_LAG = Lag.between(AT_REST, AT_REST)
 _NO_DEPTH: Image = np.zeros((0, 0), np.float32)
 # Multiples of the inverse depths of a keyframe without measured depth. The third is about 1.
 _SWEEP = np.linspace(1 / 3, 7 / 3, 7)
@@ -143,7 +143,9 @@ class KeyframeCells:
             samples, image, intrinsics = pair.level(sensor, at)
             if samples.size:
                 new_T_key = pair.depth_motion(key_T_new) if sensor == DEPTH else invert(key_T_new)
-                fill(self._terms, samples, image, intrinsics, new_T_key, 1.0)
+                fill(
+                    self._terms, samples, image, intrinsics, new_T_key, pair.lag.skews(sensor, key_T_new), 1.0
+                )
                 depths = (
                     pair.images.inverse_depth[at]
                     if self.measured and pair.images.inverse_depth

@@ -17,9 +17,9 @@ from epivot.odometry.frontend.filters import opened
 from epivot.odometry.frontend.keyframe import Keyframe
 from epivot.odometry.frontend.mask import DynamicMask
 from epivot.odometry.frontend.network import Guess, Network
-from epivot.odometry.frontend.observation import DepthFit, Match, Observation
+from epivot.odometry.frontend.observation import DirectFit, Match, Observation
 from epivot.odometry.frontend.occlusion import unoccluded
-from epivot.odometry.gaussian import UncertainPose, far_gate, gate, is_degenerate
+from epivot.odometry.gaussian import UncertainPose, far_gate, gate
 from epivot.odometry.preprocess import View
 
 
@@ -51,11 +51,7 @@ class Registration:
         ask = cache(partial(self._guess, key, seen))
         if features.needs_landmarks:
             features.initialise_landmarks(self._mask.static_images(key), ask())
-        pair, moving = self._pair(key, seen, prior), self._mask.moving_pixels(key)
-        # Colour's keyframes are close together, so what moves is in about the same place in the new image.
-        if moving is not None and moving.mean() > tuning.RIVAL_SHARE:
-            pair = replace(pair, images=pair.images.without(moving))
-        return features.measure(pair, prior, ask)
+        return features.measure(self._pair(key, seen, prior), prior, ask, self._mask.moving_pixels(key))
 
     def thumbnail(self, seen: Observation) -> View | None:
         if self._network and seen.thumbnail is None:
@@ -73,7 +69,7 @@ class Registration:
             and seen.images.inverse_depth
         ):
             samples = unoccluded(samples, seen.images, prior)
-        return Pair(key, samples, seen.images, self._calibration.lag(key, seen.timing))
+        return Pair(key, samples, seen.images, self._calibration.lag(key, seen.timing, seen.velocity))
 
     def _align(self, pair: Pair, seen: Observation, prior: UncertainPose, previous: Pose) -> Match:
         best, guess = search(pair, prior, previous, partial(self._guess, pair.key, seen))
@@ -82,7 +78,7 @@ class Registration:
             measurements(pair, best, self._calibration.distortion, prior) if fits else ([], None)
         )
         score = self._score(pair, best, found)
-        fit = None if equations is None else DepthFit(pair, best, equations, prior)
+        fit = DirectFit(pair, best, equations, prior) if fits else None
         # It has not learnt to ignore a mask, so its answer is then only a place to start from.
         if not guess or seen.mask is not None:
             return Match(found, best.key_T_new, score, False, fit) if fits else Match([])
@@ -106,11 +102,7 @@ class Registration:
         last, self._colour_score = self._colour_score, colour_score(found)
         # What moves spoils colour's score wherever the camera is.
         busy = max(self._mask.occluded, self._mask.disturbance) > tuning.RIVAL_SHARE
-        refuted = (
-            not busy
-            and is_refuted(pair, found, last)
-            and is_degenerate([each.information for each in measured])
-        )
+        refuted = not busy and is_refuted(pair, found, last, [each.information for each in measured])
         return self._colour_score if refuted else found.inlier_score
 
     def _guess(self, key: Keyframe, seen: Observation) -> Guess | None:

@@ -70,19 +70,27 @@ def _deepest(
         return unchanged
     other = cells.outliers(pair, second.key_T_new, level)
     foreign = other.misfit(occluded=False) & in_front
-    if (disputed := other.share_in(foreign & ~found.misfit())) < 2 * tuning.RIVAL_SHARE:
+    disputed, gain = (
+        other.share_in(foreign & ~found.misfit()),
+        second.inlier_score - _score_at(background, key_T_new),
+    )
+    if disputed < 2 * tuning.RIVAL_SHARE and gain < 2 * CLEAR_GAIN:
         return unchanged
     # Far readings are distorted, and a background seen alone is nearly degenerate, so the gate is wide.
-    # It is narrower for a large part and a clearly better fit, unless a turn has brought out the distortion.
-    if chi_square > far_gate() or (
-        disputed > tuning.OUTLIER_SHARE
-        and angle_rad(key_T_new) < 2 * tuning.WIDE_STEP
-        and chi_square > gate(10 * tuning.AID_FAULT_PROBABILITY)
-        and second.inlier_score > _score_at(background, key_T_new) + CLEAR_GAIN
-    ):
+    # A clearly better fit decides too, unless a turn has brought out the distortion.
+    gain *= min(
+        max(2 * disputed / tuning.OUTLIER_SHARE, 1), 2
+    )  # a large part leaves little background to fit
+    gain *= second.inlier_score > tuning.CONVINCING_SCORE
+    if chi_square > far_gate() or (gain > CLEAR_GAIN and angle_rad(key_T_new) < 2 * tuning.WIDE_STEP):
         odds = gate(tuning.IMAGE_FAULT_PROBABILITY) / max(chi_square, far_gate())
+        if disputed < 2 * tuning.RIVAL_SHARE:  # what pulled at the pose still fits: it may be anything near
+            foreign = in_front & (other.in_view > 0)
         return Segmentation(second.key_T_new, other, foreign, True, key_T_new, odds)
-    odds = chi_square / far_gate() * min(disputed / tuning.OUTLIER_SHARE, 1) ** 2
+    odds = (
+        max(chi_square / far_gate(), min(max(gain, 0) / CLEAR_GAIN, 1) ** 2 / 2)
+        * min(disputed / tuning.OUTLIER_SHARE, 1) ** 2
+    )
     return unchanged._replace(rival=second.key_T_new, odds=odds)
 
 

@@ -35,7 +35,8 @@ class DisparityOffset:
         stereo, terms, new_T_key = pair.key.stereo, empty_terms(), invert(key_T_new)
         assert stereo
         samples, contrast, intrinsics = pair.level(COLOUR, 0)
-        photometric_terms(terms, samples, contrast, intrinsics, new_T_key, tuning.LEAST_RESIDUAL_SCALE)
+        skews = pair.lag.skews(COLOUR, key_T_new)
+        photometric_terms(terms, samples, contrast, intrinsics, new_T_key, skews, tuning.LEAST_RESIDUAL_SCALE)
         used = slice(terms["count"])
         rows = terms["equation"][:, used].astype(float)
         # More inverse depth moves a sample as more of the translation would.

@@ -34,6 +34,7 @@ from epivot.odometry.kernels import (
     small_twist,
 )
 from epivot.odometry.se3 import invert
+from epivot.odometry.shutter import Velocity, steady, twists
 
 COLOUR, DEPTH = 0, 1
 _NOTHING: Image = np.zeros((0, 0), np.float32)
@@ -42,17 +43,27 @@ _Level: TypeAlias = tuple[Image, Image, Intrinsics]  # one sensor's samples, and
 
 
 class Lag(NamedTuple):
-    """What leads from the motion of the colour camera to that of the depth camera."""
+    """What leads from the motion between two stamps to that between the exposures, of depth and of rows."""
 
     new_depth_T_colour: Pose
     key_colour_T_depth: Pose
     covariance: Array
+    key_twist: Array
+    velocity: Velocity
+    readouts_s: tuple[float, float] = (0.0, 0.0)  # of colour and of depth
     offset_covariance: Array | float = 0.0  # what is unknown of the time offset adds this
 
     @classmethod
     def between(cls, key: Timing, new: Timing, offset_s: float = 0.0) -> "Lag":
         at_key, at_new = key.depth_T_colour(offset_s), new.depth_T_colour(offset_s)
-        return cls(at_new.pose, invert(at_key.pose), at_key.covariance + at_new.covariance)
+        covariance = at_key.covariance + at_new.covariance
+        return cls(at_new.pose, invert(at_key.pose), covariance, key.twist, steady(new.twist))
+
+    def twists(self, key_T_new: Pose) -> Array:
+        return twists(self.key_twist, self.velocity, invert(key_T_new))
+
+    def skews(self, sensor: int, key_T_new: Pose) -> Array:
+        return self.readouts_s[sensor] * self.twists(key_T_new)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,10 +132,11 @@ def align(pair: Pair, start: Pose, prior: UncertainPose, levels: range) -> Align
     """From `start`, through `levels` of the pyramid."""
     new_T_key, depth_twist, terms = invert(start), np.zeros(6), (empty_terms(), empty_terms())
     lag = pair.lag.new_depth_T_colour, pair.lag.key_colour_T_depth, depth_twist, pair.coupling
+    shutter = pair.lag.key_twist, pair.lag.velocity, pair.lag.readouts_s
     for level in levels:
         colour, depth = pair.level(COLOUR, level), pair.level(DEPTH, level)
         new_T_key, equations = _align(
-            terms, colour, depth, new_T_key, lag, (prior.pose, prior.information), level
+            terms, colour, depth, new_T_key, lag, shutter, (prior.pose, prior.information), level
         )
     noise, in_view, scores = zip(*map(_tally, terms), strict=True)
     samples = colour[0].shape[1] + depth[0].shape[1]
@@ -138,20 +150,22 @@ def _align(
     depth_level: _Level,
     new_T_key: Pose,
     lag: tuple[Pose, Pose, Array, Array],
+    shutter: tuple[Array, Velocity, tuple[float, float]],
     prior: tuple[Pose, Array],
     level: int,
 ) -> tuple[Pose, tuple[Array, Array]]:
     """One level. The unknowns are a twist of both sensors, and `depth_twist`, which is updated in place."""
     new_depth_T_colour, key_colour_T_depth, depth_twist, coupling = lag
-    key_T_prior, information = prior
+    (key_twist, velocity, readouts_s), (key_T_prior, information) = shutter, prior
     matrix, vector, focal_px = np.empty((12, 12)), np.empty(12), colour_level[2][0]
     # Far from the answer, a floor that fits already must not make outliers of everything else.
     least_scale = 1.0 if level > 1 else tuning.LEAST_RESIDUAL_SCALE
     for _ in range(tuning.ITERATIONS + 3 * level):
         to_depth = compose(retraction(depth_twist), new_depth_T_colour)
-        photometric_terms(terms[COLOUR], *colour_level, new_T_key, least_scale)
+        both = twists(key_twist, velocity, new_T_key)
+        photometric_terms(terms[COLOUR], *colour_level, new_T_key, readouts_s[COLOUR] * both, least_scale)
         depth_T_key = compose(to_depth, compose(new_T_key, key_colour_T_depth))
-        geometric_terms(terms[DEPTH], *depth_level, depth_T_key, least_scale)
+        geometric_terms(terms[DEPTH], *depth_level, depth_T_key, readouts_s[DEPTH] * both, least_scale)
         colour, depth = _equations(terms[COLOUR]), _equations(terms[DEPTH])
         to_prior = small_twist(compose(new_T_key, key_T_prior))
         for i in range(6):
@@ -168,7 +182,7 @@ def _align(
         for i in range(6):
             depth_twist[i] += step[6 + i]
             length += step[i] ** 2
-        if length * focal_px**2 < tuning.CONVERGED_PX**2:
+        if length * focal_px**2 < (tuning.CONVERGED_PX * (4 if level else 1)) ** 2:  # the next level goes on
             break
     return new_T_key, (colour, depth)
 

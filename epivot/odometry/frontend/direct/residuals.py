@@ -28,11 +28,11 @@ from epivot.odometry.kernels import (
     inlined,
     inside,
     kernel,
-    move,
     project,
     rotate,
     value_and_slope,
 )
+from epivot.odometry.shutter import moved
 
 Terms: TypeAlias = Any  # a record of `_TERMS`
 RESIDUAL = 6  # it follows the Jacobian, in a term and in the normal equations
@@ -68,11 +68,17 @@ def empty_terms() -> Terms:
 
 @kernel
 def photometric_terms(
-    terms: Terms, samples: Image, contrast: Image, intrinsics: Intrinsics, new_T_key: Pose, least_scale: float
+    terms: Terms,
+    samples: Image,
+    contrast: Image,
+    intrinsics: Intrinsics,
+    new_T_key: Pose,
+    skews: Array,
+    least_scale: float,
 ) -> None:
     """Photometric residuals. A sample scores 1 if its edge is there, facing the same way."""
     baseline = new_T_key[0, 3], new_T_key[1, 3], new_T_key[2, 3]
-    for n in range(_look_up(terms, samples, contrast, intrinsics, new_T_key, one_sided=False)):
+    for n in range(_look_up(terms, samples, contrast, intrinsics, new_T_key, skews, one_sided=False)):
         point, key, (seen, du, dv) = vector(terms.point, n), vector(terms.gradient, n), vector(terms.seen, n)
         new = image_gradient(intrinsics, point, du, dv)
         # The keyframe's gradient, slid along its own ray until it is square to the new one.
@@ -99,10 +105,11 @@ def geometric_terms(
     inverse_depth: Image,
     intrinsics: Intrinsics,
     new_T_key: Pose,
+    skews: Array,
     least_scale: float,
 ) -> None:
     """Point-to-plane residuals. A sample on the surface scores 1, and one in free space −1."""
-    for n in range(_look_up(terms, samples, inverse_depth, intrinsics, new_T_key, one_sided=True)):
+    for n in range(_look_up(terms, samples, inverse_depth, intrinsics, new_T_key, skews, one_sided=True)):
         point, key, (seen, du, dv) = vector(terms.point, n), vector(terms.gradient, n), vector(terms.seen, n)
         new = plane_normal(intrinsics, terms.u[n], terms.v[n], seen, du, dv)
         distance = dot(key, point)  # of the sample's plane from the new camera
@@ -137,14 +144,34 @@ def products(rows: Image, weights: Image, count: int) -> Array:
     return sums
 
 
+@kernel
+def readout_equations(terms: Terms, samples: Image, key_twist: Array, new_twist: Array) -> Array:
+    """The normal equations over the pose, the residual and the readout time. Twists are in the new frame."""
+    rows = np.empty((8, terms.count), np.float32)
+    for n in range(terms.count):
+        in_key, in_new = vector(samples, terms.sample[n], POINT), vector(terms.point, n)
+        of_key, of_new, total = in_key[1] / in_key[2], in_new[1] / in_new[2], 0.0
+        for i in range(6):
+            rows[i, n] = terms.equation[i, n]
+            total += terms.equation[i, n] * (of_key * key_twist[i] - of_new * new_twist[i])
+        rows[RESIDUAL, n], rows[7, n] = terms.equation[RESIDUAL, n], total
+    return products(rows, terms.weight, terms.count)
+
+
 @inlined
 def _look_up(
-    terms: Terms, samples: Image, image: Image, intrinsics: Intrinsics, new_T_key: Pose, one_sided: bool
+    terms: Terms,
+    samples: Image,
+    image: Image,
+    intrinsics: Intrinsics,
+    new_T_key: Pose,
+    skews: Array,
+    one_sided: bool,
 ) -> int:
     """Start a term for each sample in view. The first loop does not branch, so it is vectorised."""
-    count = min(samples.shape[1], _MOST)
+    count, of_key, of_new = min(samples.shape[1], _MOST), skews[0], skews[1]
     for i in range(count):
-        point = move(new_T_key, vector(samples, i, POINT), 1.0)
+        point = moved(new_T_key, vector(samples, i, POINT), 1.0, of_key, of_new)
         _put(terms.point, i, point)
         _put(terms.gradient, i, rotate(new_T_key, vector(samples, i, GRADIENT)))
         terms.u[i], terms.v[i] = project(intrinsics, point)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
-from epivot.geometry import Pose
+from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
 from epivot.odometry.frontend.direct.alignment import COLOUR, DEPTH, Alignment, Pair, align
 from epivot.odometry.frontend.direct.information import depth_covariance
 from epivot.odometry.frontend.network import Guess
 from epivot.odometry.frontend.pyramid import Pyramid
-from epivot.odometry.gaussian import UncertainPose, along, far_gate, gate
+from epivot.odometry.gaussian import UncertainPose, along, far_gate, gate, is_degenerate
 from epivot.odometry.kernels import inverse
 from epivot.odometry.se3 import exp
 
@@ -31,8 +31,8 @@ def search(
     return _among_repeats(pair, prior, found), guess
 
 
-def is_refuted(pair: Pair, found: Alignment, last_colour_score: float) -> bool:
-    """Whether colour has ceased to fit, where depth would fit after any slide along its planes."""
+def is_refuted(pair: Pair, found: Alignment, last_colour_score: float, informations: list[Array]) -> bool:
+    """Whether colour has ceased to fit: altogether, or where depth would fit after any slide."""
     if found.in_view[COLOUR] < tuning.SAMPLES / 8 or not found.in_view[DEPTH]:
         return False
     if colour_score(found) > min(tuning.LEAST_SCORE, tuning.CUT_SCORE_RATIO * last_colour_score):
@@ -41,7 +41,10 @@ def is_refuted(pair: Pair, found: Alignment, last_colour_score: float) -> bool:
     fewer, more = sorted(map(np.count_nonzero, edges))
     if fewer < tuning.CUT_SCORE_RATIO * more:  # glare or darkness has taken one image's edges away
         return False
-    return is_vague(UncertainPose(found.key_T_new, depth_covariance(found)), pair.images, _FINE)
+    if colour_score(found) < last_colour_score * tuning.CUT_SCORE_RATIO**3:
+        return True
+    by_depth = UncertainPose(found.key_T_new, depth_covariance(found))
+    return is_degenerate(informations) and is_vague(by_depth, pair.images, _FINE)
 
 
 def colour_score(found: Alignment) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from epivot.geometry import Array, Pose
 from epivot.odometry import tuning
@@ -15,10 +16,11 @@ from epivot.odometry.factors.landmark import observed
 from epivot.odometry.factors.relative_pose import ScaledPose
 from epivot.odometry.factors.reprojection import Reprojection
 from epivot.odometry.factors.reprojection_kernels import locate
-from epivot.odometry.frontend.direct.alignment import Pair, align
+from epivot.odometry.frontend.direct.alignment import COLOUR, Pair, align
 from epivot.odometry.frontend.direct.information import PoseMeasurement
 from epivot.odometry.frontend.direct.search import agrees, is_vague, multi_start
 from epivot.odometry.frontend.features.landmarks import LEVELS, new_landmarks
+from epivot.odometry.frontend.features.outliers import judged_by, triangulated, usable
 from epivot.odometry.frontend.features.patches import track_patches
 from epivot.odometry.frontend.keyframe import Keyframe
 from epivot.odometry.frontend.network import Guess
@@ -26,15 +28,20 @@ from epivot.odometry.frontend.observation import Match
 from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.frontend.rival import Rival
 from epivot.odometry.gaussian import UncertainPose, along, diagonal, far_gate, translation_of
-from epivot.odometry.se3 import exp, invert
+from epivot.odometry.se3 import between, exp, invert
+
+# The share of its error of scale that the network repeats, so that the error keeps its usual size.
+_SCALE_MEMORY = math.sqrt(1 - (tuning.NETWORK_SCALE_SIGMA / tuning.GUESSED_SCALE_SIGMA) ** 2)
+_CORRELATION = tuning.BUNDLE_KEYFRAMES  # the landmarks share the errors of the window's poses
+_FEW = tuning.FEW_SAMPLES // 3  # landmarks of known depth, that it takes to carry the scale on
 
 
 class FeatureTracker:
     """This is also the one place where the scale of colour alone is kept."""
 
-    def __init__(self, estimator: Estimator, key: Keyframe, state: BodyState) -> None:
+    def __init__(self, estimator: Estimator, key: Keyframe, state: BodyState, readout_s: Variable) -> None:
         self._estimator, self._keys = estimator, [key]
-        self.factor = Reprojection(estimator.smoother, state)
+        self.factor = Reprojection(estimator.smoother, state, readout_s)
         self._remembered = key.scale_sigma < tuning.GUESSED_SCALE_SIGMA  # whether depth gave the scale
         self._anchored, self._metric, self._guessed = self._remembered, False, not self._remembered
         self._log_scale: float | None = None  # of the last keyframe's guessed depths
@@ -84,8 +91,9 @@ class FeatureTracker:
         pair: Pair,
         prior: UncertainPose,
         guess: Callable[[], Guess | None],
+        moving: NDArray[np.bool_] | None,
     ) -> Match:
-        """From the last keyframe, whose landmarks give the inlier score."""
+        """From the last keyframe, whose landmarks give the inlier score. `moving` is its mask."""
         vague, results, last = is_vague(prior, pair.images), [], len(self._keys) - 1
         confirmed = False
         self._follow_scale()
@@ -98,57 +106,55 @@ class FeatureTracker:
             )
             prior = prior.updated(close.pose, close.information)
 
-        # Landmarks that have been found again are not on something that moves, so they choose the start.
         landmarks = self.factor.landmarks
-        verified = (
-            observed(landmarks, last) & (landmarks["level"] == LEVELS[-1]) & (landmarks["host"] >= last - 3)
+        everything = usable(landmarks, self.factor.hosted_by(last), moving, pair.images.shape[1])
+        judges = triangulated(landmarks, last + 1) & (self.disturbance > 2 * tuning.RIVAL_SHARE)
+        # Landmarks that have been found again are not on something that moves, so they choose the start.
+        recent, newest = (
+            observed(landmarks, last) & (landmarks["host"] >= last - 3),
+            everything & (landmarks["host"] == last),
         )
-        guides = verified if np.count_nonzero(verified) >= tuning.FEW_SAMPLES else landmarks["host"] == last
-        guides = guides | (landmarks["host"] == last) if vague else guides
-
-        def merit(start: Pose) -> float:
-            surprise = min(prior.chi_square(start), far_gate() / 3)
-            return self._find(guides, LEVELS[1:], pair.images, start, reach_px=2)[:, 1].sum() - surprise / 4
-
-        starts = [align(pair, prior.pose, prior, pair.levels[:-1]).key_T_new, prior.pose]
-        starts += multi_start(prior, tuning.STARTS) if vague and not results else []
-        key_T_new, everything = max(starts, key=merit), np.ones(len(landmarks), bool)
+        guides = (recent | judges) & (landmarks["level"] == LEVELS[-1])
+        guides = newest if np.count_nonzero(guides) < tuning.FEW_SAMPLES else guides | (newest & vague)
+        key_T_new = self._start(pair, prior, guides, anywhere=vague and not results)
+        key_T_hosts = self.factor.poses_from(self.factor.states[-1].world_T_camera)
         for chosen, levels, reach_px in (
             (everything if vague else guides, LEVELS[1:], 2),
             (everything, LEVELS, 1),
         ):
             landmarks["observations"][:, last + 1] = 0
-            in_view, scores = self._find(chosen, levels, pair.images, key_T_new, reach_px)[last]
+            in_view, scores = self._find(chosen, levels, pair, key_T_new, reach_px)[last]
             if levels is LEVELS and not last and self._guessed and len(landmarks):
-                key_T_new = self._unreversed(key_T_new, prior)
-            key_T_hosts = self.factor.poses_from(self.factor.states[-1].world_T_camera)
-            found_at = invert(key_T_new)
+                key_T_new = self._unreversed(key_T_new, prior, self._skews(pair, key_T_new))
+            skews = self._skews(pair, key_T_new)
+            key_T_new, outliers = judged_by(judges, landmarks, key_T_hosts, key_T_new, prior, skews)
             new_T_key, information, pull, _ = locate(
-                landmarks, last + 1, key_T_hosts, found_at, (prior.pose, prior.information)
+                landmarks, last + 1, key_T_hosts, invert(key_T_new), (prior.pose, prior.information), skews
             )
             key_T_new = invert(new_T_key)
-        score, correlation = scores / (in_view + 3), tuning.LANDMARK_CORRELATION
+        landmarks["strikes"] += outliers
+        # What hides the last keyframe's landmarks must not bring new keyframes, while older ones are in view.
+        held = 2 * np.count_nonzero(observed(landmarks, last + 1) & judges) / tuning.LANDMARKS
+        score = max(scores / (in_view + 3), min(held, tuning.CONVINCING_SCORE))
         if fits := score > tuning.LEAST_SCORE / 2:
-            results.append(
-                PoseMeasurement.solving(
-                    Source.COLOUR, key_T_new, information / correlation, pull / correlation
-                )
-            )
+            equations = information / _CORRELATION, pull / _CORRELATION
+            results.append(PoseMeasurement.solving(Source.COLOUR, key_T_new, *equations))
         return Match(results, key_T_new if fits else None, score, confirmed)
 
-    def add_keyframe(self, state: BodyState, floor: Array | None) -> Array:
+    def add_keyframe(self, state: BodyState, twist: Array, floor: Array | None) -> Array:
         """Adjusts the window with the newest frame. Returns the known landmarks in that frame."""
         if matched := self._estimator.among_landmarks:
             if self._metric and not self._estimator.free_scale:
                 self.factor.loosen_scale(tuning.SCALE_DRIFT)
-            self._estimator.adjust_bundle(lambda: self.factor.add_keyframe(state, floor))
+            twists, metric = self._twists(twist), self._metric or self._estimator.free_scale
+            self._estimator.adjust_bundle(lambda: self.factor.add_keyframe(state, twists, floor, metric))
         landmarks = self.factor.landmarks
         known = observed(landmarks, len(self.factor.states) - 1) & (
             landmarks["variance"] < tuning.KNOWN_DEPTH_SIGMA**2
         )
         was_anchored, self._anchored = (
             self._anchored,
-            matched and int(np.count_nonzero(known)) >= tuning.SCALE_LANDMARKS,
+            matched and int(np.count_nonzero(known)) >= _FEW,
         )
         if self.factor.log_scales:
             self._log_scale = float(self.factor.log_scales[-1].value[0])
@@ -156,7 +162,10 @@ class FeatureTracker:
         # After a turn on the spot the window only believes that it knows the scale. Let it be found anew.
         if not matched or (self._metric and was_anchored and not self._anchored):
             self.factor.close()
-            scale_sigma, self.factor = self.factor.scale_sigma, Reprojection(self._estimator.smoother, state)
+            scale_sigma, self.factor = (
+                self.factor.scale_sigma,
+                Reprojection(self._estimator.smoother, state, self.factor.readout_s),
+            )
             self.factor.scale_sigma = max(scale_sigma, tuning.NETWORK_SCALE_SIGMA)
         return points
 
@@ -185,16 +194,29 @@ class FeatureTracker:
             new["guess"] = 1 / depth_m[v, u]
             if self._log_scale is not None:
                 # The network repeats most of its error of scale, which steadies ours.
-                start, mean = self._log_scale, tuning.NETWORK_SCALE_MEMORY * self._log_scale
+                start, mean = self._log_scale, _SCALE_MEMORY * self._log_scale
                 prior_sigma = tuning.GUESSED_SCALE_SIGMA if self._metric else tuning.NETWORK_SCALE_SIGMA
                 if self._estimator.free_scale:
                     # The window's keyframes repeat one error, so together they must be worth one guess.
                     prior_sigma = tuning.GUESSED_SCALE_SIGMA * math.sqrt(tuning.BUNDLE_KEYFRAMES)
             start = self._network_log_scale(guess, start)
-            if np.count_nonzero(key.inverse_depth > 0) < 2 * tuning.SCALE_LANDMARKS:
+            if np.count_nonzero(key.inverse_depth > 0) < 2 * _FEW:
                 key.assume_depth(np.float32(math.exp(start)) / depth_m)
         new["guess_weight"], self._remembered = sigma**-2, False
         self.factor.add_landmarks(new, start, mean, prior_sigma)
+
+    def _start(self, pair: Pair, prior: UncertainPose, guides: NDArray[np.bool_], anywhere: bool) -> Pose:
+        """The pose from which most guides are found: direct alignment's, the prior's, or a draw from that."""
+        aligned = align(pair, prior.pose, prior, pair.levels[:-1]).key_T_new
+        apart_px = math.hypot(*between(aligned, prior.pose)) * pair.images.intrinsics[LEVELS[-1]][0]
+        if apart_px < tuning.BASIN_PX and not anywhere:
+            return aligned
+
+        def merit(start: Pose) -> float:
+            surprise = min(prior.chi_square(start), far_gate() / 3)
+            return self._find(guides, LEVELS[1:], pair, start, reach_px=2)[:, 1].sum() - surprise / 4
+
+        return max([aligned, prior.pose, *(multi_start(prior, tuning.STARTS) if anywhere else ())], key=merit)
 
     def _follow_scale(self) -> None:
         scales, state = self._estimator.scales, self.factor.states[-1]
@@ -209,7 +231,7 @@ class FeatureTracker:
         self.factor.scale_sigma, self.factor.landmarks["floor_weight"] = tuning.GUESSED_SCALE_SIGMA, 0
         self.factor.loosen_scale(1.0)
 
-    def _unreversed(self, key_T_new: Pose, prior: UncertainPose) -> Pose:
+    def _unreversed(self, key_T_new: Pose, prior: UncertainPose, skews: Array) -> Pose:
         """Over a short baseline, reversed relief seen from the other side looks the same (Necker reversal).
 
         The first guesses of depth choose between the two. Once perspective tells them apart, it decides.
@@ -226,9 +248,9 @@ class FeatureTracker:
         ):
             trial = landmarks.copy()
             trial["inverse_depth"] = trial["tracked"][:, 0] = depths
-            trial["variance"] *= tuning.LANDMARK_CORRELATION
+            trial["variance"] *= _CORRELATION
             pose, _, _, cost = locate(
-                trial, 1, np.eye(4)[None], invert(start), (start, prior.information / 100)
+                trial, 1, np.eye(4)[None], invert(start), (start, prior.information / 100), skews
             )
             results.append((cost, invert(pose), depths))
         if results[1][0] > (1 - tuning.PATCH_EDGE_SHARE) * results[0][0]:
@@ -241,7 +263,7 @@ class FeatureTracker:
         """The logarithm of how much nearer the last keyframe's known points are than the network thinks."""
         known = self._keys[-1].inverse_depth
         v, u = np.nonzero(known > 0)
-        if len(u) < 2 * tuning.SCALE_LANDMARKS:
+        if len(u) < 2 * _FEW:
             return otherwise
         (height, width), (rows, columns) = known.shape, guess.key_depth_m.shape
         return float(
@@ -253,12 +275,20 @@ class FeatureTracker:
         pose[:3, 3] *= math.exp(-self._network_log_scale(guess, 0.0))
         return UncertainPose(pose, guess.key_T_new.covariance + along(translation_of(pose) * scale_sigma))
 
+    def _twists(self, new: Array) -> Array:
+        """Of each keyframe's camera, and of the new frame's."""
+        return np.array([*(key.timing.twist for key in self._keys), new])
+
+    def _skews(self, pair: Pair, key_T_new: Pose) -> Array:
+        return pair.lag.readouts_s[COLOUR] * self._twists(pair.lag.twists(key_T_new)[1])
+
     def _find(
-        self, chosen: np.ndarray, levels: tuple[int, ...], images: Pyramid, key_T_new: Pose, reach_px: int
+        self, chosen: np.ndarray, levels: tuple[int, ...], pair: Pair, key_T_new: Pose, reach_px: int
     ) -> Array:
         """Writes the observations of some landmarks. Returns each host's number in view and their scores."""
         new_T_hosts = self.factor.poses_from(self.factor.states[-1].world_T_camera @ key_T_new)
         tally, landmarks, slot = np.zeros((len(self._keys), 2)), self.factor.landmarks, len(self._keys)
+        images, skews = pair.images, self._skews(pair, key_T_new)
         for host, key in enumerate(self._keys):
             own = self.factor.hosted_by(host)
             for level in levels if chosen[own].any() else ():
@@ -270,6 +300,7 @@ class FeatureTracker:
                     *both,
                     images.intrinsics[level],
                     new_T_hosts[host],
+                    (skews[host], skews[-1]),
                     slot,
                     reach_px,
                 )
