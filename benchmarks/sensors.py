@@ -1,6 +1,6 @@
 """Every subset of a simulated robot's sensors, and long drives with an IMU and wheels.
 
-python benchmarks/sensors.py DATA [--tables subsets long] [--cache FOLDER]
+python benchmarks/sensors.py DATA [--tables subsets long laps] [--cache FOLDER]
 
 The robot has the default camera and noise, a consumer IMU, and wheels that are a few per cent off. It is not
 told that the floor is flat. Rendering takes about five minutes, once; a table then takes about three.
@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from drives import lap, pursue
+from drives import follow, lap, pursue
 from odometry import header, row
 
 from epivot.frame import Frame
@@ -134,8 +134,27 @@ def long(options: argparse.Namespace) -> None:
         row(f"{building}, {driven_m:.0f} m", ", ".join([images, *aids]), *cells)
 
 
+def laps(options: argparse.Namespace) -> None:
+    """With colour and depth alone, and no mount."""
+    header("Laps of 120 m", "Camera", "Worst error, % of the distance", "Worst tilt")
+    for building, camera in itertools.product(
+        ("small_house", "small_warehouse", "hospital"), ("paper", "challenge")
+    ):
+        scene = str(options.data / "scenes" / f"{building}.glb")
+        simulator, odometry = BuiltinSimulator(SimulatorSettings(scene=scene, camera=camera)), Odometry()
+        drive = follow(simulator, np.vstack([lap(simulator, 1)] * 8), 120, seed=1)
+        found, true = map(
+            np.array,
+            zip(*((odometry.track(frame).odom_T_camera, pose) for frame, pose in drive), strict=True),
+        )
+        found = true[0] @ found
+        error_m = np.linalg.norm((found - true)[:, :3, 3], axis=1).max()
+        tilt_deg = np.degrees(np.arccos(np.einsum("ni,ni->n", found[:, 2, :3], true[:, 2, :3]).min()))
+        row(building, camera, f"{100 * error_m / 120:.2f}", f"{tilt_deg:.2f}°")
+
+
 def main() -> None:
-    tables = {"subsets": subsets, "long": long}
+    tables = {"subsets": subsets, "long": long, "laps": laps}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="holds scenes/")
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))

@@ -62,7 +62,7 @@ def measurements(
         tilts *= 1 - terms["value"][used]
         ripples = float(terms["weight"][used] @ tilts**2) * _TRANSLATION
         reduced, start = distortion.marginalised(equations), found.key_T_new @ exp(-found.depth_twist)
-        # Most of them are finer than the model. A surprising answer must stand against ripples of three sigmas.
+        # Most ripples are finer than the model. A surprising answer must stand against three sigmas of them.
         for size in max(distortion.uncertainty, 2 / 3), 3:
             noise = (found.noise[DEPTH] + size**2 * ripples) / tuning.GEOMETRIC_CORRELATION
             own = PoseMeasurement.solving(Source.DEPTH, start, *_signal(reduced, noise, tuning.LEAST_SIGNAL))
