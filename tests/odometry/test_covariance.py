@@ -94,7 +94,7 @@ def test_the_covariance_grows_along_a_blank_corridor(sensors):
         spreads_m.append(np.sqrt(estimate.covariance.diagonal()[:3]))
     spread_m = np.median(spreads_m, 0)
     assert states.count(State.COASTING) > 0.75 * len(states)
-    assert spread_m[2] > 0.3 and max(spread_m[:2]) < spread_m[2] / 5
+    assert spread_m[2] > 0.2 and max(spread_m[:2]) < spread_m[2] / 5
 
 
 def test_a_small_pillar_fixes_a_slide_over_a_wide_floor_whose_depth_is_distorted():

@@ -25,6 +25,7 @@ class Reprojection:
         self.log_scales: list[Variable] = []  # for each keyframe that hosts landmarks
         self.landmarks = np.zeros(0, LANDMARK)  # in the order of their hosts
         self.scale_sigma = 0.0  # of the landmarks in the last keyframe, relative to the first one's gauge
+        self._has_slid = False
         self._held_sigma = 0.0  # the part of it that the smoother does not know of
         self._linearisation: Linearisation | None = None
         self._back_substitution = np.zeros((0, 1))
@@ -144,6 +145,8 @@ class Reprojection:
         matrix, pull, self._back_substitution = normal_equations(
             landmarks, poses, log_scales, twists, self.readout_s.value[0]
         )
+        if not self._has_slid:  # until then the poses and velocities are too vague to tell the readout time
+            matrix[-1] = matrix[:, -1] = pull[-1] = self._back_substitution[:, -2] = 0
         jacobian, to_last = np.eye(UNKNOWNS * count), adjoint(invert(world_T_last))
         for first in range(0, UNKNOWNS * count, UNKNOWNS):
             jacobian[first : first + 6, first : first + 6] = to_last
@@ -185,6 +188,7 @@ class Reprojection:
         self._smoother.absorb(self)
         self._smoother.marginalise(self.log_scales.pop(0))
         del self.states[0]
+        self._has_slid = True
         self.landmarks = self.landmarks[self.landmarks["host"] > 0]
         self.landmarks["host"] -= 1
         self.landmarks["observations"][:, :-1] = self.landmarks["observations"][:, 1:]

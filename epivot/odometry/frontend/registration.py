@@ -51,7 +51,10 @@ class Registration:
         ask = cache(partial(self._guess, key, seen))
         if features.needs_landmarks:
             features.initialise_landmarks(self._mask.static_images(key), ask())
-        return features.measure(self._pair(key, seen, prior), prior, ask, self._mask.moving_pixels(key))
+        pair, moving = self._pair(key, seen, prior), self._mask.moving_pixels(key)
+        return features.measure(
+            pair, prior, ask, moving if moving is not None and moving.mean() > tuning.RIVAL_SHARE else None
+        )
 
     def thumbnail(self, seen: Observation) -> View | None:
         if self._network and seen.thumbnail is None:

@@ -25,7 +25,7 @@ def usable(
 ) -> NDArray[np.bool_]:
     """Drops those that keep being outliers. The `newest` are, where their keyframe is masked."""
     chosen = np.ones(len(landmarks), bool)
-    if moving is not None and moving.mean() > tuning.RIVAL_SHARE:
+    if moving is not None:
         scales = 2 ** landmarks["level"][newest, None] * moving.shape[1] / width_px
         u, v = (landmarks["pixel"][newest] * scales).astype(int).T
         chosen[newest] = ~moving[v, u]

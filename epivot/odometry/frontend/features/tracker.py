@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -106,9 +107,13 @@ class FeatureTracker:
             )
             prior = prior.updated(close.pose, close.information)
 
-        landmarks = self.factor.landmarks
+        landmarks, disturbed = self.factor.landmarks, self.disturbance > 2 * tuning.RIVAL_SHARE
+        if self._estimator.free_scale:
+            # Another sensor holds the pose, so every landmark near a moving thing can be spared.
+            pair = pair if moving is None else replace(pair, images=pair.images.without(moving))
+            moving, disturbed = None, False
         everything = usable(landmarks, self.factor.hosted_by(last), moving, pair.images.shape[1])
-        judges = triangulated(landmarks, last + 1) & (self.disturbance > 2 * tuning.RIVAL_SHARE)
+        judges = triangulated(landmarks, last + 1) & disturbed
         # Landmarks that have been found again are not on something that moves, so they choose the start.
         recent, newest = (
             observed(landmarks, last) & (landmarks["host"] >= last - 3),
