@@ -71,7 +71,8 @@ class Inflation:
         self._velocity, speeds = velocity, (math.hypot(*velocity[:3]), math.hypot(*velocity[3:]))
         timing = along(velocity * interval.sigma_s) + np.diag(self._shake) * self._shutter_s**2
         skew = diagonal(*speeds) * self._shutter_s**2 * min(seconds / tuning.VELOCITY_MEMORY_S, 1)
-        return step.covariance + both + timing + skew, drift + skew
+        # The skew is corrected, by a velocity that is known the better the shorter the step is.
+        return step.covariance + both + timing + skew, drift + skew * min(1 / 5 + 2 * seconds, 1) ** 2
 
     def _miscalibration(
         self, twist: Array, step: UncertainPose, unmodelled: Unmodelled
