@@ -1,5 +1,6 @@
 """The keyframes that frames are aligned with, and the one rule for making another."""
 
+import math
 from weakref import WeakKeyDictionary
 
 from epivot.geometry import Pose, angle_rad, distance_m
@@ -51,7 +52,7 @@ class LocalMap:
 
     def recent(self, stamp_ns: int) -> list[Keyframe]:
         """Those of a depth camera that have matched lately, unless the camera has since been lost."""
-        ages_s = {key: abs(stamp_ns - self._matched_ns.get(key, 0)) / 1e9 for key in self.states}
+        ages_s = {key: abs(stamp_ns - self._matched_ns.get(key, math.inf)) / 1e9 for key in self.states}
         if min(ages_s.values(), default=0) > tuning.VELOCITY_MEMORY_S / 2:
             return []
         return [
