@@ -25,7 +25,7 @@ class TrackedCamera:
 
     def reset(self, estimator: Estimator) -> None:
         """Only what has been learnt about its depth stays."""
-        distortion = self._calibration.distortion if self._calibration else UNCALIBRATED
+        distortion = self._calibration.checked if self._calibration else UNCALIBRATED
         self._estimator, self._calibration = estimator, Calibration(estimator.smoother, distortion)
         self.edges = Edges()
         self.front_end: FrontEnd | None = None
@@ -38,7 +38,8 @@ class TrackedCamera:
             layout(camera)  # a frame that is refused must not cost the keyframes
             if self.front_end:
                 self.front_end.stop_features()
-            self._camera, self.front_end, self._calibration.distortion = camera, None, UNCALIBRATED
+            self._camera, self.front_end = camera, None
+            self._calibration.distortion = self._calibration.checked = UNCALIBRATED
         if not self.front_end:
             self._network, settings = Network(self._model) if self._model else None, self._settings
             excluded = None if self._mask is None else fitted_mask(self._mask, camera)

@@ -27,6 +27,7 @@ _LONGEST_PERIOD = 64  # frames between two updates
 class Calibration:
     def __init__(self, smoother: Smoother, distortion: DepthDistortion) -> None:
         self._smoother, self.distortion = smoother, distortion
+        self.checked = distortion  # as of the last match, since a single image may show a curved wall
         self._offset_s = Variable(np.zeros(1))
         smoother.add([self._offset_s], np.array([[tuning.DEPTH_OFFSET_SIGMA_S**2]]))
         self.readouts_s = Variable(np.zeros(1)), Variable(np.zeros(1))  # of colour and of depth
@@ -106,6 +107,7 @@ class Calibration:
         self._distortion_due.note(
             float(np.std(self.distortion.offsets - before)) > tuning.INVERSE_DEPTH_SIGMA / 3
         )
+        self.checked = self.distortion if seen.match.fit else self.checked
         self._planes = seen, [plane for region in regions if (plane := region.plane(bend))]
         return self._planes[1]
 
