@@ -14,6 +14,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+from tables import Table, parse
 
 STARTS = 0, 7, 14  # frames that are left out at the start; fewer in a short recording
 ABLATIONS: dict[str, dict[str, float]] = {
@@ -86,7 +87,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--starts", type=int, choices=(1, 2, 3), default=3)
     parser.add_argument("--ablate", action="store_true")
-    options = parser.parse_args()
+    options = parse(parser)
 
     def apart(seed: int, numbers: dict[str, float]) -> dict:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
@@ -98,19 +99,14 @@ def main() -> None:
         for number, (name, numbers) in enumerate(ABLATIONS.items()):
             cases = apart(0, numbers)
             if not number:
-                print("| Median ATE, cm |", " | ".join(cases), "|\n" + "|---" * (len(cases) + 1) + "|")
-            print(
-                f"| {name} |",
-                " | ".join(f"{np.median(each):.2f}" for each in cases.values()),
-                "|",
-                flush=True,
-            )
+                table = Table("ablations", "Median ATE, cm", *cases)
+            table.row(name, *map(np.median, cases.values()))
         return
     runs = [apart(seed, {}) for seed in options.seeds]
-    print("| ATE, cm | Runs | Median | Worst |\n|---|---|---|---|")
+    table = Table("accuracy", "ATE, cm", "Runs", "epivot, median", "epivot, worst")
     for name in runs[0]:
         errors = np.concatenate([each[name] for each in runs])
-        print(f"| {name} | {len(errors)} | {np.median(errors):.2f} | {errors.max():.2f} |")
+        table.row(name, len(errors), np.median(errors), errors.max())
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 from faults import PASSERS, SPOILERS, Clip, clips
-from odometry import ACCURACY, Case, header, row, run
+from odometry import ACCURACY, Case, run
+from tables import Table, parse
 
 from epivot.frame import Action, Frame, Sensors
 from epivot.geometry import Array, Pose, adjoint, distance_m, exp, invert, log, transform_covariance
@@ -63,14 +64,14 @@ def twist_surprises(estimates: list[Estimate], truth: list[Pose]) -> Array:
 
 
 def honesty_on_recordings(folder: Path) -> None:
-    header("Recording", "Tracking, %", "Inside the 95 % region: over 1 s, %", "Twist, %")
+    table = Table("coverage", "Recording", "Tracking, %", "Inside the 95 % region: over 1 s, %", "Twist, %")
     for case in RECORDINGS:
         estimates, truth = run(Odometry(), case.frames(folder))[0], case.truth(folder)
         poses = [pose for each in estimates if (pose := truth.at(each.stamp_ns)) is not None]
         tracking = np.mean([each.state is State.TRACKING for each in estimates])
         inside = np.mean(surprises(estimates, poses)[:, 1] < CHI_SQUARED_95[6])
         twists = np.mean(twist_surprises(estimates, poses) < CHI_SQUARED_95[6])
-        row(case.name, f"{100 * tracking:.0f}", f"{100 * inside:.1f}", f"{100 * twists:.1f}")
+        table.row(case.name, f"{100 * tracking:.0f}", f"{100 * inside:.1f}", f"{100 * twists:.1f}")
 
 
 class Outcome(NamedTuple):
@@ -108,9 +109,9 @@ def honesty_under_faults(folder: Path) -> None:
                 found = outcome(clip, estimates, sensors)
                 outcomes[name][sensors].append(found)
                 print(clip.name, name, SENSOR_NAMES[sensors], found, sep="; ", file=sys.stderr)
-    header("Confident and wrong / tracking, % / median ATE / worst, cm", *SENSOR_NAMES.values())
+    table = Table("faults", "Fault", *SENSOR_NAMES.values())
     for name, by_sensors in outcomes.items():
-        row(name, *(summary(by_sensors[sensors]) for sensors in SENSOR_NAMES))
+        table.row(name, *(summary(by_sensors[sensors]) for sensors in SENSOR_NAMES))
     everything = [each for by_sensors in outcomes.values() for runs in by_sensors.values() for each in runs]
     print(f"\n{len(everything)} runs, {sum(each.frames for each in everything)} frames.", end=" ")
     print(f"{sum(not each.resumed for each in everything)} do not end in tracking.")
@@ -122,6 +123,7 @@ def honesty_under_faults(folder: Path) -> None:
 
 
 def summary(runs: list[Outcome]) -> str:
+    """Frames that are confident and wrong / tracking, % / the median / and the worst ATE, cm."""
     frames, tracking, wrong, ate_cm, _, _ = np.array(runs).T
     share = 100 * tracking.sum() / frames.sum()
     return f"{wrong.sum():.0f} / {share:.0f} / {np.median(ate_cm):.1f} / {ate_cm.max():.0f}"
@@ -129,7 +131,8 @@ def summary(runs: list[Outcome]) -> str:
 
 def honesty_of_steps() -> None:
     """The simulated floor is perfect, so the three axes that it holds hardly err and flatter the test."""
-    header(
+    table = Table(
+        "steps",
         "PointNav steps",
         "Steps",
         "Tracking, %",
@@ -148,7 +151,7 @@ def honesty_of_steps() -> None:
                     inside = step_inside(*pair, invert(before[1]) @ after[1], simulator.base_T_camera)
                     rows[sensors].append([pair[1].state is State.TRACKING, *inside])
     for sensors, steps in rows.items():
-        row(SENSOR_NAMES[sensors], len(steps), *(f"{100 * share:.1f}" for share in np.mean(steps, 0)))
+        table.row(SENSOR_NAMES[sensors], len(steps), *(f"{100 * share:.1f}" for share in np.mean(steps, 0)))
 
 
 def walks(simulator: Simulator) -> Iterator[list[tuple[Frame, Pose]]]:
@@ -181,7 +184,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recordings", type=Path, help="holds tum_xyz, tum_desk_rgb and tum_cabinet")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
-    options = parser.parse_args()
+    options = parse(parser)
     if "recordings" in options.tables:
         honesty_on_recordings(options.recordings)
     if "steps" in options.tables:

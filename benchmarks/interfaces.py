@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tables import Table, parse
+
 ROOT = Path(__file__).resolve().parents[1]
 PYTHON = shlex.quote(sys.executable)
 EPIVOT = shlex.quote(str(Path(sys.executable).with_name("epivot")))
@@ -160,13 +162,13 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", default="", metavar="REGEX", help="the rows whose `interface | job` match")
     parser.add_argument("--prepare", action="store_true", help="generate the inputs, and time nothing")
-    options = parser.parse_args()
+    options = parse(parser)
     chosen = [row for row in rows() if re.search(options.only, f"{row.interface} | {row.job}")]
     inputs, failed = options.folder.resolve(), False
     prepare(chosen, inputs)
     if options.prepare:
         return 0
-    print("| Interface | Job | Wall, s | CPU, s | Peak, MB |\n|---|---|---|---|---|")
+    table = Table("interfaces", "Interface", "Job", "Wall, s", "CPU, s", "Peak, MB", keys=2)
     with tempfile.TemporaryDirectory(dir=inputs) as scratch:
         for row in chosen:
             try:
@@ -177,8 +179,7 @@ def main() -> int:
                 failed = True
                 continue
             digits = 2 if wall_s < 1 else 1
-            figures = f"{wall_s:.{digits}f} | {cpu_s:.{digits}f} | {peak_mb:,.0f}"
-            print(f"| {row.interface} | {row.job} | {figures} |", flush=True)
+            table.row(*row[:2], f"{wall_s:.{digits}f}", f"{cpu_s:.{digits}f}", f"{peak_mb:,.0f}")
     return int(failed)
 
 

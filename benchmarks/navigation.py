@@ -13,6 +13,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from tables import Table, parse
 from tqdm import tqdm
 
 from epivot.frame import Action, Frame
@@ -28,7 +29,7 @@ from epivot.sim.pointnav.robots import DeadReckoningRobot, OracleRobot, Robot, T
 from epivot.sim.pointnav.rollout import Rollout
 
 TABLES = ("references", "drops", "noise", "icp")
-HEADER = "| Odometry | Condition | Success | SPL | SoftSPL | To goal, m | Step error, cm | Step error, ° |"
+FIGURES = "Success", "SPL", "SoftSPL", "To goal, m", "Step error, cm", "Step error, °"
 
 Faults = tuple[tuple[str, float], ...]
 
@@ -88,10 +89,10 @@ def conditions(table: str) -> Iterator[tuple[str, str, Faults]]:
     if table == "references":
         yield from (("oracle", "", ()), ("actions", "", ()))
     elif table == "drops":
+        yield "epivot", "RGB-D", ()
         for sensor in ("colour", "depth"):
-            for chance in (0, 0.25, 0.5, 0.75, 1):
-                faults = ((f"{sensor}.cut_probability", chance),) if chance else ()
-                yield "epivot", f"{sensor} dropped, p = {chance}", faults
+            for chance in (0.25, 0.5, 0.75, 1):
+                yield "epivot", f"{sensor} dropped, p = {chance}", ((f"{sensor}.cut_probability", chance),)
     else:
         for sensors in ("RGB-D", "depth") if table == "noise" else ("depth",):
             for scale in (1, 2, 5):
@@ -100,15 +101,14 @@ def conditions(table: str) -> Iterator[tuple[str, str, Faults]]:
                 yield "epivot" if table == "noise" else "ICP", f"{sensors}, depth noise ×{scale}", noise + cut
 
 
-def figures(rollouts: list[Rollout]) -> str:
+def figures(rollouts: list[Rollout]) -> tuple[str, ...]:
     means, steps = summarise(rollouts), steps_of(rollouts)
     success, spl, soft_spl, distance = means.values()
-    cells = (
+    return (
         f"{100 * success.value:.1f} ({100 * success.low:.0f} to {100 * success.high:.0f})",
         *(f"{100 * mean.value:.1f}" for mean in (spl, soft_spl)),
         *(f"{value:.2f}" for value in (distance.value, 100 * steps.error_m.mean(), steps.error_deg.mean())),
     )
-    return " | ".join(cells)
 
 
 def main(options: argparse.Namespace) -> None:
@@ -125,7 +125,7 @@ def main(options: argparse.Namespace) -> None:
             plan[settings] = sample_episodes(simulator.floor, options.episodes, options.seed)
 
     @cache  # the tables share some rows
-    def measure(odometry: str, faults: Faults) -> str:
+    def measure(odometry: str, faults: Faults) -> tuple[str, ...]:
         rollouts = (
             rollout
             for settings, episodes in plan.items()
@@ -137,10 +137,10 @@ def main(options: argparse.Namespace) -> None:
             list(tqdm(rollouts, odometry, len(plan) * options.episodes, leave=False, disable=None))
         )
 
-    for table in options.tables:
-        print(f"\n{HEADER}\n{'|---' * 8}|")
-        for odometry, label, faults in conditions(table):
-            print(f"| {odometry} | {label} | {measure(odometry, faults)} |", flush=True)
+    table = Table("robustness", "Odometry", "Condition", *FIGURES, keys=2)
+    for name in options.tables:
+        for odometry, label, faults in conditions(name):
+            table.row(odometry, label, *measure(odometry, faults))
 
 
 if __name__ == "__main__":
@@ -154,7 +154,7 @@ if __name__ == "__main__":
     parser.add_argument("--tables", choices=TABLES, nargs="+", default=TABLES)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=default_jobs())
-    arguments = parser.parse_args()
+    arguments = parse(parser)
     if "icp" in arguments.tables and not importlib.util.find_spec("open3d"):
         parser.error("the ICP baseline needs `pip install open3d`; or leave it out with --tables")
     main(arguments)

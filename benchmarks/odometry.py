@@ -20,6 +20,7 @@ from typing import TypeAlias
 import cv2
 import numpy as np
 from peers import PEERS, PYTHON, run_peer, unpacked
+from tables import Table, parse
 
 from epivot.frame import Frame, Sensors
 from epivot.geometry import Array
@@ -134,7 +135,7 @@ def run_peers(case: Case, options: argparse.Namespace) -> dict[str, tuple[Trajec
 
 
 def accuracy(options: argparse.Namespace) -> None:
-    header("ATE, cm", *options.methods, *options.peers)
+    table = Table("accuracy", "ATE, cm", *options.methods, *options.peers)
     for case in options.cases:
         cells: dict[str, float | str] = {}
         for method in options.methods:
@@ -142,26 +143,26 @@ def accuracy(options: argparse.Namespace) -> None:
             cells[method] = case.ate_cm(options.recordings, estimates)
         for name, result in run_peers(case, options).items():
             cells[name] = case.ate_of_path_cm(options.recordings, result[0]) if result else "crashes"
-        row(case.name, *(cells.get(column, "") for column in (*options.methods, *options.peers)))
+        table.row(case.name, *(cells.get(column, "") for column in (*options.methods, *options.peers)))
 
 
 def cost(options: argparse.Namespace) -> None:
     case = options.cases[0]
-    header(f"CPU ms a frame on {case.name}", "Mean", "99th percentile", "Mean over epivot's")
+    table = Table("cost", f"CPU ms a frame on {case.name}", "Mean", "99th percentile", "Mean over epivot's")
     own_ms = run(Odometry(), case.frames(options.recordings))[1]
-    row("epivot", own_ms.mean(), np.percentile(own_ms, 99), "")
+    table.row("epivot", own_ms.mean(), np.percentile(own_ms, 99), "")
     for name, result in run_peers(case, options).items():
         if result:
-            row(name, result[1].mean(), np.percentile(result[1], 99), result[1].mean() / own_ms.mean())
+            table.row(name, result[1].mean(), np.percentile(result[1], 99), result[1].mean() / own_ms.mean())
         else:
-            row(name, "crashes", "", "")
+            table.row(name, "crashes", "", "")
 
 
 def latency(options: argparse.Namespace) -> None:
-    header("CPU ms a frame", "Mean", "99th percentile", "Slowest")
+    table = Table("latency", "CPU ms a frame", "Mean", "99th percentile", "Slowest")
     for case in options.cases:
         times_ms = run(Odometry(), case.frames(options.recordings))[1]
-        row(case.name, times_ms.mean(), np.percentile(times_ms, 99), times_ms.max())
+        table.row(case.name, times_ms.mean(), np.percentile(times_ms, 99), times_ms.max())
     started = time.perf_counter()
     subprocess.run([sys.executable, "-c", "from epivot.odometry import Odometry; Odometry()"], check=True)
     print(f"\nFrom starting Python until ready for the first frame: {time.perf_counter() - started:.2f} s")
@@ -171,14 +172,14 @@ def memory(options: argparse.Namespace) -> None:
     """There and back through the hololens walk, with sensors coming and going."""
     walk, count = list(ACCURACY[2].frames(options.recordings)), options.frames
     loop, odometry = walk + walk[-2:0:-1], Odometry()
-    header("Frames", "Peak memory, MB")
+    table = Table("memory", "Frames", "Peak memory, MB")
     for number in range(count):
         frame = replace(loop[number % len(loop)], stamp_ns=number * 10**8 // 3)
         odometry.track(
             frame.only((Sensors.RGBD, Sensors.DEPTH, Sensors.RGBD, Sensors.RGB)[number // 50 % 4]) or frame
         )
         if (number + 1) % (count // 10) == 0:
-            row(number + 1, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+            table.row(number + 1, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
 
 
 def main() -> None:
@@ -199,7 +200,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all, if they are installed")
     parser.add_argument("--peers-python", type=Path, default=PYTHON, help="that of their environment")
     parser.add_argument("--frames", type=int, default=100_000, help="for the memory table")
-    options = parser.parse_args()
+    options = parse(parser)
     options.cases = [cases[name] for name in options.cases]
     if options.peers is None:
         options.peers = list(PEERS) if options.peers_python.exists() else []

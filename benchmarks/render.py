@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+from tables import Table, parse
 
 from epivot.geometry import Pose
 from epivot.sim import Simulator, SimulatorSettings, open_simulator
@@ -32,7 +33,7 @@ def random_view(simulator: Simulator, seed: int) -> Pose:
     return simulator.world_T_camera
 
 
-def measure(scene: Path, views: int) -> str:
+def measure(scene: Path, views: int) -> tuple[str, ...]:
     builtin = open_simulator(SimulatorSettings(scene=str(scene)))
     poses = [random_view(builtin, seed) for seed in range(views)]
     with closing(open_simulator(SimulatorSettings("habitat", str(scene)))) as habitat:
@@ -43,7 +44,7 @@ def measure(scene: Path, views: int) -> str:
                 for pose in poses
             ]
         )
-    return f"| {scene.stem} | {ours:.0f} | {theirs:.0f} | {ours / theirs:.1f}× | {100 * same:.2f} % |"
+    return scene.stem, f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1f}×", f"{100 * same:.2f} %"
 
 
 if __name__ == "__main__":
@@ -52,9 +53,9 @@ if __name__ == "__main__":
     )
     parser.add_argument("scenes", type=Path, nargs="+", metavar="SCENE")
     parser.add_argument("--views", type=int, default=200)
-    options = parser.parse_args()
+    options = parse(parser)
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     os.environ["LP_NUM_THREADS"] = "0"  # Mesa is quicker on one core without its threads
-    print("| Scene | Built-in | habitat-sim | Ratio | Depth within 1 cm |\n|---|---|---|---|---|")
+    table = Table("rendering", "Scene", "Built-in", "habitat-sim", "Ratio", "Depth within 1 cm")
     for scene in options.scenes:
-        print(measure(scene, options.views), flush=True)
+        table.row(*measure(scene, options.views))

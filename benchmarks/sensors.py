@@ -19,7 +19,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from drives import follow, lap, pursue
-from odometry import header, row
+from tables import Table, parse
 
 from epivot.frame import Frame
 from epivot.geometry import Array, Pose, invert
@@ -112,18 +112,28 @@ def judged(drive: Drive, images: str, aids: Iterable[str]) -> Result:
 def subsets(options: argparse.Namespace) -> None:
     """The median over the drives of the root mean square error, in cm."""
     drives = [Drive.cached(building, _SHORT_M, options) for building in SHORT]
-    header("With", *IMAGES)
+    table = Table("subsets", "With", *IMAGES)
     for count in range(len(AIDS) + 1):
         for aids in itertools.combinations(AIDS, count):
             errors_m = [
                 [math.sqrt(np.mean(judged(drive, images, aids).error_m ** 2)) for drive in drives]
                 for images in IMAGES
             ]
-            row(", ".join(aids) or "nothing else", *(f"{100 * np.median(each):.1f}" for each in errors_m))
+            table.row(
+                ", ".join(aids) or "nothing else", *(f"{100 * np.median(each):.1f}" for each in errors_m)
+            )
 
 
 def long(options: argparse.Namespace) -> None:
-    header("Drive", "Sensors", "Worst error, % of the distance", "Worst tilt after 10 s", "Worst tilt before")
+    table = Table(
+        "long drives",
+        "Drive",
+        "Sensors",
+        "Worst error, % of the distance",
+        "Worst tilt after 10 s",
+        "Worst tilt before",
+        keys=2,
+    )
     for building, length_m, images, aids in LONG:
         error_m, tilt_deg, driven_m = judged(Drive.cached(building, length_m, options), images, aids)
         cells = (
@@ -131,12 +141,14 @@ def long(options: argparse.Namespace) -> None:
             f"{tilt_deg[100:].max():.2f}°",
             f"{tilt_deg[:100].max():.2f}°",
         )
-        row(f"{building}, {driven_m:.0f} m", ", ".join([images, *aids]), *cells)
+        table.row(f"{building}, {driven_m:.0f} m", ", ".join([images, *aids]), *cells)
 
 
 def laps(options: argparse.Namespace) -> None:
     """With colour and depth alone, and no mount."""
-    header("Laps of 120 m", "Camera", "Worst error, % of the distance", "Worst tilt")
+    table = Table(
+        "laps without aids", "Laps of 120 m", "Camera", "Worst error, % of the distance", "Worst tilt", keys=2
+    )
     for building, camera in itertools.product(
         ("small_house", "small_warehouse", "hospital"), ("paper", "challenge")
     ):
@@ -150,7 +162,7 @@ def laps(options: argparse.Namespace) -> None:
         found = true[0] @ found
         error_m = np.linalg.norm((found - true)[:, :3, 3], axis=1).max()
         tilt_deg = np.degrees(np.arccos(np.einsum("ni,ni->n", found[:, 2, :3], true[:, 2, :3]).min()))
-        row(building, camera, f"{100 * error_m / 120:.2f}", f"{tilt_deg:.2f}°")
+        table.row(building, camera, f"{100 * error_m / 120:.2f}", f"{tilt_deg:.2f}°")
 
 
 def main() -> None:
@@ -159,7 +171,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="holds scenes/")
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "epivot_sensors")
-    options = parser.parse_args()
+    options = parse(parser)
     options.cache.mkdir(parents=True, exist_ok=True)
     cv2.setNumThreads(1)
     for name in options.tables:

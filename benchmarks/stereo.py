@@ -15,9 +15,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 from drives import lap
-from odometry import header, row, run
+from odometry import run
 from peers import PYTHON, run_peer, unpacked_rig
 from stereo_flights import PAIRS, film, flight
+from tables import Table, parse
 
 from epivot.frame import Frame, Sensors
 from epivot.odometry import Odometry
@@ -41,23 +42,23 @@ _SPEED_M_S, _RATE_HZ = 1.2, 20
 
 
 def euroc(options: argparse.Namespace) -> None:
-    header("Recording", "Sensors", *COLUMNS)
+    table = Table("euroc", "Recording", "Sensors", *COLUMNS, keys=2)
     for name, sensors, with_imu in EUROC:
         recording = open_recording(options.data / "inertial" / name)
         assert recording.ground_truth
         odometry, frames = RecordingOdometry(recording, imu=with_imu), list(recording.frames(sensors))
         cells = _both(odometry, frames, recording.ground_truth, recording if with_imu else None, options)
-        row(name, ("stereo" if sensors is Sensors.RGBD else "one camera") + ", IMU" * with_imu, *cells)
+        table.row(name, ("stereo" if sensors is Sensors.RGBD else "one camera") + ", IMU" * with_imu, *cells)
 
 
 def generated(options: argparse.Namespace) -> None:
-    header("Scene", "Pair", "Path, m", *COLUMNS)
+    table = Table("generated flights", "Scene", "Pair", "Path, m", *COLUMNS, keys=2)
     for scene, pair in GENERATED:
         simulator = BuiltinSimulator(SimulatorSettings(scene=str(options.data / "scenes" / f"{scene}.glb")))
         poses = flight(lap(simulator, 0, stops=5), _SPEED_M_S, _RATE_HZ, seed=0)
         frames = list(islice(film(Renderer(simulator.scene), PAIRS[pair], poses, _RATE_HZ), options.frames))
         truth = Trajectory.from_poses(zip((frame.stamp_ns for frame in frames), poses, strict=False))
-        row(scene, pair, truth.length_m, *_both(Odometry(), frames, truth, None, options))
+        table.row(scene, pair, truth.length_m, *_both(Odometry(), frames, truth, None, options))
 
 
 def _both(
@@ -99,7 +100,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--frames", type=int, default=500, help="of each generated flight, at 20 a second")
     parser.add_argument("--peers-python", type=Path, default=PYTHON, help="that of ORB-SLAM3's environment")
-    options = parser.parse_args()
+    options = parse(parser)
     cv2.setNumThreads(1)  # as `epivot track`, the node and ORB-SLAM3 do
     for name in options.tables:
         tables[name](options)
