@@ -5,8 +5,9 @@
       <choice value="builtin"/>
       <choice value="habitat"/>
     </arg>
-    <arg name="scene" default="" description="A building's mesh file; empty for a generated home"/>
-    <arg name="home" default="0" description="The seed of the generated home"/>
+    <arg name="scene" default="" description="A building's mesh file; empty for a generated one"/>
+    <arg name="building" default="home" description="What to generate: home, shop, warehouse, corridors, office or hall"/>
+    <arg name="home" default="0" description="The seed of the generated building"/>
     <arg name="seed" default="0" description="The seed of the start, the noise and the cuts"/>
     <arg name="camera" default="paper">
       <choice value="paper"/>

@@ -12,6 +12,7 @@ _PROGRAMS = {
     "epivot_player": {name: name for name in ("recording", "output", "rate", "followers", "frame_id")},
     "habitat_bridge": {
         **{name: name for name in ("simulator", "scene", "home", "seed", "camera", "followers", "frame_id")},
+        "building": "building",
         "stamped_cmd_vel": "stamped_cmd_vel",
         "colour.cut_during_s": "cut_colour",
         "depth.cut_during_s": "cut_depth",

@@ -30,7 +30,9 @@ def register(commands: argparse._SubParsersAction) -> None:
     add = parser.add_argument
     add("--scene", metavar="FILE", help="a building's mesh, or a folder of them; default: a generated home")
     add("--up", choices=("auto", "y", "z"), help="the axis that points up in the scene; default: auto")
-    add("--home", type=int, metavar="N", help="the seed of the generated home")
+    kinds = "home (the default), shop, warehouse, corridors, office or hall"
+    add("--building", metavar="KIND", help=f"what to generate: {kinds}")
+    add("--home", type=int, metavar="N", help="the seed of the generated building")
     add("--simulator", choices=("builtin", "habitat"), help="default: builtin")
     add("--camera", choices=("paper", "challenge"), help="default: paper")
     add("--odometry", choices=("epivot", "oracle", "actions"), default="epivot", help="default: epivot")
@@ -71,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
                 runs[simulator].append(rollout)
                 progress.update()
     facts = {
-        "scene": chosen.sim.scene or f"generated home {chosen.sim.home}",
+        "scene": chosen.sim.scene or f"generated {chosen.sim.building} {chosen.sim.home}",
         "simulator": chosen.sim.simulator,
         "camera": chosen.sim.camera,
         "odometry": options.odometry,
@@ -97,7 +99,7 @@ def _settings(options: argparse.Namespace) -> "NavigationSettings":
     from epivot import settings
     from epivot.sim.pointnav.settings import NavigationSettings
 
-    names = ("scene", "up", "home", "simulator", "camera", "seed")
+    names = ("scene", "up", "building", "home", "simulator", "camera", "seed")
     given = {f"sim.{name}": getattr(options, name) for name in names} | {"odometry.method": options.method}
     if options.sensors != "rgbd":
         given[f"sim.{'depth' if options.sensors == 'rgb' else 'colour'}.cut_probability"] = 1.0

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from epivot.geometry import Array, Pose
 from epivot.sim.floor import FloorMap, storeys_m
-from epivot.sim.homes.generate import generate_home
+from epivot.sim.homes.buildings import generate_building
 from epivot.sim.homes.objects import scatter_objects
 from epivot.sim.renderer import Renderer, View
 from epivot.sim.scene import Scene
@@ -64,7 +64,7 @@ class BuiltinSimulator(Simulator):
 
 def _scene_of(settings: SimulatorSettings) -> Scene:
     if not settings.scene:
-        return generate_home(settings.home)
+        return generate_building(settings.building, settings.home)
     scene = load_scene(Path(settings.scene), settings.up)
     if not settings.place_objects:
         return scene

@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 from epivot.errors import InputError, SetupError, one_line
 from epivot.geometry import Array, Pose, camera_mount, make_pose, quaternion
 from epivot.sim.floor import CELL_M, ROBOT_HEIGHT_M, ROBOT_RADIUS_M, STEP_HEIGHT_M
-from epivot.sim.homes.generate import generate_home
+from epivot.sim.homes.buildings import generate_building
 from epivot.sim.homes.objects import scatter_objects
-from epivot.sim.renderer import Renderer, View
+from epivot.sim.renderer import Glass, Renderer, View
 from epivot.sim.scene import Scene
 from epivot.sim.scene_files import load_scene, navmesh_beside, save_glb, up_axis
 from epivot.sim.settings import SimulatorSettings
@@ -115,6 +115,7 @@ class HabitatSimulator(Simulator):
     def __init__(self, settings: SimulatorSettings) -> None:
         self._habitat = import_habitat()
         self._files = tempfile.TemporaryDirectory(prefix="epivot-")
+        self._glass = Glass([])
         if settings.scene:
             path, placed = Path(settings.scene), Scene([])
             stage, up = path, up_axis(path, settings.up)
@@ -123,7 +124,8 @@ class HabitatSimulator(Simulator):
                 save_glb(load_scene(path, "z").meshes, stage)
             self._sim = self._open(stage, up, settings)
         else:
-            home, path = generate_home(settings.home), Path(self._files.name, "home.glb")
+            home = generate_building(settings.building, settings.home)
+            path, self._glass = Path(self._files.name, "home.glb"), Glass(home.meshes)
             placed = Scene([mesh for mesh in home.meshes if mesh.instance], home.objects)
             save_glb(home.meshes, path)
             self._sim = self._open(path, "z", settings)
@@ -139,11 +141,12 @@ class HabitatSimulator(Simulator):
 
     def render(self, world_T_camera: Pose) -> View:
         rgb, depth_m = self._draw(world_T_camera)
-        if self._object_renderer is None:
-            return View(rgb, depth_m, np.zeros(depth_m.shape, np.int32))
-        # A semantic sensor would mix in the scene's own labels, and differs between versions.
-        alone = self._object_renderer.render(self.camera, world_T_camera)
-        return View(rgb, depth_m, alone.instance * (np.abs(alone.depth_m - depth_m) < 0.02))
+        instance = np.zeros(depth_m.shape, np.int32)
+        if self._object_renderer:
+            # A semantic sensor would mix in the scene's own labels, and differs between versions.
+            alone = self._object_renderer.render(self.camera, world_T_camera)
+            instance = alone.instance * (np.abs(alone.depth_m - depth_m) < 0.02)
+        return self._glass.over(View(rgb, depth_m, instance), self.camera, world_T_camera)
 
     def close(self) -> None:
         self._sim.close()

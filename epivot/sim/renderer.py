@@ -1,5 +1,7 @@
 """Colour, depth and instance ids of a scene, on one CPU core."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -10,7 +12,7 @@ from epivot.camera import Camera
 from epivot.errors import InputError
 from epivot.geometry import Pose, invert
 from epivot.sim import raster, shading
-from epivot.sim.scene import Image, Scene, join
+from epivot.sim.scene import Image, Mesh, Scene, area_vectors, join
 
 MAX_TEXTURE_SIDE_PX = 4096
 _WHITE = np.full((1, 1, 3), 255, np.uint8)
@@ -24,7 +26,7 @@ class View(NamedTuple):
 
 class Renderer:
     def __init__(self, scene: Scene) -> None:
-        meshes = scene.meshes
+        meshes, self._glass = [mesh for mesh in scene.meshes if not mesh.glass], Glass(scene.meshes)
         vertices, faces = join(meshes)
         order = _cluster_order(vertices[faces])
         mesh_of_face = np.repeat(np.arange(len(meshes)), [len(mesh.faces) for mesh in meshes])[order]
@@ -50,7 +52,47 @@ class Renderer:
         )
         surfaces = self._faces, self._attributes, self._mipmaps, self._levels, self._texels
         rgb = shading.shade(projection, seen, self._triangles, *surfaces)
-        return View(rgb, *shading.depth_and_instance(inverse_depth, seen, self._instances))
+        view = View(rgb, *shading.depth_and_instance(inverse_depth, seen, self._instances))
+        return self._glass.over(view, camera, world_T_camera)
+
+
+class Glass:
+    """The panes among some meshes. Only the nearest one acts on a pixel, and it mirrors nothing."""
+
+    _OBLIQUE_COS = 0.5  # at a flatter angle, too little of a depth camera's light comes back through
+    _HAZY, _DIRTY = (
+        60,
+        100,
+    )  # in the film's texture: from here depth is missing, and from here it is the pane's
+
+    def __init__(self, meshes: Sequence[Mesh]) -> None:
+        panes = [mesh for mesh in meshes if mesh.glass]
+        self._tints = np.array([pane.colours[0] for pane in panes])
+        areas = [area_vectors(pane.vertices, pane.faces[:1])[0] for pane in panes]
+        self._normals = np.array([area / np.linalg.norm(area) for area in areas])
+        films = [
+            replace(pane, glass=False, instance=number, colours=np.ones_like(pane.colours))
+            for number, pane in enumerate(panes)
+        ]
+        self._films = Renderer(Scene(films)) if films else None
+
+    def over(self, view: View, camera: Camera, world_T_camera: Pose) -> View:
+        """Changes `view` in place. Depth reads what is behind the glass, the pane, or nothing."""
+        if self._films is None:
+            return view
+        film = self._films.render(camera, world_T_camera)
+        covered = (film.depth_m > 0) & ((film.depth_m < view.depth_m) | (view.depth_m == 0))
+        rows, columns = np.nonzero(covered)
+        rays = np.column_stack([columns, rows, np.ones_like(rows)]) @ np.linalg.inv(camera.matrix).T
+        pane, dirt = film.instance[covered], film.rgb[..., 0][covered]
+        normals = (self._normals @ world_T_camera[:3, :3])[pane]
+        facing = np.abs(np.einsum("ij,ij->i", normals, rays)) / np.linalg.norm(rays, axis=1)
+        reflected = 0.08 + 0.92 * (1 - facing) ** 5  # Schlick's approximation, for two surfaces
+        veil = np.minimum(reflected + dirt / 1000, 1)[:, None]
+        view.rgb[covered] = (1 - veil) * self._tints[pane] * view.rgb[covered] + veil * 220
+        behind_m = view.depth_m[covered] * ((facing > self._OBLIQUE_COS) & (dirt < self._HAZY))
+        view.depth_m[covered] = np.where(dirt < self._DIRTY, behind_m, film.depth_m[covered])
+        return view
 
 
 def _cluster_order(triangles: NDArray) -> NDArray:

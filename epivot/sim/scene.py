@@ -24,6 +24,7 @@ class Mesh:
     instance: int = 0  # 0 for everything but placed objects
     two_sided: bool = False
     glows: bool = False  # a lamp or a window, which baking leaves unshaded
+    glass: bool = False  # a flat pane of its colour, whose texture is the dirt on it
 
     def moved(self, world_T_mesh: Pose) -> "Mesh":
         return replace(self, vertices=transform(world_T_mesh, self.vertices))
@@ -50,6 +51,20 @@ def join(meshes: Sequence[Mesh]) -> tuple[NDArray[np.float32], NDArray[np.int32]
     faces = np.concatenate([mesh.faces for mesh in meshes], dtype=np.int32)
     faces += np.repeat(starts, [len(mesh.faces) for mesh in meshes])[:, None]
     return np.concatenate([mesh.vertices for mesh in meshes], dtype=np.float32), faces
+
+
+def merge(meshes: Sequence[Mesh]) -> list[Mesh]:
+    """Meshes that differ only in their vertices become one."""
+    groups: dict[tuple, list[Mesh]] = {}
+    for mesh in meshes:
+        kind = id(mesh.texture), mesh.instance, mesh.two_sided, mesh.glows, mesh.glass
+        groups.setdefault(kind, []).append(mesh)
+    merged = []
+    for group in groups.values():
+        vertices, faces = join(group)
+        uv, colours = (np.concatenate([getattr(mesh, name) for mesh in group]) for name in ("uv", "colours"))
+        merged.append(replace(group[0], vertices=vertices, faces=faces, uv=uv, colours=colours))
+    return merged
 
 
 def bounds(meshes: Sequence[Mesh]) -> tuple[Array, Array]:

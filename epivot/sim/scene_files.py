@@ -53,11 +53,11 @@ def navmesh_beside(path: Path) -> Path | None:
 
 
 def save_glb(meshes: Sequence[Mesh], path: Path) -> None:
-    """With Z up, as habitat-sim expects."""
+    """With Z up, as habitat-sim expects. Glass is left out."""
     import trimesh
 
     groups: dict[tuple[int, bool], list[Mesh]] = {}
-    for mesh in meshes:
+    for mesh in (mesh for mesh in meshes if not mesh.glass):
         groups.setdefault((id(mesh.texture), mesh.two_sided), []).append(mesh)
     scene = trimesh.Scene()
     for group in groups.values():

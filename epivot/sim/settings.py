@@ -1,7 +1,7 @@
 """What a simulator is made of and what goes wrong with its sensors. The defaults are the VOT paper's."""
 
 import math
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias, get_args
 
 import numpy as np
 from msgspec import Meta
@@ -11,6 +11,8 @@ from epivot.geometry import Pose, camera_mount, exp, make_pose, planar_pose
 from epivot.settings import Settings
 
 Up: TypeAlias = Literal["auto", "y", "z"]
+Building: TypeAlias = Literal["home", "shop", "warehouse", "corridors", "office", "hall"]
+BUILDINGS: tuple[Building, ...] = get_args(Building)
 
 _PRESETS = {"paper": (341, 192, 0.0), "challenge": (640, 360, 20.0)}  # width, height, degrees down
 _FIELD_OF_VIEW_DEG = 70.0
@@ -101,11 +103,12 @@ class SimulatorSettings(Settings, frozen=True):
     simulator: Annotated[
         Literal["builtin", "habitat"], Meta(description="The built-in simulator, or habitat-sim.")
     ] = "builtin"
-    scene: Annotated[str, Meta(description="A building's mesh file; empty for a generated home.")] = ""
+    scene: Annotated[str, Meta(description="A building's mesh file; empty for a generated one.")] = ""
     up: Annotated[Up, Meta(description="The axis that points up in the scene file.")] = "auto"
-    home: Annotated[int, Meta(ge=0, description="The seed of the generated home.")] = 0
+    building: Annotated[Building, Meta(description="The kind of building to generate.")] = "home"
+    home: Annotated[int, Meta(ge=0, description="The seed of the generated building.")] = 0
     place_objects: Annotated[
-        bool, Meta(description="Put the named objects into a scene file. Generated homes always have them.")
+        bool, Meta(description="Put the named objects into a scene file. Generated ones always have them.")
     ] = False
     camera: Annotated[
         Literal["paper", "challenge"],

@@ -8,39 +8,38 @@ import numpy as np
 
 from epivot.geometry import transform
 from epivot.sim.homes import furniture, small_things
-from epivot.sim.homes.interior import Interior
+from epivot.sim.homes.interior import Interior, place_objects
 from epivot.sim.homes.library import Library
 from epivot.sim.homes.lighting import Light, bake
 from epivot.sim.homes.materials import Materials
-from epivot.sim.homes.objects import OBJECTS, locate, make_object
 from epivot.sim.homes.plan import CORRIDOR_M, plan_rooms
 from epivot.sim.homes.shapes import Piece, pose_at
-from epivot.sim.scene import Mesh, PlacedObject, Scene
+from epivot.sim.scene import Mesh, Scene
 
 Maker = Callable[[Materials], Piece]
 Furnishing = tuple[Sequence[Maker], Sequence[Maker]]  # along the walls, and in the open
 
-_LOUNGE: Furnishing = (
+LOUNGE: Furnishing = (
     (furniture.sofa, furniture.television, furniture.bookcase, furniture.armchair, furniture.floor_plant),
     (furniture.coffee_table, furniture.armchair),
 )
-_KITCHEN: Furnishing = (
+KITCHEN: Furnishing = (
     (furniture.counter, furniture.fridge, furniture.counter, furniture.sideboard, furniture.barrel),
     (furniture.dining_set,),
 )
-_BEDROOM: Furnishing = (
+BEDROOM: Furnishing = (
     (furniture.bed, furniture.wardrobe, furniture.bedside_table, furniture.sideboard, furniture.floor_lamp),
     (furniture.chair,),
 )
-_STUDY: Furnishing = (
+STUDY: Furnishing = (
     (furniture.desk, furniture.bookcase, furniture.bookcase, furniture.floor_plant, furniture.floor_lamp),
     (furniture.desk, furniture.office_chair),
 )
-_STORE: Furnishing = (
+STORE: Furnishing = (
     (furniture.rack, furniture.crates, furniture.wardrobe, furniture.barrel, furniture.desk),
     (furniture.rack, furniture.crates, furniture.crates, furniture.barrel, furniture.partition),
 )
-_PASSAGE: Furnishing = ((furniture.floor_plant, furniture.sideboard, furniture.chair), ())
+PASSAGE: Furnishing = ((furniture.floor_plant, furniture.sideboard, furniture.chair), ())
 
 
 def generate_home(seed: int, library: Library | None = None) -> Scene:
@@ -57,31 +56,18 @@ def generate_home(seed: int, library: Library | None = None) -> Scene:
         Interior(room, size_m, rng.uniform(3, 7) if room.size.min() > 8 else height_m, materials)
         for room in rooms
     ]
-    objects = _place_objects(interiors)
-    uses = itertools.cycle(
-        (_STORE, _STUDY, _STORE, _LOUNGE) if workplace else (_LOUNGE, _KITCHEN, _BEDROOM, _STUDY)
-    )
+    objects = place_objects(interiors)
+    uses = itertools.cycle((STORE, STUDY, STORE, LOUNGE) if workplace else (LOUNGE, KITCHEN, BEDROOM, STUDY))
     meshes = []
     for interior in interiors:
-        _furnish(interior, _PASSAGE if interior.room.size.min() < CORRIDOR_M else next(uses))
+        furnish(interior, PASSAGE if interior.room.size.min() < CORRIDOR_M else next(uses))
         meshes += _light(interior)
     return Scene(meshes, objects)
 
 
-def _place_objects(interiors: list[Interior]) -> list[PlacedObject]:
-    placed = []
-    for number, name in enumerate(OBJECTS, 1):
-        piece, first = make_object(name), number % len(interiors)
-        for interior in interiors[first:] + interiors[:first]:
-            if (pose := interior.put_by_lane(piece)) is not None:
-                placed.append(locate(name, [mesh.moved(pose) for mesh in piece.meshes]))
-                break
-    return placed
-
-
-def _furnish(interior: Interior, furnishing: Furnishing) -> None:
+def furnish(interior: Interior, furnishing: Furnishing, fullness: float = 1.0) -> None:
     materials, rng, size_m = interior.materials, interior.rng, interior.room.size
-    fullness = materials.pick([0.3, 0.8, 1.0, 1.3]) if materials.library else 1.0
+    fullness *= materials.pick([0.3, 0.8, 1.0, 1.3]) if materials.library else 1.0
     perimeter_m, (by_walls, in_the_open) = 2 * size_m.sum(), furnishing
 
     def pieces(makers: Sequence[Maker], count: float) -> list[Piece]:
@@ -111,7 +97,7 @@ def _furnish(interior: Interior, furnishing: Furnishing) -> None:
         else:
             piece = materials.pick([small_things.picture] * 4 + [small_things.wall_shelf])(materials)
         interior.put_by_wall(piece, rng.uniform(0.95, 1.5))
-    if furnishing is not _STORE and rng.random() < 0.7:
+    if furnishing is not STORE and rng.random() < 0.7:
         width, depth = np.minimum(size_m * rng.uniform(0.35, 0.6, 2), 3.5)
         x, y = (interior.low + interior.high - (width, -depth)) / 2
         interior.contents.sheet(materials.rug(), (x, y, 0.006), (width, 0, 0), (0, -depth, 0), 0.16)

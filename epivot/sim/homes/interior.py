@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 
 from epivot.geometry import Array, Pose, transform
 from epivot.sim.homes.lighting import Light
-from epivot.sim.homes.materials import Materials
+from epivot.sim.homes.materials import Finishes, Materials
+from epivot.sim.homes.objects import OBJECTS, locate, make_object
 from epivot.sim.homes.plan import HALF_WALL_M, Room
 from epivot.sim.homes.shapes import Piece, pose_at
 from epivot.sim.homes.small_things import WHITE_PAINT
-from epivot.sim.scene import bounds
+from epivot.sim.scene import PlacedObject, bounds
 
-_DOOR_HEIGHT_M = 2.05
+DOOR_HEIGHT_M = 2.05
 _LANE_M = 0.75
 _TRIES = 50
 
@@ -26,7 +27,16 @@ class Wall(NamedTuple):
 
 
 class Interior:
-    def __init__(self, room: Room, building_m: Array, height_m: float, materials: Materials) -> None:
+    def __init__(
+        self,
+        room: Room,
+        building_m: Array,
+        height_m: float,
+        materials: Materials,
+        finishes: Finishes | None = None,
+        lanes: bool = True,
+    ) -> None:
+        """Without `lanes`, the caller must leave a way between the doorways."""
         self.room, self.height_m, self.materials, self.rng = room, height_m, materials, materials.rng
         self.low, self.high = room.low + HALF_WALL_M, room.high - HALF_WALL_M
         self.contents = Piece()
@@ -39,8 +49,15 @@ class Interior:
             Wall(pose_at((x1, y1, 0), math.pi), x1 - x0, room.high[1] == building_m[1]),
             Wall(pose_at((x0, y1, 0), -math.pi / 2), y1 - y0, room.low[0] == 0),
         ]
-        self._build_shell()
-        self._keep_lanes_clear()
+        self._build_shell(finishes)
+        self._lanes: list[Array] = []
+        self._keep_doorways_clear()
+        if lanes:
+            self._keep_lanes_clear()
+
+    def put(self, piece: Piece, world_T_piece: Pose) -> bool:
+        """Returns whether there was room."""
+        return self._put(piece, world_T_piece, *bounds(piece.meshes))
 
     def put_by_wall(
         self, piece: Piece, z_m: float = 0.0, outer: bool = False, room_ahead_m: float = 0.0
@@ -71,6 +88,8 @@ class Interior:
 
     def put_by_lane(self, piece: Piece) -> Pose | None:
         """Where a robot that crosses the room will see it."""
+        if not self._lanes:
+            return self.put_anywhere(piece, margin_m=0.5)
         low, high = bounds(piece.meshes)
         for attempt in range(4 * _TRIES):
             position = self.materials.pick(self._lanes) + self.rng.normal(0, 0.6 + 0.01 * attempt, 2)
@@ -94,42 +113,45 @@ class Interior:
     def _take(self, low: ArrayLike, high: ArrayLike) -> None:
         self._taken = np.concatenate([self._taken, np.array([[low, high]])])
 
+    def _keep_doorways_clear(self) -> None:
+        for doorway in self.room.doorways:
+            ahead_m = 0.2 if doorway.glazed else 0.8
+            reach = np.where(np.arange(2) == doorway.axis, ahead_m, doorway.width_m / 2 + 0.1)
+            self._take((*doorway.centre_m - reach, 0), (*doorway.centre_m + reach, DOOR_HEIGHT_M + 0.1))
+
     def _keep_lanes_clear(self) -> None:
         """From each doorway to one point of the room, so that furniture never cuts the building in two."""
         hub = self.low + (self.high - self.low) * self.rng.uniform(0.35, 0.65, 2)
         self._lanes = [hub]
-        for doorway in self.room.doorways:
-            reach = np.where(np.arange(2) == doorway.axis, 0.8, doorway.width_m / 2 + 0.1)
-            self._take((*doorway.centre_m - reach, 0), (*doorway.centre_m + reach, _DOOR_HEIGHT_M + 0.1))
+        for doorway in (doorway for doorway in self.room.doorways if not doorway.glazed):
             inside = np.clip(doorway.centre_m, self.low + 0.5, self.high - 0.5)
             self._lanes += list(np.linspace(inside, hub, math.ceil(math.dist(inside, hub) / 0.3) + 1))
         for point in self._lanes:
             self._take((*point - _LANE_M / 2, 0), (*point + _LANE_M / 2, 1.9))
 
-    def _build_shell(self) -> None:
+    def _build_shell(self, finishes: Finishes | None) -> None:
         materials, (width, depth), (x, y) = self.materials, self.room.size, self.room.low
         mesh_m = max(0.16, math.sqrt(width * depth) / 50)
-        self.contents.sheet(materials.floor(), (x, y + depth, 0), (width, 0, 0), (0, -depth, 0), mesh_m)
-        self.contents.sheet(
-            materials.ceiling(), (x, y, self.height_m), (width, 0, 0), (0, depth, 0), 2 * mesh_m
-        )
-        paint, trim = materials.wall(), materials.pick([WHITE_PAINT, WHITE_PAINT, materials.wood()])
+        floor, ceiling, paint = finishes or (materials.floor(), materials.ceiling(), materials.wall())
+        self.contents.sheet(floor, (x, y + depth, 0), (width, 0, 0), (0, -depth, 0), mesh_m)
+        self.contents.sheet(ceiling, (x, y, self.height_m), (width, 0, 0), (0, depth, 0), 2 * mesh_m)
+        trim = materials.pick([WHITE_PAINT, WHITE_PAINT, materials.wood()])
         skirting_m = self.rng.uniform(0.06, 0.14)
         for wall in self.walls:
             piece, start = Piece(), -0.01
-            finish = materials.wall() if self.rng.random() < 0.2 else paint
+            finish = materials.wall() if not finishes and self.rng.random() < 0.2 else paint
             for left, right in [*self._openings(wall), (wall.length_m + 0.01, None)]:
                 down = (0, 0, -self.height_m)
                 piece.sheet(finish, (left, 0, self.height_m), (start - left, 0, 0), down, 1.4 * mesh_m)
                 piece.box(trim, (left - start, 0.015, skirting_m), ((left + start) / 2, 0.0075, 0))
                 if right is None:
                     break
-                down = (0, 0, _DOOR_HEIGHT_M - self.height_m)
+                down = (0, 0, DOOR_HEIGHT_M - self.height_m)
                 piece.sheet(finish, (right, 0, self.height_m), (left - right, 0, 0), down, 1.4 * mesh_m)
                 reveal_m, middle_m = HALF_WALL_M + 0.02, 0.01 - HALF_WALL_M / 2
                 for post in (left - 0.02, right + 0.02):
-                    piece.box(trim, (0.08, reveal_m, _DOOR_HEIGHT_M - 0.02), (post, middle_m, 0))
-                lintel = ((left + right) / 2, middle_m, _DOOR_HEIGHT_M - 0.02)
+                    piece.box(trim, (0.08, reveal_m, DOOR_HEIGHT_M - 0.02), (post, middle_m, 0))
+                lintel = ((left + right) / 2, middle_m, DOOR_HEIGHT_M - 0.02)
                 piece.box(trim, (right - left + 0.12, reveal_m, 0.08), lintel)
                 start = right
             self.contents.add(piece, wall.world_T_wall)
@@ -142,3 +164,15 @@ class Interior:
             if ahead < 0:
                 openings.append((along - doorway.width_m / 2, along + doorway.width_m / 2))
         return sorted(openings)
+
+
+def place_objects(interiors: list[Interior]) -> list[PlacedObject]:
+    """The named objects, dealt out to the rooms."""
+    placed = []
+    for number, name in enumerate(OBJECTS, 1):
+        piece, first = make_object(name), number % len(interiors)
+        for interior in interiors[first:] + interiors[:first]:
+            if (pose := interior.put_by_lane(piece)) is not None:
+                placed.append(locate(name, [mesh.moved(pose) for mesh in piece.meshes]))
+                break
+    return placed

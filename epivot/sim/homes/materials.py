@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -32,6 +32,12 @@ class Material:
     texture: Image | None = None
     repeat_m: float = 0.0  # the size of one copy of the texture; 0 stretches it over each face
     glows: bool = False
+
+
+class Finishes(NamedTuple):
+    floor: Material
+    ceiling: Material
+    wall: Material
 
 
 @dataclass
@@ -65,6 +71,14 @@ class Materials:
 
     def ceiling(self) -> Material:
         return self._make((0.97, 0.96, 0.94), self.pick([textures.plaster] * 3 + [textures.tiles]), 2, 3)
+
+    def bare(self) -> Finishes:
+        """Plain paint, over concrete, vinyl or tiles."""
+        floor, wall = (textures.colour(self.rng, (0, 0.15), value) for value in ((0.5, 0.85), (0.85, 0.97)))
+        pattern = self.pick([textures.stone, textures.plaster, textures.tiles])
+        return Finishes(
+            self._make(floor, pattern, 1.5, 3), self.ceiling(), self._make(wall, textures.plaster, 2, 4)
+        )
 
     def wood(self) -> Material:
         return self._make(self.pick(_TIMBERS), textures.wood, 0.6, 1.4)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from epivot.geometry import Pose, exp, make_pose, planar_pose
 from epivot.sim.homes.materials import Material
-from epivot.sim.scene import Mesh
+from epivot.sim.scene import Mesh, merge
 
 Triple = tuple[float, float, float]
 
@@ -31,6 +31,10 @@ class Piece:
 
     def add(self, other: "Piece", pose: Pose) -> None:
         self.meshes += [mesh.moved(pose) for mesh in other.meshes]
+
+    def merged(self) -> "Piece":
+        """With one mesh for each texture, which makes many copies of it cheap."""
+        return Piece(merge(self.meshes))
 
     def sheet(
         self, material: Material, corner: ArrayLike, right: ArrayLike, down: ArrayLike, mesh_m: float = 0.25

@@ -81,6 +81,11 @@ def motif(rng: Generator) -> Image:
     return _grey(1 - rng.uniform(0.15, 0.5) * cell)
 
 
+def film(rng: Generator) -> Image:
+    """The dirt on glass: black where it is clean."""
+    return _grey(rng.uniform(0.1, 0.25) * (noise(rng, 1.6) + rng.uniform(-0.5, 1)))
+
+
 def rug(rng: Generator) -> Image:
     image = np.pad(_shapes(rng, SIDE // 4, 24), ((0, SIDE * 3 // 4),) * 2 + ((0, 0),), "symmetric")
     image = 0.45 * image + 140 * colour(rng, (0.1, 0.6), (0.5, 1))
