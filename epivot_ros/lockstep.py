@@ -117,7 +117,9 @@ class Leader:
         if not self.missing or time.monotonic() - self._since_s < _PATIENCE_S:
             return []
         nodes = f"{self.missing} of {self._followers} nodes"
-        return [f"waiting for {nodes} with lockstep:=true; a first start compiles"]
+        return [
+            f"waiting for {nodes} with lockstep:=true; without `epivot engine build` a first start compiles"
+        ]
 
     def _acknowledged(self, message: Header) -> None:
         if self.missing and nanoseconds(message.stamp) == self._awaited_ns:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,13 +14,15 @@ from epivot.errors import one_line
 if TYPE_CHECKING:
     from epivot.engines import Engine, ModelFile
 
+log = logging.getLogger(__name__)
+
 _TIMED_RUNS, _TIMED_S = 50, 0.5
 
 
 def register(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser("engine", help="prepare and check the networks on this machine")
+    parser = commands.add_parser("engine", help="prepare this machine, and check the networks on it")
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    summary = "download weights and build engines now, so that the nodes start quickly and offline"
+    summary = "download weights, build engines and compile now, so that the nodes start quickly and offline"
     build = actions.add_parser("build", help=summary, description=summary)
     build.add_argument("--backend", choices=("auto", "onnxruntime", "tensorrt"), default="auto")
     build.add_argument("--precision", choices=("auto", "fp32", "fp16", "int8"), default="auto")
@@ -55,6 +58,11 @@ def run_build(options: argparse.Namespace) -> int:
         print(json.dumps(result) if options.json else f"{engine.description}; reference error {error:.2g}")
         fell_back |= options.backend == "tensorrt" and engine.backend != "tensorrt"
         fell_back |= options.precision not in ("auto", engine.precision)
+    if not options.models:
+        log.info("Compiling the inner loops, which takes a minute or two the first time")
+        from epivot.precompile import precompile
+
+        precompile()
     return int(fell_back)  # a set-up script must notice when it does not get what it asked for
 
 

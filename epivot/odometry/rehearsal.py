@@ -6,6 +6,7 @@ import numpy as np
 
 from epivot.camera import Camera
 from epivot.frame import Frame
+from epivot.odometry.estimator.covariance import subtract
 from epivot.odometry.frontend.direct.distortion import UNCALIBRATED
 from epivot.odometry.frontend.keyframe import Keyframe
 from epivot.odometry.frontend.occlusion import unoccluded, without_newcomers
@@ -34,3 +35,6 @@ def rehearse(odometry: "Odometry") -> None:
     )
     without_newcomers(images, [(images, still)], None)
     unoccluded(Keyframe(0, 0, images, images.inverse_depth[0]).samples, images, still)
+    subtract(
+        np.zeros(12), np.eye(12), 12, np.array([0, 6], np.int64), 0
+    )  # for when the first keyframe leaves
