@@ -15,13 +15,12 @@ from epivot.geometry import Pose, invert
 from epivot.odometry import Estimate, Odometry, OdometrySettings, Rig
 from epivot.recordings import Recording
 from epivot.recordings.further_frames import FurtherFrames
+from epivot.recordings.inertial import SampleWindow
 from epivot.settings import updated
 
 log = logging.getLogger(__name__)
 
 _DEFAULTS = OdometrySettings()
-# The IMU's samples are given from a little before the first frame, until when each frame would have arrived.
-BEFORE_START_NS, IMAGE_DELAY_NS = 1_000_000_000, 20_000_000
 _NEAR_NS = 100_000_000
 _Stream = TypeVar("_Stream")
 
@@ -44,7 +43,7 @@ class RecordingOdometry(Odometry):
         self._recorded_wheels = _optional("wheels", lambda: recording.wheels) if wheels else None
         self._recorded_imu = _optional("IMU", lambda: recording.imu) if imu else None
         self.read_other_cameras()
-        self._imu_until_ns: int | None = None
+        self._window = SampleWindow()
         self._steps, self._steps_with = 0, Counter[str]()
 
     @property
@@ -99,11 +98,11 @@ class RecordingOdometry(Odometry):
             imu_T_camera := self.recording.imu_T_camera(stamp_ns)
         ) is None:
             return False
-        after_ns, self._imu_until_ns = self._imu_until_ns, stamp_ns + IMAGE_DELAY_NS
-        if after_ns is None or after_ns > stamp_ns + BEFORE_START_NS:
-            after_ns = stamp_ns - BEFORE_START_NS
-        self.add_imu(imu.between(after_ns, self._imu_until_ns)._replace(camera_T_imu=invert(imu_T_camera)))
-        return bool(len(imu.between(stamp_ns - _NEAR_NS, self._imu_until_ns).stamps_ns))
+        (window := self._window).advance(stamp_ns)
+        self.add_imu(
+            imu.between(window.after_ns, window.until_ns)._replace(camera_T_imu=invert(imu_T_camera))
+        )
+        return bool(len(imu.between(stamp_ns - _NEAR_NS, window.until_ns).stamps_ns))
 
 
 def _with_noise(rig: Rig, calibration: ImuCalibration | None) -> Rig:

@@ -4,8 +4,8 @@ import numpy as np
 from rclpy.node import Node
 
 from epivot.geometry import Pose, between, invert
-from epivot.recording_odometry import BEFORE_START_NS, IMAGE_DELAY_NS
 from epivot.recordings import Recording
+from epivot.recordings.inertial import SampleWindow
 from epivot_ros.aid_output import AidOutput
 from epivot_ros.lockstep import Step
 
@@ -16,7 +16,7 @@ class RecordedAids:
         self._wheels, self._imu = recording.wheels, recording.imu
         self.exist = bool(self._wheels or self._imu)
         self._output = AidOutput(node, base, lockstep, wheels=bool(self._wheels), imu=bool(self._imu))
-        self._until_ns: int | None = None
+        self._window = SampleWindow()
         self._next_pose = 0
 
     def mounts(self, stamp_ns: int, base_T_camera: Pose) -> dict[str, Pose]:
@@ -27,15 +27,12 @@ class RecordedAids:
 
     def publish(self, step: Step) -> Step:
         """What `epivot track` gives the odometry by that step. Returns the step with the last stamps."""
-        at_ns, until_ns = step.stamp_ns, self._until_ns
-        if (
-            until_ns is None or until_ns > at_ns + BEFORE_START_NS
-        ):  # the first frame, or the clock jumped back
-            until_ns = at_ns - BEFORE_START_NS - IMAGE_DELAY_NS
-            self._next_pose = int(np.searchsorted(self._wheels.stamps_ns, until_ns)) if self._wheels else 0
-        self._until_ns = max(at_ns, until_ns)
+        at_ns, window = step.stamp_ns, self._window
+        window.advance(at_ns)
+        if window.is_first and self._wheels:
+            self._next_pose = int(np.searchsorted(self._wheels.stamps_ns, window.after_ns))
         if self._imu:
-            samples = self._imu.between(until_ns + IMAGE_DELAY_NS, at_ns + IMAGE_DELAY_NS)
+            samples = self._imu.between(window.after_ns, window.until_ns)
             self._output.publish_imu(samples)
             step = step._replace(imu_ns=int(samples.stamps_ns[-1]) if len(samples.stamps_ns) else None)
         if wheels := self._wheels:

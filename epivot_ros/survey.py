@@ -99,7 +99,7 @@ class Graph:
 
 def cameras(graph: Any, wanted: Mapping[Stream, str | None]) -> Iterator[dict[Stream, ImageTopic]]:
     try:
-        yield find_images(graph, wanted)
+        yield find_images(graph, image_topics(graph), wanted)
     except AmbiguousTopics as choice:
         for candidate in choice.candidates:
             yield from cameras(graph, {**wanted, choice.stream: candidate.name})

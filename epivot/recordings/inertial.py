@@ -10,6 +10,23 @@ from epivot.geometry import Array
 from epivot.recordings.decoding import stamp_ns
 
 _LONGEST_GAP_PERIODS = 5  # a straight line across more lost samples is no longer a measurement
+_BEFORE_START_NS, _IMAGE_DELAY_NS = 1_000_000_000, 20_000_000
+
+
+class SampleWindow:
+    """Which recorded samples go with each frame: those that a live robot would have had when it arrived."""
+
+    def __init__(self) -> None:
+        self.after_ns = self.until_ns = 0
+        self.is_first = True  # whether this frame is the first, or the first since the clock jumped back
+        self._frame_ns: int | None = None
+
+    def advance(self, frame_ns: int) -> None:
+        if self._frame_ns is None or self._frame_ns > frame_ns + _BEFORE_START_NS:
+            self.is_first, self.after_ns, self._frame_ns = True, frame_ns - _BEFORE_START_NS, frame_ns
+        else:
+            self.is_first, self.after_ns, self._frame_ns = False, self.until_ns, max(frame_ns, self._frame_ns)
+        self.until_ns = self._frame_ns + _IMAGE_DELAY_NS
 
 
 def decode_imu(messages: Iterable[Any]) -> tuple[NDArray[np.int64], Array, Array]:

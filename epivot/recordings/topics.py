@@ -80,8 +80,9 @@ def find_right(storage: Storage, images: Mapping[str, ImageTopic], left: ImageTo
     return next(filter(None, (best_copy(storage, images, name) for name in right_names(left.base))), None)
 
 
-def find_images(storage: Storage, wanted: Mapping[Stream, str | None]) -> dict[Stream, ImageTopic]:
-    images = image_topics(storage)
+def find_images(
+    storage: Storage, images: Mapping[str, ImageTopic], wanted: Mapping[Stream, str | None]
+) -> dict[Stream, ImageTopic]:
     if not images:
         raise InputError(f"{storage.path} has no images; its topics: {', '.join(storage.topics) or 'none'}")
     found: dict[Stream, ImageTopic] = {}
