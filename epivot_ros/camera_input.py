@@ -16,7 +16,7 @@ from epivot.geometry import Pose
 from epivot.range_limits import RangeLimits
 from epivot.recordings.decoding import stamp_ns
 from epivot.recordings.depth_scale import implausible, units_per_metre
-from epivot.recordings.pairing import AnyStream, Pair, Pairer, Side, StereoPairer, Stream
+from epivot.recordings.pairing import AnyStream, Pair, Side, Stream, pairer_for
 from epivot.recordings.recording import join
 from epivot.recordings.rig import Rig
 from epivot.sensors.stereo_depth import with_stereo_depth
@@ -87,13 +87,16 @@ class CameraInput:
         streams += [Side.RIGHT] * (index > 0 or (settings.subscribe_stereo and Stream.COLOUR in streams))
         self._streams = [ImageStream(node, one, settings, self._rig, self.update, index) for one in streams]
         self._follower = Follower(node) if settings.lockstep else None
-        self._pairer: Any = StereoPairer(Stream.DEPTH in streams) if Side.RIGHT in streams else Pairer()
+        self._pairer = pairer_for(streams)
         self._backlog: Backlog[Pair[Any]] = Backlog(catches_up)
         self._actions: deque[Step] = deque(maxlen=8)
         self._errors: dict[str, tuple[float, str]] = {}
         self._latest: Frame | None = None
-        profile = qos.latched() if settings.lockstep else qos.streaming(10)
-        self._steps = node.create_subscription(Int64MultiArray, "step", self._on_step, profile)
+        self._steps = (
+            node.create_subscription(Int64MultiArray, "step", self._on_step, qos.latched())
+            if settings.lockstep
+            else qos.polled(node, Int64MultiArray, "step", qos.streaming(10))
+        )
         self._timer = steady_timer(node, 1.0, self.update)
 
     @property

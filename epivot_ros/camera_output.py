@@ -1,6 +1,7 @@
 """Frames as a camera driver publishes them, with the clock that they were taken by."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 from geometry_msgs.msg import TransformStamped
@@ -8,7 +9,7 @@ from rclpy.node import Node
 from rclpy.publisher import Publisher
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, Image
-from std_msgs.msg import Int64MultiArray
+from std_msgs.msg import Header, Int64MultiArray
 from tf2_msgs.msg import TFMessage
 
 from epivot.camera import Camera
@@ -93,9 +94,9 @@ class CameraOutput:
             if stamp_ns is not None and pixels is not None:
                 header = messages.header(stamp_ns, self.frame_id(camera, stream))
                 stereo = frame.stereo if stream is Side.RIGHT else None
-                info = messages.camera_info(header, stereo.camera if stereo else frame.camera)
-                if stereo and _is_rectified(frame.camera, stereo):
-                    info.p[3] = -stereo.camera.fx * stereo.baseline_m
+                baseline_m = stereo.baseline_m if stereo and _is_rectified(frame.camera, stereo) else 0.0
+                info = _camera_info(stereo.camera if stereo else frame.camera, baseline_m)
+                info.header = header
                 infos, pictures = self._publishers(camera, stream)
                 infos.publish(info)
                 pictures.publish(messages.image(header, pixels))
@@ -108,6 +109,13 @@ class CameraOutput:
                 self._node.create_publisher(Image, f"{folder}/image", self._profile),
             )
         return self._streams[camera, stream]
+
+
+@lru_cache(maxsize=16)
+def _camera_info(camera: Camera, baseline_m: float) -> CameraInfo:
+    info = messages.camera_info(Header(), camera)
+    info.p[3] -= camera.fx * baseline_m
+    return info
 
 
 def _is_rectified(left: Camera, stereo: StereoCamera) -> bool:

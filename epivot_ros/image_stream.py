@@ -8,6 +8,7 @@ from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.serialization import deserialize_message
 from rclpy.subscription import Subscription
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
@@ -16,7 +17,7 @@ from epivot.recordings.decoding import frame_id, stamp_ns
 from epivot.recordings.pairing import AnyStream, Side, Stream
 from epivot.recordings.rig import Rig
 from epivot.tables import odd_period_s
-from epivot_ros import qos
+from epivot_ros import messages, qos
 from epivot_ros.graph import why_silent
 from epivot_ros.settings import NodeSettings
 
@@ -57,6 +58,7 @@ class ImageStream:
         self._node, self._settings, self._rig, self._on_message = node, settings, rig, on_message
         self.stream, self.rate_hz = stream, 0.0
         self.info_ns: int | None = None  # the stamp of the newest usable camera info
+        self._info = b""  # that camera info, serialised, after its stamp
         self._info_error, self._stamped = "", False
         self._hurried = False
         self._received: list[Any] = []
@@ -175,15 +177,15 @@ class ImageStream:
     def _subscribe_info(self, profile: QoSProfile) -> Subscription:
         topic = f"{self._folder}/camera_info"
         if profile.durability == DurabilityPolicy.TRANSIENT_LOCAL:
-            return self._node.create_subscription(CameraInfo, topic, self._on_info, profile)
-        return qos.polled(self._node, CameraInfo, topic, profile)
+            return self._node.create_subscription(CameraInfo, topic, self._on_info, profile, raw=True)
+        return qos.polled(self._node, CameraInfo, topic, profile, raw=True)
 
     def _on_image(self, message: Any) -> None:
         self._read_image(message)
         self._on_message()
 
-    def _on_info(self, message: CameraInfo) -> None:
-        self._read_info(message)
+    def _on_info(self, serialised: bytes) -> None:
+        self._read_info(serialised)
         self._on_message()
 
     def _collect(self) -> None:
@@ -203,10 +205,13 @@ class ImageStream:
         self._rig.set_image_frame(self.stream, frame_id(message))
         self._received.append(message)
 
-    def _read_info(self, message: CameraInfo) -> None:
+    def _read_info(self, serialised: bytes) -> None:
+        """Drivers repeat it with every image, so it is unpacked only when more than its stamp changes."""
         self._counts["infos"] += 1
+        at_ns, rest = messages.split_stamp(serialised)
         try:
-            self._rig.set_info(self.stream, message, self._full_name)
-            self.info_ns, self._info_error = stamp_ns(message), ""
+            if rest != self._info:
+                self._rig.set_info(self.stream, deserialize_message(serialised, CameraInfo), self._full_name)
+            self.info_ns, self._info, self._info_error = at_ns, rest, ""
         except InputError as error:
             self._info_error = f"{self._infos.topic_name}: {error}"

@@ -1,6 +1,7 @@
 """Library values as standard messages. `epivot.recordings.decoding` goes the other way, for bags too."""
 
 import array
+import struct
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,12 @@ def header(stamp_ns: int, frame: str) -> Header:
     return Header(stamp=time(stamp_ns), frame_id=frame)
 
 
+def split_stamp(serialised: bytes) -> tuple[int, bytes]:
+    """The stamp of a message in CDR that starts with a header, and all that follows the stamp."""
+    seconds, nanoseconds = struct.unpack_from("<iI" if serialised[1] & 1 else ">iI", serialised, 4)
+    return seconds * 1_000_000_000 + nanoseconds, serialised[12:]
+
+
 def point(xyz: ArrayLike) -> Point:
     return Point(**_fields(xyz))
 
@@ -45,6 +52,12 @@ def twist(velocity: ArrayLike) -> Twist:
 
 def pose(a_T_b: Pose) -> PoseMessage:
     return PoseMessage(position=point(a_T_b[:3, 3]), orientation=_rotation(a_T_b))
+
+
+def fill(message: Point | Vector3 | Quaternion, values: ArrayLike) -> None:
+    """For a message that is sent with every frame: making its parts anew takes longer than sending it."""
+    for name, value in _fields(values).items():
+        setattr(message, name, value)
 
 
 def read_pose(message: PoseMessage) -> Pose | None:
@@ -67,10 +80,13 @@ def transform(stamp_ns: int, parent: str, child: str, parent_T_child: Pose) -> T
 def image(head: Header, pixels: NDArray) -> Image:
     """From uint8 RGB or grey, or from float32 depth in metres, where 0 becomes NaN (REP 117)."""
     encoding = "rgb8" if pixels.ndim == 3 else "mono8" if pixels.dtype == np.uint8 else "32FC1"
-    if encoding == "32FC1":
-        pixels = np.where(pixels > 0, pixels, np.float32("nan")).astype("<f4", copy=False)
     # Any other container is checked byte by byte, which takes longer than a frame.
-    data = array.array("B", pixels.tobytes())
+    data = array.array("B")
+    data.frombytes(np.ascontiguousarray(pixels, "<f4" if encoding == "32FC1" else np.uint8).data.cast("B"))
+    if encoding == "32FC1":
+        depth_m = np.frombuffer(data, "<f4")
+        with np.errstate(invalid="ignore"):
+            depth_m /= depth_m > 0  # 0 / 0 is NaN, and quicker than indexing
     height, width = pixels.shape[:2]
     return Image(
         header=head, height=height, width=width, encoding=encoding, step=len(data) // height, data=data

@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 import cv2
 import rclpy
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from std_srvs.srv import Empty
 from threadpoolctl import threadpool_limits
 
+from epivot.allocator import keep_freed_memory
 from epivot.errors import EpivotError
+from epivot_ros.spin import spin
 
 _PACKAGES = ("epivot", "epivot_ros", "vot_node", "map_node", "retrieval_node", "habitat_bridge")
 
@@ -64,10 +65,11 @@ def run(make_node: Callable[[], Node]) -> int:
     # These libraries' threads wait by spinning, which on a busy robot costs ten times the work itself.
     threadpool_limits(1, "blas")
     cv2.setNumThreads(1)
+    keep_freed_memory()
     try:
         rclpy.init()
         node = make_node()
-        rclpy.spin(node, SingleThreadedExecutor())
+        spin(node)
     except (KeyboardInterrupt, Finished):
         pass
     except (EpivotError, OSError) as error:

@@ -34,16 +34,20 @@ class _Never(ReentrantCallbackGroup):
         return False
 
 
-def polled(node: Node, kind: type, topic: str, profile: QoSProfile) -> Subscription:
+def polled(node: Node, kind: type, topic: str, profile: QoSProfile, raw: bool = False) -> Subscription:
     """A subscription that is read with `queued`. Waking the executor costs more than a small message does."""
-    return node.create_subscription(kind, topic, lambda _: None, profile, callback_group=_Never())
+    return node.create_subscription(kind, topic, lambda _: None, profile, callback_group=_Never(), raw=raw)
 
 
 def queued(subscription: Subscription) -> Iterator[Any]:
     """The messages that wait. The executor gives one a topic at a time, which hides a backlog."""
     for _ in range(subscription.qos_profile.depth):
-        with subscription.handle:
-            taken = subscription.handle.take_message(subscription.msg_type, False)
-        if taken is None:
+        if (message := take(subscription)) is None:
             return
-        yield taken[0]
+        yield message
+
+
+def take(subscription: Subscription) -> Any:
+    """The next message, or None."""
+    taken = subscription.handle.take_message(subscription.msg_type, subscription.raw)
+    return None if taken is None else taken[0]

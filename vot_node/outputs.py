@@ -40,6 +40,9 @@ class Outputs:
             self._make_cloud = messages.cloud_maker()
             self._clouds = node.create_publisher(PointCloud2, "keyframe_cloud", qos.streaming(2))
         self._path: deque[PoseStamped] = deque(maxlen=_PATH_POSES)
+        self._reused = Odometry(
+            header=messages.header(0, settings.odom_frame), child_frame_id=settings.base_frame
+        )
 
     def publish(self, estimate: Estimate, motion: BaseMotion, spent_ms: float) -> None:
         odom_T_base = motion.odom_T_base
@@ -51,7 +54,8 @@ class Outputs:
             self._info.publish(_info(message.header, estimate, motion, spent_ms))
         end = messages.read_vector(self._path[-1].pose.position) if self._path else np.inf
         if np.linalg.norm(odom_T_base[:3, 3] - end) > _PATH_STEP_M:
-            self._path.append(PoseStamped(header=message.header, pose=message.pose.pose))
+            header = messages.header(estimate.stamp_ns, self._settings.odom_frame)
+            self._path.append(PoseStamped(header=header, pose=messages.pose(odom_T_base)))
 
     def publish_fast(self, estimate: Estimate, odom_T_base: Pose, twist: Array, base_T_camera: Pose) -> None:
         if self._fast.get_subscription_count():
@@ -77,9 +81,13 @@ class Outputs:
         self._path.clear()
 
     def _message(self, estimate: Estimate, odom_T_base: Pose, twist: Array, base_T_camera: Pose) -> Odometry:
-        header = messages.header(estimate.stamp_ns, self._settings.odom_frame)
-        message = Odometry(header=header, child_frame_id=self._settings.base_frame)
-        message.pose.pose, message.twist.twist = messages.pose(odom_T_base), messages.twist(twist)
+        """The same object each time."""
+        message = self._reused
+        message.header.stamp = messages.time(estimate.stamp_ns)
+        messages.fill(message.pose.pose.position, odom_T_base[:3, 3])
+        messages.fill(message.pose.pose.orientation, geometry.quaternion(odom_T_base))
+        messages.fill(message.twist.twist.linear, twist[:3])
+        messages.fill(message.twist.twist.angular, twist[3:])
         # ROS wants a pose's uncertainty along the fixed axes, but about the robot's own position.
         odom_axes_T_camera = geometry.rotation_only(odom_T_base) @ base_T_camera
         message.pose.covariance = _covariance(odom_axes_T_camera, estimate.covariance)

@@ -3,11 +3,12 @@
 import time
 from collections import deque
 
+import numpy as np
 from geometry_msgs.msg import TransformStamped
 from rclpy.node import Node
 from tf2_msgs.msg import TFMessage
 
-from epivot.geometry import Pose, invert
+from epivot.geometry import Pose, invert, quaternion
 from epivot.recordings.decoding import frame_id, stamp_ns
 from epivot_ros import messages, qos
 from epivot_ros.mounts import Mounts
@@ -22,6 +23,7 @@ class TfOutput:
         self._mounts, self._inverted = mounts, settings.invert_tf
         frames = settings.odom_frame, settings.base_frame
         self._parent, self._child = frames[::-1] if self._inverted else frames
+        self._message = TFMessage(transforms=[messages.transform(0, self._parent, self._child, np.eye(4))])
         self._publisher = node.create_publisher(TFMessage, "/tf", 100)
         self._others = qos.polled(node, TFMessage, "/tf", qos.streaming(_SAMPLED, reliable=False))
         self._own: deque[tuple[int, float]] = deque(maxlen=4 * _SAMPLED)
@@ -32,9 +34,12 @@ class TfOutput:
             self._look_for_a_rival()
         if not self._other_parent():
             parent_T_child = invert(odom_T_base) if self._inverted else odom_T_base
-            edge = messages.transform(at_ns, self._parent, self._child, parent_T_child)
+            (edge,) = self._message.transforms
+            edge.header.stamp = messages.time(at_ns)
+            messages.fill(edge.transform.translation, parent_T_child[:3, 3])
+            messages.fill(edge.transform.rotation, quaternion(parent_T_child))
             self._own.append(_signature(edge))
-            self._publisher.publish(TFMessage(transforms=[edge]))
+            self._publisher.publish(self._message)
 
     def problems(self) -> list[str]:
         """Call once a second."""

@@ -19,5 +19,5 @@ COMMANDS: tuple[str, ...] = (
 
 
 def main(arguments: list[str] | None = None) -> int:
-    description = "Visual odometry, maps and object re-identification for a robot with one RGB-D camera."
+    description = "Visual odometry, maps and object re-identification for a robot with a camera."
     return run_commands("epivot", description, [f"{__name__}.{name}" for name in COMMANDS], arguments)

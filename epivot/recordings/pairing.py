@@ -8,9 +8,10 @@ decide one thing: how long `poll` lets an image wait for a stream that may have 
 import enum
 import math
 from collections import Counter, deque
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import median
-from typing import Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from epivot.recordings.stream_queue import StreamQueue
 
@@ -200,6 +201,11 @@ class StereoPairer(Generic[Image]):
         return _merged(
             [one for pair in pairs for one in frames.add(Stream.COLOUR, pair.stamp_ns, pair, now_s)]
         )
+
+
+def pairer_for(streams: Collection[AnyStream]) -> Any:
+    """A `StereoPairer` if there are right images, and otherwise a `Pairer`."""
+    return StereoPairer(Stream.DEPTH in streams) if Side.RIGHT in streams else Pairer()
 
 
 def _merged(pairs: list[Pair[Pair[Image]]]) -> list[Pair[Image]]:

@@ -12,6 +12,7 @@ from epivot.camera import MAX_SIDE_PX, Camera
 from epivot.errors import InputError
 
 MAX_IMAGE_BYTES = 1 << 29
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _DIMMEST_WHITE = 64  # a darker image is mostly noise
 
 
@@ -82,6 +83,8 @@ def to_metres(image: NDArray, units_per_m: float = 0.0) -> NDArray[np.float32]:
     if image.dtype == np.uint16:
         return np.multiply(image, np.float32(1 / (units_per_m or 1000)), dtype=np.float32)
     with np.errstate(over="ignore", invalid="ignore"):
-        depth_m = np.multiply(image, 1 / (units_per_m or 1), dtype=np.float32)
-        depth_m[~((depth_m > 0) & (depth_m < np.inf))] = 0
+        depth_m = np.multiply(image, 1 / (units_per_m or 1), dtype=np.float32, order="C")
+    cv2.patchNaNs(depth_m, 0)
+    cv2.threshold(depth_m, 0, 0, cv2.THRESH_TOZERO, depth_m)
+    cv2.threshold(depth_m, _LARGEST_FLOAT, 0, cv2.THRESH_TOZERO_INV, depth_m)
     return depth_m

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from epivot.camchain import ImuCalibration
 from epivot.errors import InputError
@@ -17,7 +17,7 @@ from epivot.geometry import BODY_T_OPTICAL, Array, Pose, invert
 from epivot.range_limits import RangeLimits
 from epivot.recordings.depth_scale import implausible
 from epivot.recordings.hints import Hints
-from epivot.recordings.pairing import AnyStream, Pair, Pairer, Side, StereoPairer, Stream
+from epivot.recordings.pairing import AnyStream, Pair, Side, Stream, pairer_for
 from epivot.sensors.imu import Imu
 from epivot.trajectory import Trajectory
 
@@ -141,7 +141,7 @@ class Recording(ABC):
     def _shots(self, streams: Collection[AnyStream]) -> Iterator[Shot]: ...
 
     def _pairs(self, shots: Iterable[Shot], streams: Collection[AnyStream]) -> Iterator[Pair[Shot]]:
-        pairer: Any = StereoPairer(Stream.DEPTH in streams) if Side.RIGHT in streams else Pairer()
+        pairer = pairer_for(streams)
         kinds: set[tuple[bool, bool]] = set()
         apart_ns = []  # between left and right
         for shot in chain(shots, [None]):

@@ -1,6 +1,7 @@
 """Turns a camera's messages into frames, using its latest camera info and TF. Bags and nodes share it."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,7 +153,7 @@ class Rig:
             unstated or camera.distortion == colour.camera.distortion
         )
         colour_T_depth = self._extrinsics(colour.frame, depth.frame, same_lens)
-        if same_lens and np.allclose(colour_T_depth, np.eye(4), atol=1e-5):
+        if same_lens and np.abs(colour_T_depth - np.eye(4)).max() <= 1e-5:
             return depth_m
         # From the side, readings that were clipped to the range would no longer be all the same.
         depth_m = RangeLimits().cleared(depth_m)
@@ -185,5 +186,6 @@ class Rig:
         return sensor
 
 
+@lru_cache(maxsize=16)
 def _same_matrix(camera: Camera, other: Camera) -> bool:
     return np.allclose(camera.matrix, other.resized(camera.width, camera.height).matrix, rtol=0, atol=0.5)
