@@ -14,7 +14,7 @@ from epivot.geometry import Array, Pose, invert
 from epivot.mapping.map import Map
 from epivot.mapping.obstacles import FLOOR_TILT_RAD, filtered_depth_m
 from epivot.mapping.pose_graph import inverted
-from epivot.odometry.kernels import kernel
+from epivot.odometry.kernels import Intrinsics, inlined, kernel, move, ray
 
 FREE, OCCUPIED, UNKNOWN = 0, 100, -1
 
@@ -22,6 +22,8 @@ FREE, OCCUPIED, UNKNOWN = 0, 100, -1
 _LAYERS = np.array([0, 0.12, 0.33, 0.63, 1])  # as shares of the range of heights
 _HIT_WEIGHT = 2  # in misses
 _LEAST_READINGS = 2  # in a layer of a cell
+_HITS, _HIDDEN = 0, 1  # hits less misses; and how often the layer was hidden
+_NEAREST_M = 2.0  # a nearer line is sampled no more densely
 _PATH_RADIUS_M = 0.15
 _LONGEST_STEP_M = 1.5
 _MARGIN_M = 5.0  # the room that is added whenever the grid must grow
@@ -43,6 +45,11 @@ class Grid(NamedTuple):
         columns, rows = np.floor((points[:, :2] - self.origin_m) / self.resolution_m).astype(int).T
         inside = (rows >= 0) & (columns >= 0) & (rows < self.cells.shape[0]) & (columns < self.cells.shape[1])
         return np.where(inside, self.cells[rows * inside, columns * inside], UNKNOWN)
+
+    def centres(self, value: int) -> Array:
+        """(N, 3): of the cells with that value, on the floor."""
+        cells = np.argwhere(self.cells == value)[:, ::-1]
+        return np.column_stack([(cells + 0.5) * self.resolution_m + self.origin_m, np.zeros(len(cells))])
 
     def write(self, path: Path) -> None:
         """As `nav2_map_server` reads it: the YAML file, and a PGM of the same name beside it."""
@@ -66,19 +73,19 @@ class OccupancyMapper:
 
     def __init__(self, map_: Map) -> None:
         self._map, self._settings = map_, map_.settings.grid
-        self._votes = np.zeros((0, 0, len(_LAYERS) - 1), np.int32)
+        self._votes = np.zeros((0, 0, len(_LAYERS) - 1, 2), np.int32)
         self._corner = np.zeros(2, int)  # the first cell's column and row, from the map's origin
         self._drawn: dict[
             int, tuple[Pose, Array]
         ] = {}  # each keyframe's pose, and the floor's plane in its frame
         self._revision, self._stale = -1, list[int]()
         self._floors = np.zeros((0, 4))
-        self._calibrations = dict(map_.calibrations)
+        self._distortions = _distortions(map_)
 
     def update(self, most: int | None = None) -> int:
         """Draws at most that many keyframes that are new or have moved. Returns how many are left."""
-        if self._calibrations != self._map.calibrations:  # votes of the old depth cannot be taken out
-            self._calibrations, self._drawn, self._votes[:] = dict(self._map.calibrations), {}, 0
+        if self._distortions != _distortions(self._map):  # votes of the old depth cannot be taken out
+            self._distortions, self._drawn, self._votes[:] = _distortions(self._map), {}, 0
         if self._revision != self._map.revision and len(self._map):
             self._revision, self._stale = self._map.revision, self._find_stale()
         for _ in range(min(len(self._stale), most or len(self._stale))):
@@ -113,9 +120,14 @@ class OccupancyMapper:
 
     def grid(self) -> Grid:
         resolution_m = self._settings.resolution_m
-        occupied, seen = self._votes[..., 0] > 0, self._votes[..., 0] != 0
-        for layer in range(1, self._votes.shape[2]):
-            occupied, seen = occupied | (self._votes[..., layer] > 0), seen | (self._votes[..., layer] != 0)
+        occupied, seen, hidden = np.zeros((3, *self._votes.shape[:2]), bool)
+        for layer in np.moveaxis(self._votes, (2, 3), (0, 1)):
+            occupied, seen = occupied | (layer[_HITS] > 0), seen | (layer[_HITS] != 0)
+            hidden |= (layer[_HITS] == 0) & (layer[_HIDDEN] > 0)
+        seen &= ~hidden  # the room above a low obstacle, or below a shelf, is not free
+        # The edge of what was seen is known only to a cell, and an unseen obstacle may begin there.
+        beside_obstacle = cv2.dilate(occupied.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
+        seen &= cv2.erode((seen | beside_obstacle).view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
         driven = self._driven()
         cells = np.where(occupied & ~driven, OCCUPIED, np.where(seen | driven, FREE, UNKNOWN)).astype(np.int8)
         if not (cells != UNKNOWN).any():
@@ -153,7 +165,7 @@ class OccupancyMapper:
         before, after = self._corner - low, low + 2 * reach - self._corner - self._votes.shape[1::-1]
         before, after = (np.where(missing > 0, missing + margin, 0) for missing in (before, after))
         if before.any() or after.any():
-            self._votes = np.pad(self._votes, ((before[1], after[1]), (before[0], after[0]), (0, 0)))
+            self._votes = np.pad(self._votes, ((before[1], after[1]), (before[0], after[0]), (0, 0), (0, 0)))
             self._corner = self._corner - before
         x, y = low - self._corner
         return low, self._votes[y : y + 2 * reach, x : x + 2 * reach]
@@ -182,50 +194,90 @@ def occupancy_grid(map_: Map) -> Grid:
     return mapper.grid()
 
 
+def _distortions(map_: Map) -> list[object]:
+    return [one.distortion for one in map_.calibrations.values() if one.batch]
+
+
 @kernel
 def _vote(
     votes: NDArray[np.int32],
     sign: int,
     depth_m: NDArray[np.float32],
-    intrinsics: tuple[float, float, float, float],
+    intrinsics: Intrinsics,
     level_T_camera: Pose,
     camera_T_level: Pose,
     heights_m: Array,
     resolution_m: float,
     max_range_m: float,
 ) -> None:
-    """A layer of a cell is hit if readings lie in it, and missed if the camera sees past its lower end."""
-    (fx, fy, cx, cy), p, q = intrinsics, level_T_camera, camera_T_level
-    readings = np.zeros(votes.shape, np.uint16)
-    for v in range(depth_m.shape[0]):
-        for u in range(depth_m.shape[1]):
-            a, b, z = (u - cx) / fx, (v - cy) / fy, depth_m[v, u]
-            height_m = (p[2, 0] * a + p[2, 1] * b + p[2, 2]) * z + p[2, 3]
-            if z > 0 and heights_m[0] + FLOOR_TILT_RAD * z < height_m < heights_m[-1]:
-                column = int(np.floor(((p[0, 0] * a + p[0, 1] * b + p[0, 2]) * z + p[0, 3]) / resolution_m))
-                row = int(np.floor(((p[1, 0] * a + p[1, 1] * b + p[1, 2]) * z + p[1, 3]) / resolution_m))
-                if 0 <= row < votes.shape[0] and 0 <= column < votes.shape[1]:
-                    readings[row, column, np.searchsorted(heights_m, height_m) - 1] += 1
+    """A layer of a cell is hit if readings lie in it, and missed if the camera sees past all of it.
+
+    It is hidden if something stands before it, though the camera sees past another part of the cell.
+    """
+    p, q, readings = level_T_camera, camera_T_level, np.zeros(votes.shape[:3], np.uint16)
+    _count_readings(readings, depth_m, intrinsics, p, heights_m, resolution_m)
+    past, blocked = np.empty(votes.shape[2], np.int64), np.empty(votes.shape[2], np.int64)
     for row in range(votes.shape[0]):
         for column in range(votes.shape[1]):
             x, y = (column + 0.5) * resolution_m, (row + 0.5) * resolution_m
             squared_m = (x - p[0, 3]) ** 2 + (y - p[1, 3]) ** 2
             if squared_m > max_range_m**2:
                 continue
+            for layer in range(votes.shape[2]):
+                lowest_m = heights_m[layer] + (layer == 0) * FLOOR_TILT_RAD * np.sqrt(squared_m)
+                past[layer], blocked[layer] = _look_along(
+                    depth_m, intrinsics, q, x, y, lowest_m, heights_m[layer + 1], resolution_m
+                )
             weight = sign * int(1 + 256 / (1 + squared_m / 4) ** 2)  # depth errs with the square of the range
             for layer in range(votes.shape[2]):
                 if readings[row, column, layer] >= _LEAST_READINGS:
-                    votes[row, column, layer] += _HIT_WEIGHT * weight
-                    continue
-                h = heights_m[layer]
-                z = q[2, 0] * x + q[2, 1] * y + q[2, 2] * h + q[2, 3]
-                if z < 0.1:
-                    continue
-                u = int(np.floor(fx * (q[0, 0] * x + q[0, 1] * y + q[0, 2] * h + q[0, 3]) / z + cx + 0.5))
-                v = int(np.floor(fy * (q[1, 0] * x + q[1, 1] * y + q[1, 2] * h + q[1, 3]) / z + cy + 0.5))
-                if (
-                    0 <= u < depth_m.shape[1]
-                    and 0 <= v < depth_m.shape[0]
-                    and depth_m[v, u] > z + resolution_m
-                ):
-                    votes[row, column, layer] -= weight
+                    votes[row, column, layer, _HITS] += _HIT_WEIGHT * weight
+                elif blocked[layer]:
+                    votes[row, column, layer, _HIDDEN] += sign * past.any()
+                elif past[layer]:
+                    votes[row, column, layer, _HITS] -= weight
+
+
+@kernel
+def _count_readings(
+    readings: NDArray[np.uint16],
+    depth_m: NDArray[np.float32],
+    intrinsics: Intrinsics,
+    level_T_camera: Pose,
+    heights_m: Array,
+    resolution_m: float,
+) -> None:
+    for v in range(depth_m.shape[0]):
+        for u in range(depth_m.shape[1]):
+            (a, b, _), z = ray(intrinsics, u, v), depth_m[v, u]
+            x, y, height_m = move(level_T_camera, (a * z, b * z, float(z)), 1.0)
+            column, row = int(np.floor(x / resolution_m)), int(np.floor(y / resolution_m))
+            inside = z > 0 and 0 <= row < readings.shape[0] and 0 <= column < readings.shape[1]
+            if inside and heights_m[0] + FLOOR_TILT_RAD * z < height_m < heights_m[-1]:
+                readings[row, column, np.searchsorted(heights_m, height_m) - 1] += 1
+
+
+@inlined
+def _look_along(
+    depth_m: NDArray[np.float32],
+    intrinsics: Intrinsics,
+    q: Pose,
+    x: float,
+    y: float,
+    lowest_m: float,
+    highest_m: float,
+    margin_m: float,
+) -> tuple[int, int]:
+    """Of the pixels along an upright line: how many see past it, and how many do not."""
+    (fx, fy, cx, cy), height_m, past, blocked = intrinsics, lowest_m, 0, 0
+    while height_m < highest_m:
+        right, down, z = move(q, (x, y, height_m), 1.0)
+        height_m += max(z, _NEAREST_M) / fy if z > 0 else highest_m / 4
+        if z > 0.1:
+            u, v = int(np.floor(fx * right / z + cx + 0.5)), int(np.floor(fy * down / z + cy + 0.5))
+            if 0 <= u < depth_m.shape[1] and 0 <= v < depth_m.shape[0] and depth_m[v, u] > 0:
+                past, blocked = (
+                    past + (depth_m[v, u] > z + margin_m),
+                    blocked + (depth_m[v, u] <= z + margin_m),
+                )
+    return past, blocked

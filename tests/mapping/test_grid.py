@@ -6,8 +6,9 @@ import pytest
 import trimesh
 import yaml
 
+from epivot.camera import Camera
 from epivot.frame import Frame
-from epivot.geometry import invert, make_pose, planar_pose, transform
+from epivot.geometry import camera_mount, invert, make_pose, planar_pose, transform
 from epivot.mapping import GridSettings, Map, OccupancyMapper, occupancy_grid
 from epivot.mapping.cloud import write_cloud
 from epivot.mapping.grid import FREE, OCCUPIED, UNKNOWN
@@ -26,17 +27,27 @@ def clearance_m(home):
     return at
 
 
-def centres(grid, value):
-    cells = np.argwhere(grid.cells == value)[:, ::-1]
-    return np.column_stack([(cells + 0.5) * grid.resolution_m + grid.origin_m, np.zeros(len(cells))])
-
-
 def test_the_grid_has_the_obstacles_where_they_are_and_the_path_free(home, home_map, clearance_m):
     grid = occupancy_grid(home_map)
     assert np.count_nonzero(grid.cells == OCCUPIED) > 1000
-    assert np.mean(clearance_m(centres(grid, OCCUPIED)) <= 0.1) > 0.97
-    assert np.mean(clearance_m(centres(grid, FREE)) > 0) > 0.9
+    assert np.mean(clearance_m(grid.centres(OCCUPIED)) <= 0.1) > 0.97
+    assert np.mean(clearance_m(grid.centres(FREE)) > 0) > 0.96
     assert np.mean(grid.at(transform(home.map_T_world, home.truth.positions)) == FREE) > 0.99
+
+
+def test_a_shelf_that_the_camera_sees_under_and_over_is_not_free(tmp_path):
+    """A board at 0.4 m, from 3 to 4.5 m ahead, in front of a wall."""
+    camera, mount = Camera.from_fov(320, 240, 70), camera_mount(0.88, 0)
+    drop = np.maximum((np.mgrid[:240, :320][0] - camera.cy) / camera.fy, 1e-6)
+    to_board_m = (0.88 - 0.4) / drop
+    depth_m = np.where((to_board_m > 3) & (to_board_m < 4.5), to_board_m, np.minimum(0.88 / drop, 8))
+    with Map(tmp_path / "map", growing=True) as map_:
+        map_.add_keyframe(map_.view(Frame(0, camera, None, depth_m.astype(np.float32))), mount, [])
+        grid = occupancy_grid(map_)
+    ahead = np.array([1.0, 0])
+    assert (grid.at(np.arange(2, 2.8, 0.05)[:, None] * ahead) == FREE).all()
+    on_board = grid.at(np.arange(3.15, 4.4, 0.05)[:, None] * ahead)
+    assert FREE not in on_board and OCCUPIED in on_board
 
 
 def test_a_grid_follows_the_keyframes_when_they_move(own_copy):
