@@ -13,7 +13,7 @@ from epivot.mapping.map_file import EdgeKind
 from epivot.mapping.matching import GUESS_ERROR, Match
 from epivot.mapping.motion import LEAST_STEP_ERROR
 from epivot.mapping.pose_graph import Edge
-from epivot.mapping.self_calibration import CalibrationBatch
+from epivot.mapping.self_calibration import DistortionBatch, SelfCalibration, SensorTiming
 from epivot.mapping.track import Track
 from epivot.odometry.gaussian import UncertainPose, along, translation_of
 
@@ -30,7 +30,7 @@ class Builder:
     def __init__(self, map_: Map) -> None:
         self._map = map_
         self._is_level = bool(len(map_))  # a new map without a mount is levelled by the planes that it sees
-        self._batches: dict[Camera, CalibrationBatch] = {}
+        self._batches: dict[Camera, DistortionBatch] = {}
         self._stale: list[int] = []  # keyframes whose edges were measured with an earlier calibration
 
     def add_keyframe(
@@ -66,20 +66,23 @@ class Builder:
             self._optimise(0)
 
     def calibrate(self, view: Features, matches: list[Match]) -> None:
-        """Learns the camera's distortion and readout times from a view's matches."""
+        """Learns the camera's distortion from a view's matches."""
         camera = view.keyframe.frame.camera
-        batch = self._batches.setdefault(camera, CalibrationBatch(view.calibration))
+        batch = self._batches.setdefault(camera, DistortionBatch())
         for found in matches:
             unchanged = found.comparison.depth_mismatched < _CHANGED_SCENE
             parallax_rad = distance_m(found.key_T_camera) / view.keyframe.typical_depth_m
             apart = parallax_rad + angle_rad(found.key_T_camera) > _LEAST_PARALLAX_RAD
-            if found.equations and unchanged and apart:
+            if found.equations is not None and unchanged and apart:
                 batch.add(found.equations, _GUESS_INFORMATION)
-        if batch.full:
+        if calibration := batch.solved(view.calibration):
             del self._batches[camera]
-            self._map.recalibrate(camera, calibration := batch.solved())
-            if calibration.differs_from(batch.calibration):
-                self._stale = list(range(len(self._map)))[::-1]
+            self._recalibrate(camera, calibration)
+
+    def take_timing(self, camera: Camera, timing: SensorTiming) -> None:
+        known = self._map.calibration(camera)
+        if (calibration := known.timed(timing)) is not known:
+            self._recalibrate(camera, calibration)
 
     def refine(self) -> None:
         """A little of the work that `finish` would have, once it is unlikely to be needed again."""
@@ -94,6 +97,11 @@ class Builder:
         self._stale = []
         if len(self._map):
             self._optimise(0)
+
+    def _recalibrate(self, camera: Camera, calibration: SelfCalibration) -> None:
+        if calibration.differs_from(self._map.calibration(camera)):
+            self._stale = list(range(len(self._map)))[::-1]
+        self._map.recalibrate(camera, calibration)
 
     def _measure_again(self, number: int) -> None:
         map_, view = self._map, self._map.features(number)

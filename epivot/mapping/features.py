@@ -39,7 +39,7 @@ class Features:
 
     @cached_property
     def pyramid(self) -> Pyramid:
-        return Pyramid(self.keyframe, self.calibration.remaining)
+        return Pyramid(self.keyframe, self.calibration)
 
     @cached_property
     def usable(self) -> Keyframe | None:

@@ -29,15 +29,12 @@ class Keyframe:
         frame = with_stereo_depth(frame)
         if frame.rgb is None and frame.depth_m is None:
             frame = replace(frame, depth_m=np.zeros((1, 1), np.float32))
-        width, height = frame.camera.width, frame.camera.height
-        while width * height > MAX_PIXELS:
-            width, height = width // 2, height // 2
-        size = max(width // 4, 1) * 4, max(height // 4, 1) * 4
+        camera = stored_camera(frame.camera)
+        size = camera.width, camera.height
         rgb = None if frame.rgb is None else resample_colour(frame.rgb, frame.camera, *size)
         depth_m = (
             None if frame.depth_m is None else _halved(resample_depth(frame.depth_m, frame.camera, *size))
         )
-        camera = frame.camera.resized(*size).pinhole
         return cls(
             replace(frame, camera=camera, rgb=rgb, depth_m=depth_m, action=None, right=None, stereo=None),
             twist,
@@ -70,6 +67,14 @@ class Keyframe:
         x = (np.arange(camera.width, dtype=np.float32) - camera.cx) / camera.fx
         y = (np.arange(camera.height, dtype=np.float32) - camera.cy) / camera.fy
         return np.dstack([x * depth_m, y[:, None] * depth_m, depth_m])
+
+
+def stored_camera(camera: Camera) -> Camera:
+    """That of the keyframes of this camera's frames."""
+    width, height = camera.width, camera.height
+    while width * height > MAX_PIXELS:
+        width, height = width // 2, height // 2
+    return camera.resized(max(width // 4, 1) * 4, max(height // 4, 1) * 4).pinhole
 
 
 @kernel

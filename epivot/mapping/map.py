@@ -183,10 +183,16 @@ class Map:
         self._unsaved.revised.add(number)
         self.add_edges(edges)
 
+    def calibration(self, camera: Camera) -> SelfCalibration:
+        return self.calibrations.get(camera, NO_CALIBRATION)
+
     def recalibrate(self, camera: Camera, calibration: SelfCalibration) -> None:
-        self.calibrations[camera] = self._unsaved.calibrations[camera] = calibration
+        """A map that does not grow uses it too, but does not save it."""
+        self.revision += calibration.distortion is not self.calibration(camera).distortion
+        self.calibrations[camera] = calibration
         self.features.cache_clear()
-        self.revision += 1
+        if self.growing:
+            self._unsaved.calibrations[camera] = calibration
 
     def add_edges(self, edges: list[tuple[EdgeKind, Edge]]) -> None:
         self.edges += edges
@@ -261,7 +267,7 @@ class Map:
         return newest or self._features_of(self._raw(number))
 
     def _features_of(self, raw: Keyframe) -> Features:
-        return Features(raw, self.network, self.calibrations.get(raw.frame.camera, NO_CALIBRATION))
+        return Features(raw, self.network, self.calibration(raw.frame.camera))
 
     def _raw(self, number: int) -> Keyframe:
         unsaved = self._unsaved.keyframes.get(number)

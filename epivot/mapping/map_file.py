@@ -38,6 +38,10 @@ _SCHEMA = (
         kind TEXT NOT NULL, {_POSE}, information BLOB NOT NULL)""",
     """CREATE TABLE descriptions (keyframe INTEGER NOT NULL REFERENCES keyframes, model TEXT NOT NULL,
        description BLOB NOT NULL, PRIMARY KEY (keyframe, model))""",
+    """CREATE TABLE calibrations (width INTEGER, height INTEGER, fx REAL, fy REAL, cx REAL, cy REAL,
+       wall BLOB NOT NULL, uncertainty REAL NOT NULL, batch INTEGER NOT NULL, colour_readout_s REAL NOT NULL,
+       depth_readout_s REAL NOT NULL, depth_offset_s REAL NOT NULL,
+       PRIMARY KEY (width, height, fx, fy, cx, cy))""",
     """CREATE TABLE objects (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL,
        keyframe INTEGER REFERENCES keyframes, x REAL NOT NULL, y REAL NOT NULL, z REAL NOT NULL,
        size_m REAL NOT NULL, stamp_ns INTEGER NOT NULL, score REAL NOT NULL, sightings INTEGER NOT NULL,
@@ -45,10 +49,6 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-# Made at its first write. An older epivot passes it over, so the format's version stays.
-_CALIBRATIONS = """CREATE TABLE IF NOT EXISTS calibrations (width INTEGER, height INTEGER, fx REAL, fy REAL,
-    cx REAL, cy REAL, offsets BLOB NOT NULL, covariance BLOB NOT NULL, colour_readout_s REAL NOT NULL,
-    depth_readout_s REAL NOT NULL, batch INTEGER NOT NULL, PRIMARY KEY (width, height, fx, fy, cx, cy))"""
 
 EdgeKind = Literal["odometry", "neighbour", "loop"]
 
@@ -163,11 +163,9 @@ class MapFile:
         return dict(self.read("SELECT keyframe, description FROM descriptions WHERE model = ?", model))
 
     def calibrations(self) -> dict[Camera, SelfCalibration]:
-        if not self.read("SELECT name FROM sqlite_master WHERE name = 'calibrations'"):
-            return {}
         with self.explained():
             rows = self.read("SELECT * FROM calibrations")
-            return {Camera(*row[:6]): SelfCalibration.stored(*row[6:]) for row in rows}
+            return {Camera(*row[:6]): SelfCalibration.from_row(*row[6:]) for row in rows}
 
     def write(
         self,
@@ -181,16 +179,10 @@ class MapFile:
         """All of it or, if that fails, none. The earlier neighbour edges to `revised` keyframes go."""
         with self.writing() as db:
             db.executemany("DELETE FROM edges WHERE kind = 'neighbour' AND b = ?", zip(revised))
-            for camera, one in (calibrations or {}).items():
-                arrays = (
-                    array.astype("<f8").tobytes()
-                    for array in (one.distortion.offsets, one.distortion.covariance)
-                )
-                db.execute(_CALIBRATIONS)
-                db.execute(
-                    f"INSERT OR REPLACE INTO calibrations VALUES ({_marks(11)})",
-                    (*_intrinsics(camera), *arrays, *one.readouts_s, one.batch),
-                )
+            db.executemany(
+                f"INSERT OR REPLACE INTO calibrations VALUES ({_marks(12)})",
+                ((*_intrinsics(camera), *one.row()) for camera, one in (calibrations or {}).items()),
+            )
             db.executemany(f"INSERT INTO keyframes VALUES ({_marks(13)})", keyframes)
             db.executemany(
                 f"INSERT OR REPLACE INTO poses VALUES ({_marks(8)})",

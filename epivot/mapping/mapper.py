@@ -9,10 +9,12 @@ from epivot.frame import Frame, Sensors
 from epivot.geometry import Array, Pose, distance_m, invert
 from epivot.mapping.builder import NEIGHBOURS, Builder
 from epivot.mapping.features import Features
+from epivot.mapping.keyframe import stored_camera
 from epivot.mapping.map import Map
 from epivot.mapping.matching import Match
 from epivot.mapping.motion import Motion
 from epivot.mapping.relocaliser import Hypothesis, Relocaliser
+from epivot.mapping.self_calibration import SensorTiming
 from epivot.mapping.track import Observation, Track
 from epivot.odometry import Estimate, Source, State
 from epivot.odometry.gaussian import UncertainPose, diagonal
@@ -60,6 +62,7 @@ class Mapper:
 
     def __init__(self, map_: Map, base_T_camera: Pose | None = None) -> None:
         self.map, self.base_T_camera = map_, base_T_camera
+        self.timing: SensorTiming | None = None  # what the odometry has learnt of the camera
         self.anchoring: Anchoring | None = None  # the latest
         self.unbroken_since_ns = 0  # when the odometry last began again, or the robot was carried off
         self._motion, self._relocaliser, self._builder = Motion(), Relocaliser(map_), Builder(map_)
@@ -105,6 +108,8 @@ class Mapper:
     def look(self, frame: Frame) -> None:
         """The frame is that of the latest estimate."""
         assert self._estimate is not None
+        if self.timing:
+            self._builder.take_timing(stored_camera(frame.camera), self.timing)
         view = self.map.view(_live_sides(frame, self._estimate), self._estimate.twist)
         # A view that shows nothing says nothing about an odometry that tracks by another camera.
         by_another = view.usable is None and self._estimate.state is State.TRACKING

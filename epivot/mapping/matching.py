@@ -9,7 +9,6 @@ from epivot.mapping.degeneracy import LEVER_M
 from epivot.mapping.features import Features
 from epivot.mapping.map import Map
 from epivot.mapping.registration import register
-from epivot.mapping.self_calibration import Equations
 from epivot.mapping.verification import Comparison, compare
 from epivot.odometry.gaussian import diagonal, softened, translation_of
 
@@ -30,7 +29,7 @@ class Match:
     key_T_camera: Pose
     information: Array
     comparison: Comparison
-    equations: Equations | None = None
+    equations: Array | None = None  # of the depth's distortion
 
     @property
     def deviation_along_m(self) -> float:

@@ -5,12 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from epivot.errors import InputError
-from epivot.frame import Sensors
+from epivot.frame import Frame, Sensors
+from epivot.geometry import Pose
 from epivot.mapping.map import Map
 from epivot.mapping.mapper import Mapper
 from epivot.mapping.objects import ObjectPlaces
 from epivot.mapping.path import PathLog
 from epivot.mapping.relocaliser import locate_frame
+from epivot.mapping.self_calibration import SensorTiming
 from epivot.mapping.settings import MappingSettings
 from epivot.odometry import Odometry, OdometrySettings
 from epivot.recordings import Recording
@@ -69,6 +71,15 @@ class Run:
         }
 
 
+def timing_of(odometry: Odometry) -> SensorTiming:
+    """For `Mapper.timing`."""
+    calibration = odometry._cameras[""]._calibration
+    assert calibration
+    times = *calibration.readouts_s, calibration._offset_s
+    sigmas_s = tuple(calibration._smoother.marginal(one).item() ** 0.5 for one in times)
+    return SensorTiming(tuple(float(one.value[0]) for one in times), sigmas_s)
+
+
 def map_recording(
     recording: Recording,
     odometry: Odometry,
@@ -84,14 +95,11 @@ def map_recording(
     for frame in frames:
         estimate = odometry.track(frame)
         mapper.base_T_camera = odometry.base_T_camera  # the camera may move on the robot
+        mapper.timing = timing_of(odometry)
         location = mapper.update(frame, estimate)
         path.add(estimate, mapper, frame)
         if spotter and location and frame.stamp_ns - spotted_ns >= _SPOT_EVERY_NS:
-            frame = with_stereo_depth(frame)
-            map_.save()
-            places.recall(spotter.memory)
-            spotter.look(frame, location.map_T_camera)
-            places.remember(spotter.memory.objects, frame, location.map_T_camera)
+            spot_objects(spotter, places, map_, frame, location.map_T_camera)
             spotted_ns = frame.stamp_ns
         if time.monotonic() - saved_s > _SAVE_EVERY_S:
             map_.save()
@@ -101,6 +109,14 @@ def map_recording(
     return Run(
         frames.count, path.in_map(map_), path.odometry, truth, frames.cpu_s, len(map_), len(map_.loops)
     )
+
+
+def spot_objects(spotter: Spotter, places: ObjectPlaces, map_: Map, frame: Frame, map_T_camera: Pose) -> None:
+    frame = with_stereo_depth(frame)
+    map_.save()  # objects hang on the file's keyframes
+    places.recall(spotter.memory)
+    spotter.look(frame, map_T_camera)
+    places.remember(spotter.memory.objects, frame, map_T_camera)
 
 
 def locate_recording(
@@ -117,7 +133,8 @@ def locate_recording(
         if odometry is None:
             pose = locate_frame(map_, frame)
         else:
-            location = mapper.update(frame, odometry.track(frame))
+            estimate, mapper.timing = odometry.track(frame), timing_of(odometry)
+            location = mapper.update(frame, estimate)
             pose = location.map_T_camera if location else None
         if pose is not None:
             poses.append((frame.stamp_ns, pose))

@@ -8,8 +8,7 @@ import numpy as np
 
 from epivot.geometry import Array, Pose, between
 from epivot.mapping.keyframe import Keyframe
-from epivot.mapping.rolling_shutter import readout_equations
-from epivot.mapping.self_calibration import Equations
+from epivot.mapping.self_calibration import SelfCalibration
 from epivot.odometry.estimate import Source
 from epivot.odometry.frontend import keyframe as odometry
 from epivot.odometry.frontend import pyramid
@@ -17,6 +16,7 @@ from epivot.odometry.frontend.direct.alignment import COLOUR, Alignment, Lag, Pa
 from epivot.odometry.frontend.direct.distortion import UNCALIBRATED, DepthDistortion
 from epivot.odometry.frontend.direct.information import PoseMeasurement, measurements
 from epivot.odometry.gaussian import UncertainPose, diagonal
+from epivot.odometry.shutter import steady
 from epivot.sensors.rig import Rig
 
 _UNKNOWN_TWIST = diagonal(0.3, 0.5)
@@ -27,16 +27,16 @@ _UNSTAMPED_S = 0.015  # by which exposures differ from their stamps, row by row
 class Registration(NamedTuple):
     key_T_new: Pose
     information: Array  # 6×6, on the right; singular in the directions that the images leave open
-    equations: Equations | None  # of the calibration, if the same one has corrected both views
+    equations: Array | None  # of the distortion, if the same one has corrected both views
 
 
 class Pyramid:
     """A keyframe made ready for alignment."""
 
-    def __init__(self, keyframe: Keyframe, distortion: DepthDistortion) -> None:
-        """`distortion` is what may be left in its depth, which has been corrected."""
-        self.distortion, self.has_twist = distortion, keyframe.twist is not None
-        delay_s = keyframe.frame.depth_delay_s
+    def __init__(self, keyframe: Keyframe, calibration: SelfCalibration) -> None:
+        """The calibration has corrected the keyframe's depth already."""
+        self.distortion, (colour_s, depth_s, offset_s) = calibration.remaining, calibration.times_s
+        self.readouts_s, delay_s = (colour_s, depth_s), keyframe.frame.depth_delay_s + offset_s
         if keyframe.twist is None:  # how far the camera moved between its two exposures is unknown
             self.timing = odometry.Timing(np.zeros(6), _UNKNOWN_TWIST, math.hypot(delay_s, _UNSTAMPED_S))
         else:
@@ -66,7 +66,7 @@ def register(key: Pyramid, new: Pyramid, key_T_guess: Pose, covariance: Array) -
     """
     if not (key.has_depth and key.images.shares_a_sensor(new.images)):
         return None
-    pair = Pair(key.samples, key.samples.samples, new.images, Lag.between(key.timing, new.timing))
+    pair = Pair(key.samples, key.samples.samples, new.images, _lag(key, new))
     coarsest = min(len(key.images.intrinsics), len(new.images.intrinsics)) - 1
     prior, shared = UncertainPose(key_T_guess, covariance), key.distortion is new.distortion
     distortion = key.distortion if shared else UNCALIBRATED
@@ -76,9 +76,21 @@ def register(key: Pyramid, new: Pyramid, key_T_guess: Pose, covariance: Array) -
     # In noisy images, faint texture stands out only at half the size.
     if _weakest_m(both) > _WEAK_M and fine.in_view[COLOUR]:
         both = min(both, _measured(pair, coarse, distortion, prior)[0], key=_weakest_m)
-    moving = shared and key.has_twist and new.has_twist
-    readout = readout_equations(pair, fine, new.timing.twist) if moving else np.zeros((2, 2))
-    return Registration(both.key_T_new, both.information, Equations(equations, readout) if shared else None)
+    return Registration(both.key_T_new, both.information, equations if shared else None)
+
+
+def _lag(key: Pyramid, new: Pyramid) -> Lag:
+    """A row's skew is the twist times the readout time, so another camera's time scales its twist."""
+    readouts_s = max(key.readouts_s, new.readouts_s, key=_length)
+    key_twist, new_twist = (
+        one.timing.twist * _length(one.readouts_s) / (_length(readouts_s) or 1) for one in (key, new)
+    )
+    lag = Lag.between(key.timing, new.timing)
+    return lag._replace(key_twist=key_twist, velocity=steady(new_twist), readouts_s=readouts_s)
+
+
+def _length(readouts_s: tuple[float, float]) -> float:
+    return math.hypot(*readouts_s)
 
 
 def _measured(

@@ -80,6 +80,7 @@ def test_map_extend_locate_where_and_export(home, tmp_path, monkeypatch, capsys)
     assert (tmp_path / "cloud.ply").stat().st_size > 10**5
 
 
+@pytest.mark.slow
 def test_map_and_locate_follow_a_bags_head_and_wheels(home, tmp_path, capsys, caplog):
     """The head looked aside before the first image. After the fifth, the camera is covered."""
     caplog.set_level(logging.INFO)
@@ -109,6 +110,7 @@ def test_map_and_locate_follow_a_bags_head_and_wheels(home, tmp_path, capsys, ca
     assert "Wheels" not in caplog.text
 
 
+@pytest.mark.slow
 def test_no_map_or_input_is_replaced_and_a_failed_run_leaves_no_file(
     home, other_home, own_copy, tmp_path, capsys
 ):

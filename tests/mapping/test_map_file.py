@@ -32,12 +32,13 @@ def test_images_come_back_within_the_sensors_noise(home, home_map):
 
 
 def test_a_map_of_the_first_format_opens_whole(home, tmp_path):
-    """The file is as the first release wrote it. It must never be made again."""
+    """Once this format is released, the file must never be made again."""
     path = shutil.copy(Path(__file__).with_name("format_1.map"), tmp_path)
     with Map(path) as map_:
         assert len(map_) == 4 and map_.joined.all()
         assert [map_.keyframe(number).frame.rgb.shape for number in range(4)] == [(180, 320, 3)] * 4
         assert home.error_m(locate_frame(map_, home.frames[5]), 5) < 0.05
+        assert [one.times_s for one in map_.calibrations.values()] == [(0.004, 0, 0)]
         places = ObjectPlaces(map_.file)
         (mug,) = places.objects()
         assert (mug.name, mug.position_m.round(2).tolist()) == ("red mug", [1.5, 0.0, 0.2])
@@ -74,8 +75,8 @@ def test_another_model_describes_the_views_again_once(home, own_copy, tmp_path, 
         ("UPDATE edges SET information = x'00'", "damaged"),
         ("UPDATE descriptions SET description = x'01'", "damaged"),
         ("UPDATE keyframes SET colour_jpeg = substr(colour_jpeg, 1, 3000)", "damaged.*checksum"),
-        ("UPDATE calibrations SET offsets = zeroblob(8)", "damaged"),
-        ("UPDATE calibrations SET covariance = zeroblob(length(covariance))", "damaged"),
+        ("UPDATE calibrations SET wall = zeroblob(8)", "damaged"),
+        ("UPDATE calibrations SET wall = zeroblob(length(wall))", "damaged"),
         ("DROP TABLE edges", "no such table"),
     ],
 )

@@ -43,6 +43,7 @@ def test_without_a_mount_the_map_is_levelled_on_the_floor(home, tmp_path):
         assert np.abs(between(map_.poses[0], home.simulator.base_T_camera)).max() < 0.04
 
 
+@pytest.mark.slow
 def test_a_loop_that_place_recognition_finds_takes_the_drift_out(home, tmp_path):
     """On the way back the camera is covered, so only the network can find the start again."""
     count = 110
@@ -58,6 +59,7 @@ def test_a_loop_that_place_recognition_finds_takes_the_drift_out(home, tmp_path)
         assert map_.loops and map_.joined.all()
 
 
+@pytest.mark.slow
 def test_driving_a_route_again_adds_nothing_and_stays_on_it(home, tmp_path):
     with Map(tmp_path / "once", growing=True) as map_:
         home.drive(map_, range(50))
@@ -74,6 +76,7 @@ def test_driving_a_route_again_adds_nothing_and_stays_on_it(home, tmp_path):
 @pytest.mark.parametrize(
     ("sensors", "least"), [(Sensors.RGBD, 0.8), (Sensors.RGB, 0.7), (Sensors.DEPTH, 0.4)]
 )
+@pytest.mark.slow
 def test_single_frames_are_located_with_either_sensor_and_never_wrongly(home, home_map, sensors, least):
     numbers = range(3, len(home.frames), 16)
     found = {number: locate_frame(home_map, home.frames[number].only(sensors)) for number in numbers}
@@ -90,6 +93,7 @@ def test_depth_locates_in_the_dark(home, home_map):
     assert home.error_m(location.map_T_camera, numbers[-1]) < 0.1
 
 
+@pytest.mark.slow
 def test_another_building_is_never_located(other_home, home_map):
     assert not any(other_home.drive(home_map, range(45))[0])
     for sensors in Sensors:
@@ -103,6 +107,7 @@ def test_a_robot_that_is_carried_off_says_so_at_once_and_is_found_again(home, ho
     assert np.isfinite(errors[15:20]).all() and np.isfinite(errors[-15:]).all()
 
 
+@pytest.mark.slow
 def test_a_robot_that_is_carried_out_of_the_map_has_no_place(home, other_home, home_map):
     mapper, elsewhere = Mapper(home_map), iter(other_home.frames)
     locations = [
@@ -179,6 +184,7 @@ def test_a_rough_initial_pose_counts_at_once_and_is_refined_and_a_wrong_one_is_d
         assert home.error_m(location.map_T_camera, 39) < 0.1
 
 
+@pytest.mark.slow
 def test_a_later_run_that_starts_outside_the_map_joins_it_with_all_its_frames(home, tmp_path):
     with Map(tmp_path / "map", growing=True) as map_:
         home.drive(map_, range(50))

@@ -39,6 +39,7 @@ def test_a_place_is_found_from_the_other_side(home, turned_home, home_map, senso
     assert lead > 1 and np.abs(pose - true).max() < 0.15
 
 
+@pytest.mark.slow
 def test_another_home_has_no_place_that_leads(other_home, home_map):
     for first in range(0, len(other_home.frames) - 30, 40):
         found = scan_of(other_home, home_map, range(first, first + 30, 3)).locate(home_map.scan_matcher())

@@ -1,12 +1,15 @@
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
 from epivot.frame import Frame
+from epivot.geometry import between
 from epivot.mapping import Map, Mapper
 from epivot.mapping.keyframe import Keyframe
-from epivot.mapping.rolling_shutter import unrolled
+from epivot.mapping.matching import match
+from epivot.mapping.self_calibration import SelfCalibration, SensorTiming
 from epivot.sim.noise import noisy_depth
 
 
@@ -26,21 +29,38 @@ def test_another_camera_is_left_as_it_is(home, home_map):
     assert np.array_equal(home_map.view(frame).keyframe.frame.depth_m, Keyframe.of(frame).frame.depth_m)
 
 
-def test_a_turn_shears_the_rows_about_the_middle_one(home):
-    camera = home.simulator.camera
-    image = np.zeros((camera.height, camera.width, 3), np.uint8)
-    image[:, 160] = 255
-    columns = unrolled(image, camera, np.array([0, 0, 0, 0, 0.1, 0]), 2.0)[[20, 90, 160], :, 0].argmax(1)
-    assert columns == pytest.approx(160 + 0.1 * camera.fx * np.array([-70, 0, 70]) / 180, abs=1)
+def test_a_stored_calibration_corrects_every_distance_as_before(home, home_map):
+    (learnt,) = home_map.calibrations.values()
+    learnt, raw = replace(learnt, times_s=(0.03, 0.02, -0.01)), Keyframe.of(home.frames[40])
+    stored = SelfCalibration.from_row(*learnt.row())
+    before_m, after_m = (one.corrected(raw).frame.depth_m for one in (learnt, stored))
+    assert np.abs(before_m - raw.frame.depth_m).max() > 0.02
+    np.testing.assert_allclose(after_m, before_m, atol=1e-4)
+    assert (stored.batch, stored.times_s) == (learnt.batch, learnt.times_s)
 
 
-def test_a_rolling_shutter_is_noticed_and_a_global_one_is_not(home, home_map, tmp_path):
-    with Map(tmp_path / "map", growing=True) as map_:
-        mapper = Mapper(map_, home.simulator.base_T_camera)
-        for frame, estimate in home.estimates(range(110)):
-            depth_m = Keyframe.of(frame).typical_depth_m
-            rolled = unrolled(frame.rgb, frame.camera, -0.03 * estimate.twist, depth_m)
-            mapper.update(replace(frame, rgb=rolled), estimate)
-    (rolling,), (plain,) = map_.calibrations.values(), home_map.calibrations.values()
-    assert 0.012 < rolling.readouts_s[0] < 0.04
-    assert plain.readouts_s[0] == 0
+def test_an_odometry_that_has_just_begun_does_not_undo_the_maps_times():
+    known = SelfCalibration(times_s=(0.03, 0.03, -0.015))
+    assert known.timed(SensorTiming((0, 0, 0), (0.02, 0.02, 0.02))) is known
+    assert known.timed(SensorTiming((0.029, 0.01, 0), (0.001, 0.002, 0.02))).times_s == (0.03, 0.01, -0.015)
+
+
+def test_the_odometrys_readout_time_is_used_and_saved(home, tmp_path):
+    """The camera turns at 2 rad/s, so each row of its colour is shifted by its own time."""
+    frame, estimate = next(home.estimates([20]))
+    camera, readout_s, twist = frame.camera, 0.03, np.array([0, 0, 0, 0, 2.0, 0])
+    rows, columns = np.mgrid[: camera.height, : camera.width]
+    x, y = (columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy
+    turn = twist[4] * readout_s * y
+    source = columns + camera.fx * turn * (1 + x**2), rows + camera.fy * turn * x * y
+    rgb = cv2.remap(frame.rgb, *np.float32(source), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    errors = []
+    for told_s in 0, readout_s:
+        with Map(tmp_path / f"{told_s}.map", growing=True) as map_:
+            mapper = Mapper(map_)
+            mapper.timing = SensorTiming((told_s, 0, 0), (0.001,) * 3)
+            mapper.update(frame, estimate)
+        with Map(tmp_path / f"{told_s}.map") as map_:
+            found = match(map_, 0, map_.view(replace(frame, rgb=rgb, depth_m=None), twist), np.eye(4))
+        errors.append(np.linalg.norm(between(np.eye(4), found.key_T_camera)))
+    assert errors[1] < min(errors[0] / 3, 0.005)
