@@ -1,34 +1,38 @@
 """Maps: accuracy, relocalisation, wrong places, the grid, objects, cost and growth.
 
-python benchmarks/maps.py DATA [--tables laps restarts] [--buildings home1 hospital] [--cache FOLDER]
+python benchmarks/maps.py DATA [--tables laps restarts] [--buildings home11 hospital] [--route 2] [--write]
 
-The first run renders the drives into the cache, about 20 GB. The cost needs the other systems' environment:
+The first run renders the drives into the cache, about 30 GB. The cost needs the other systems' environment:
 see benchmarks/odometry.py.
 """
 
 import argparse
 import math
+import re
+import resource
 import shutil
 import time
-import tracemalloc
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cached_property
+from multiprocessing import get_context
 from pathlib import Path
 
 import cv2
 import numpy as np
 from drives import Drive, errand, follow, lap
-from odometry import header, row
 from peers import PYTHON, run_peer, unpacked
 from scipy import ndimage
+from scipy.spatial import KDTree
+from tables import Table, parse
 
 from epivot.frame import Frame, Sensors
 from epivot.geometry import Array, Pose, distance_m, invert, transform
-from epivot.mapping import Map, Mapper, locate_frame, occupancy_grid
+from epivot.mapping import Map, MapFile, Mapper, locate_frame, occupancy_grid
 from epivot.mapping.grid import FREE, OCCUPIED
 from epivot.mapping.objects import ObjectPlaces
-from epivot.mapping.offline import map_recording
+from epivot.mapping.offline import map_recording, spot_objects, timing_of
 from epivot.mapping.path import PathLog
 from epivot.odometry import Odometry
 from epivot.recordings import open_recording
@@ -38,34 +42,44 @@ from epivot.sim import BuiltinSimulator, FloorMap, SensorFaults, SimulatorSettin
 from epivot.sim.floor import CELL_M
 from epivot.trajectory import align, compare
 
-BUILDINGS = ("home1", "home2", "small_house", "small_warehouse", "hospital")
+# Three buildings, and generated ones by their kind and seed. The last three are full of look-alikes.
+BUILDINGS = "small_house small_warehouse hospital home11 home12 shop11 warehouse11 corridors11"
 ERRANDS = 20  # in each building
 FRAMES_BEFORE_KIDNAP = 20
+OWN_QUERIES, FOREIGN_QUERIES = 60, 70  # in each building's map
 WRONG_M = 0.5
 
 
 class Building:
-    def __init__(self, name: str, options: argparse.Namespace) -> None:
-        self.name, self._options, self._is_generated = name, options, name.startswith("home")
+    def __init__(self, name: str, options: argparse.Namespace, route: str | None = None) -> None:
+        """The route is a seed, with an `r` after it for the other way round."""
+        self.name, self.route_name, self._options = name, route or options.route, options
+        self.generated = re.fullmatch(r"([a-z]+)(\d+)", name)
 
     @cached_property
     def simulator(self) -> BuiltinSimulator:
-        if self._is_generated:
-            return BuiltinSimulator(SimulatorSettings(home=int(self.name[4:])))
+        if self.generated:
+            return BuiltinSimulator(
+                SimulatorSettings(building=self.generated[1], home=int(self.generated[2]))
+            )
         return BuiltinSimulator(SimulatorSettings(scene=str(self._options.data / f"scenes/{self.name}.glb")))
 
     @cached_property
     def route(self) -> Array:
-        return lap(self.simulator, 0, 6 if self.name == "hospital" else 8)
+        cells = lap(self.simulator, self._seed, 6 if self.name == "hospital" else 8)
+        return cells[::-1] if self.route_name.endswith("r") else cells
 
     @cached_property
     def laps(self) -> Drive:
-        length_m = 110 if self._is_generated else 250
-        return self._drive("", lambda: follow(self.simulator, np.vstack([self.route] * 12), length_m))
+        """250 m, or a lap and a half of a generated building."""
 
-    @cached_property
-    def lap_back(self) -> Drive:
-        return self._drive("_back", lambda: follow(self.simulator, self.route[::-1], math.inf, seed=1))
+        def frames() -> Iterator[tuple[Frame, Pose]]:
+            length_m = (
+                1.5 * np.linalg.norm(np.diff(self.route, axis=0), axis=1).sum() if self.generated else 250
+            )
+            return follow(self.simulator, np.vstack([self.route] * 12), length_m, seed=self._seed)
+
+        return self._drive("", frames)
 
     def errand(self, number: int) -> Drive:
         return self._drive(f"_q{number}", lambda: errand(self.simulator, self.route, number, 2.0))
@@ -85,25 +99,23 @@ class Building:
         return self._drive(f"_k{number}", frames)
 
     @cached_property
-    def one_way(self) -> "Mapped":
-        return Mapped(self._options.cache / f"{self.name}.map", self.laps)
+    def mapped(self) -> "Mapped":
+        return Mapped(self._options.cache / f"{self.name}_{self.route_name}.map", self.laps)
 
-    @cached_property
-    def both_ways(self) -> "Mapped":
-        return Mapped(self._options.cache / f"{self.name}_both.map", self.lap_back, self.one_way)
+    @property
+    def _seed(self) -> int:
+        return int(self.route_name.removesuffix("r"))
 
     def _drive(self, suffix: str, frames) -> Drive:
-        return Drive.cached(self._options.cache / (self.name + suffix), frames)
+        return Drive.cached(self._options.cache / f"{self.name}_{self.route_name}{suffix}", frames)
 
 
 class Mapped:
     """A map of a drive, with each keyframe's true pose."""
 
-    def __init__(self, path: Path, drive: Drive, extended: "Mapped | None" = None) -> None:
+    def __init__(self, path: Path, drive: Drive) -> None:
         path.unlink(missing_ok=True)
-        if extended:
-            shutil.copy(extended.path, path)
-        self.path, self.log, self.truth = path, PathLog(), list(extended.truth) if extended else []
+        self.path, self.log, self.truth = path, PathLog(), []
         with Map(path, growing=True) as map_:
             mapper = Mapper(map_)
             for number, estimate in enumerate(drive.estimates):
@@ -125,16 +137,16 @@ class Mapped:
 
 def desk(options: argparse.Namespace) -> None:
     recordings, path = options.data / "recordings", options.cache / "desk.map"
-    header("Recording", "ATE of the odometry, cm", "After optimisation, cm", "Keyframes")
+    table = Table("map_recordings", "Recording", "ATE of the odometry, cm", "After optimisation")
     for name in ("hololens", "tum_cabinet", "tum_xyz", "tum_desk"):
         recording = open_recording(recordings / name)
         path.unlink(missing_ok=True)
         with Map(path, growing=True) as map_:
             run = map_recording(recording, Odometry(), map_, truth=recording.ground_truth)
-        row(name, 100 * run.figures()["odometry_ate_m"], 100 * run.figures()["ate_m"], run.keyframes)
+        table.row(name, 100 * run.figures()["odometry_ate_m"], 100 * run.figures()["ate_m"])
     fitted = compare(run.path, recording.ground_truth)
     world_T_map = fitted.estimate.poses[0] @ invert(run.path.at(fitted.estimate.stamps_ns[0]))
-    header("tum_xyz in the map of tum_desk", "Within 8 cm, %", "Further off, %", "Median error, cm")
+    table = Table("map_cold", "Sensors", "Within 8 cm, %", "Further off, %", "Median error, cm")
     recording = open_recording(recordings / "tum_xyz")
     with Map(path) as map_:
         for sensors in Sensors:
@@ -143,179 +155,160 @@ def desk(options: argparse.Namespace) -> None:
             errors_m = np.array(
                 [np.nan if p is None else distance_m(invert(truth(at)) @ world_T_map @ p) for at, p in poses]
             )
-            row(
-                sensors.value,
-                100 * np.mean(errors_m < 0.08),
-                100 * np.mean(errors_m >= 0.08),
-                100 * np.nanmedian(errors_m),
-            )
+            shares = errors_m < 0.08, errors_m >= 0.08
+            table.row(sensors.value, *map(_percent, shares), 100 * np.nanmedian(errors_m))
 
 
 def laps(options: argparse.Namespace) -> None:
-    header(
-        "Building",
-        "Driven, m",
-        "ATE of the odometry, cm",
-        "After optimisation",
-        "With the scale fitted",
-        "Loops",
-        "False",
-        "MB",
-    )
-    for building in options.buildings:
-        truth, mapped = building.laps.truth, building.one_way
+    errors = "ATE of the odometry, cm", "After optimisation", "With the scale fitted"
+    columns = "Driven, m", *errors, "Frames placed, %", "Loops", "False", "MB a metre"
+    table = Table("map_laps", "Building", "Route", *columns, keys=2)
+    back = [Building(one.name, options, "0r") for one in options.buildings if not one.generated]
+    for building in options.buildings + back:
+        truth, mapped = building.laps.truth, building.mapped
         fits = (mapped.log.odometry, False), (mapped.trajectory, False), (mapped.trajectory, True)
-        errors_cm = [100 * compare(path, truth, fit_scale=scaled).ate_m for path, scaled in fits]
-        size_mb = mapped.path.stat().st_size / 1e6
-        row(building.name, round(truth.length_m), *errors_cm, mapped.loops, mapped.false_loops, size_mb)
-
-
-def back(options: argparse.Namespace) -> None:
-    """One lap the other way round: as a map of its own, and added to the map of the laps."""
-    header("Building", "Driven, m", "ATE by itself, cm", "Frames located when added, %", "Loops", "False")
-    for building in options.buildings:
-        truth, added = building.lap_back.truth, building.both_ways
-        alone = Mapped(options.cache / "back.map", building.lap_back)
-        ate_cm, located = 100 * compare(alone.trajectory, truth).ate_m, len(added.trajectory) / len(truth)
-        loops, false_loops = alone.loops + added.loops, alone.false_loops + added.false_loops
-        row(building.name, round(truth.length_m), ate_cm, 100 * located, loops, false_loops)
+        table.row(
+            building.name,
+            building.route_name,
+            round(truth.length_m),
+            *(f"{100 * compare(path, truth, fit_scale=scaled).ate_m:.1f}" for path, scaled in fits),
+            f"{100 * len(mapped.trajectory) / len(truth):.0f}",
+            mapped.loops,
+            mapped.false_loops,
+            mapped.path.stat().st_size / 1e6 / truth.length_m,
+        )
 
 
 def grid(options: argparse.Namespace) -> None:
-    header(
-        "Building",
-        "Occupied cells within 10 cm of an obstacle, %",
-        "Obstacles beside free cells with one within 10 cm, %",
-        "Path free, %",
-    )
+    columns = "Occupied cells within 10 cm of a wall, %", "Walls within 10 cm of one, %", "Path free, %"
+    table = Table("map_grid", "Building", *columns)
     for building in options.buildings:
-        mapped = building.one_way
+        mapped = building.mapped
         with Map(mapped.path) as map_:
-            cells, floor = (
-                occupancy_grid(map_),
-                FloorMap(building.simulator.scene, height_m=map_.settings.grid.max_height_m),
-            )
+            cells = occupancy_grid(map_)
+            floor = FloorMap(building.simulator.scene, height_m=map_.settings.grid.max_height_m)
         world_T_map, _ = align(mapped.poses[:, :3, 3], np.array(mapped.truth)[:, :3, 3])
-        centres = (
-            np.indices(cells.cells.shape)[::-1].transpose(1, 2, 0) + 0.5
-        ) * cells.resolution_m + cells.origin_m
-        in_world = transform(world_T_map, np.dstack([centres, np.zeros(cells.cells.shape)]))
-        x, y = (
-            np.rint(floor.to_grid(in_world))
-            .astype(int)
-            .clip(0, np.array(floor.free.shape) - 1)
-            .transpose(2, 0, 1)
-        )
-        clearance_m, occupied = floor.clearance_m[x, y], cells.cells == OCCUPIED
-        to_free_m, to_occupied_m = (
-            ndimage.distance_transform_edt(~one) * cells.resolution_m
-            for one in (cells.cells == FREE, occupied)
-        )
-        surfaces = (clearance_m > 0) & (clearance_m < 1.5 * CELL_M) & (to_free_m < 0.1)
+        occupied, free = (transform(world_T_map, cells.centres(value))[:, :2] for value in (OCCUPIED, FREE))
+        # A wall counts if the grid says that the floor just before it is free.
+        clear = floor.clearance_m > 0
+        before = np.argwhere(clear & (floor.clearance_m < 1.5 * CELL_M))
+        before = before[KDTree(free).query(floor.to_world(before)[:, :2])[0] < 1.5 * CELL_M]
+        nearest = ndimage.distance_transform_edt(clear, return_distances=False, return_indices=True)
+        walls = floor.to_world(np.unique(nearest[:, before[:, 0], before[:, 1]].T, axis=0))[:, :2]
         shares = (
-            clearance_m[occupied] <= 0.1,
-            to_occupied_m[surfaces] <= 0.1001,
-            cells.at(mapped.trajectory.positions) == FREE,
+            KDTree(floor.to_world(np.argwhere(~clear))[:, :2]).query(occupied)[0] <= 0.1,
+            KDTree(occupied).query(walls)[0] <= 0.1,
+            cells.at(transform(invert(world_T_map), building.laps.truth.positions)) == FREE,
         )
-        row(building.name, *(100 * share.mean() for share in shares))
+        table.row(building.name, *map(_percent, shares))
 
 
 def restarts(options: argparse.Namespace) -> None:
-    """In the maps that were driven one way. The last column's drives are in the next building."""
-    columns = "After a restart", "After a kidnap", f"Of {ERRANDS // 2} drives in another building, located"
-    header(f"Of {ERRANDS}: found within 2 m / wrong", *columns)
+    """The last column's drives are in the next building."""
+    columns = f"Located after {ERRANDS} restarts", f"After {ERRANDS} kidnaps", "Wrongly"
+    table = Table("map_restarts", "Building", *columns, f"Located in {ERRANDS // 4} drives elsewhere")
     for building, other in zip(options.buildings, np.roll(options.buildings, -1), strict=True):
-        cells, mapped = [], building.one_way
-        for carried in False, True:
-            with Map(mapped.path) as map_:
-                errors_m = np.array(
-                    [_first_error_m(building, number, map_, mapped, carried) for number in range(ERRANDS)]
-                )
-            cells.append(f"{np.sum(errors_m < WRONG_M)} / {np.sum(errors_m >= WRONG_M)}")
-        with Map(mapped.path) as map_:
-            drives = ((Mapper(map_), other.errand(number)) for number in range(ERRANDS // 2))
+        with Map(building.mapped.path) as map_:
+            errors_m = np.array(
+                [
+                    [_first_error_m(building, n, map_, carried) for n in range(ERRANDS)]
+                    for carried in (False, True)
+                ]
+            )
+            drives = ((Mapper(map_), other.errand(number)) for number in range(ERRANDS // 4))
             located = sum(any(mapper.update(*pair) for pair in drive) for mapper, drive in drives)
-        row(building.name, *cells, "" if other is building else located)
+        counts = *np.sum(errors_m < WRONG_M, 1), np.sum(errors_m >= WRONG_M)
+        table.row(building.name, *counts, "" if other is building else located)
 
 
-def _first_error_m(building: Building, number: int, map_: Map, mapped: Mapped, carried: bool) -> float:
+def _first_error_m(building: Building, number: int, map_: Map, carried: bool) -> float:
     drive, mapper = building.kidnap(number) if carried else building.errand(number), Mapper(map_)
     for index, (pair, truth) in enumerate(zip(drive, drive.truth.poses, strict=True)):
         if (location := mapper.update(*pair)) and index >= FRAMES_BEFORE_KIDNAP * carried:
-            return mapped.error_m(location.map_T_camera, truth)
+            return building.mapped.error_m(location.map_T_camera, truth)
     return np.nan
 
 
 def wrong(options: argparse.Namespace) -> None:
-    """Single frames of the errands, with each sensor in turn, in the maps that were driven one way."""
-    header("Map", "Frames of its own building", "Located", "Wrongly", "Frames of the others", "Located")
-    for building in options.buildings:
-        mapped, others = building.one_way, [one for one in options.buildings if one is not building]
+    """Single frames of the errands, with each sensor in turn."""
+    columns = "Frames of its own building", "Located", "Wrongly", "Frames of the others", "Located there"
+    table = Table("map_wrong", "Map", *columns)
+    for seed, building in enumerate(options.buildings):
+        mapped, others = building.mapped, [one for one in options.buildings if one is not building]
         with Map(mapped.path) as map_:
-            own = [(locate_frame(map_, frame), truth) for frame, truth in _queries(building, 4)]
-            foreign = [locate_frame(map_, frame) for other in others for frame, _ in _queries(other, 32)]
+            own = [(locate_frame(map_, frame), truth) for frame, truth in _queries([building], OWN_QUERIES)]
+            foreign = [locate_frame(map_, frame) for frame, _ in _queries(others, FOREIGN_QUERIES, seed)]
         errors_m = np.array([mapped.error_m(pose, truth) for pose, truth in own if pose is not None])
         located = sum(pose is not None for pose in foreign)
-        row(building.name, len(own), len(errors_m), np.sum(errors_m >= WRONG_M), len(foreign), located)
+        table.row(building.name, len(own), len(errors_m), np.sum(errors_m >= WRONG_M), len(foreign), located)
 
 
-def _queries(building: Building, stride: int) -> Iterator[tuple[Frame, Pose]]:
-    for number in range(ERRANDS):
-        drive = building.errand(number)
-        for index in range(number % 4, len(drive.truth), stride):
-            yield (
-                drive.frame(index).only([*Sensors][(number + index // stride) % 3]),
-                drive.truth.poses[index],
-            )
+def _queries(buildings: list[Building], count: int, seed: int = 0) -> Iterator[tuple[Frame, Pose]]:
+    rng = np.random.default_rng(seed)
+    for number in range(count if buildings else 0):
+        drive = buildings[number % len(buildings)].errand(number % ERRANDS)
+        index = rng.integers(len(drive.truth))
+        yield drive.frame(index).only([*Sensors][number % 3]), drive.truth.poses[index]
 
 
 def objects(options: argparse.Namespace) -> None:
-    """The demo's home and camera: its tour and the way back five times, and then the map file by itself."""
-    simulator = BuiltinSimulator(
-        SimulatorSettings(home=2, camera="challenge", colour=SensorFaults(noise=0.2))
+    """With the demo's camera: a home's tour there and back for 200 m, and after a restart its second half."""
+    settings = SimulatorSettings(home=11, camera="challenge", colour=SensorFaults(noise=0.2))
+    simulator, path, things = (
+        BuiltinSimulator(settings),
+        options.cache / "objects.map",
+        options.cache / "objects.db",
     )
-    tour, path, things = Tour(simulator, 0.2), options.cache / "objects.map", options.cache / "objects.db"
-
-    def frames() -> Iterator[tuple[Frame, Pose]]:
-        simulator.reset(tour.start)
-        for command in [*tour.commands, *(-np.array(tour.commands[::-1]))] * 5:
-            yield simulator.observe().uncut, simulator.world_T_camera
-            simulator.drive(*command, 0.2)
-
-    drive = Drive.cached(options.cache / "tours", frames)
+    tour = Tour(simulator, 0.2)
+    both_ways = np.vstack([tour.commands, -np.array(tour.commands[::-1])])
+    rounds = math.ceil(200 / (0.2 * np.abs(both_ways[:, 0]).sum()))
     for file in (path, things):
         file.unlink(missing_ok=True)
-    with Gallery(things) as gallery, Map(path, growing=True) as map_:
+    with Gallery(things) as gallery:
         for placed in simulator.objects:
             for view in photograph(placed.name):
                 gallery.add(placed.name, view)
-        mapper, places, spotter = (
-            Mapper(map_, simulator.base_T_camera),
-            ObjectPlaces(map_.file),
-            Spotter(Identifier(gallery)),
-        )
-        for number, (frame, estimate) in enumerate(drive):
-            if (location := mapper.update(frame, estimate)) and number % 3 == 0:
-                map_.save()
-                places.recall(spotter.memory)
-                spotter.look(frame, location.map_T_camera)
-                places.remember(spotter.memory.objects, frame, location.map_T_camera)
-        mapper.finish()
-        places.save()
-    with Map(path) as map_:
-        remembered = ObjectPlaces(map_.file).objects()
-    header(f"After {drive.truth.length_m:.0f} m", "Places in the map", "Largest error, cm")
-    for placed in simulator.objects:
-        found = [transform(tour.start, one.position_m) for one in remembered if one.name == placed.name]
-        row(
-            placed.name,
-            len(found),
-            max((100 * math.dist(one, placed.position_m) for one in found), default=""),
+    simulator.reset(tour.start)
+    columns = "Driven, m", "Objects", "In the map once", "More often", "Median error, cm", "Largest"
+    table, half = Table("map_objects", "Run", *columns), len(tour.commands) // 2
+    for name, unseen, commands in (
+        ("The first", [], np.vstack([both_ways] * rounds)),
+        ("After a restart", both_ways[:half], both_ways[half : 2 * half]),
+    ):
+        for command in unseen:
+            simulator.drive(*command, 0.2)
+        with Gallery(things) as gallery, Map(path, growing=True) as map_:
+            odometry, mapper = Odometry(), Mapper(map_, simulator.base_T_camera)
+            places, spotter = ObjectPlaces(map_.file), Spotter(Identifier(gallery))
+            for number, command in enumerate(commands):
+                frame = simulator.observe().uncut
+                if (location := mapper.update(frame, odometry.track(frame))) and number % 3 == 0:
+                    spot_objects(spotter, places, map_, frame, location.map_T_camera)
+                simulator.drive(*command, 0.2)
+            mapper.finish()
+            places.save()
+        with Map(path) as map_:
+            remembered = ObjectPlaces(map_.file).objects()
+        truth = {placed.name: placed.position_m for placed in simulator.objects}
+        counts = np.array([sum(one.name == each for one in remembered) for each in truth])
+        errors_cm = [
+            100 * math.dist(transform(tour.start, one.position_m), truth[one.name]) for one in remembered
+        ]
+        driven_m = round(0.2 * np.abs(commands[:, 0]).sum())
+        table.row(
+            name,
+            driven_m,
+            len(truth),
+            np.sum(counts == 1),
+            np.sum(counts > 1),
+            np.median(errors_cm),
+            max(errors_cm),
         )
 
 
 def cost(options: argparse.Namespace) -> None:
-    header("CPU ms a frame", "Odometry", "With mapping", "ORB-SLAM3 with loop closing", "Share of that")
+    columns = "Odometry", "With mapping", "ORB-SLAM3 with loop closing", "Share of that"
+    table = Table("map_cost", "CPU ms a frame", *columns)
     for name in ("tum_xyz", "tum_desk"):
         frames, path = (
             list(open_recording(options.data / "recordings" / name).frames()),
@@ -324,17 +317,22 @@ def cost(options: argparse.Namespace) -> None:
         for _ in range(2):  # the first loads the compiled loops
             path.unlink(missing_ok=True)
             with Map(path, growing=True) as map_:
-                odometry, mapper, started_s = Odometry(), Mapper(map_), time.process_time()
-                estimates, tracked_s = [odometry.track(frame) for frame in frames], time.process_time()
-                for pair in zip(frames, estimates, strict=True):
-                    mapper.update(*pair)
-                mapper.finish()
-                odometry_ms, both_ms = (
-                    1e3 * (end_s - started_s) / len(frames) for end_s in (tracked_s, time.process_time())
-                )
+                odometry, mapper, spent_s = Odometry(), Mapper(map_), np.zeros(2)
+                for frame in frames:
+                    started_s, estimate, tracked_s = (
+                        time.process_time(),
+                        odometry.track(frame),
+                        time.process_time(),
+                    )
+                    mapper.timing = timing_of(odometry)
+                    mapper.update(frame, estimate)
+                    if frame is frames[-1]:
+                        mapper.finish()
+                    spent_s += tracked_s - started_s, time.process_time() - started_s
+        odometry_ms, both_ms = 1e3 * spent_s / len(frames)
         with unpacked(frames, Sensors.RGBD) as folder:
             result = run_peer("ORB-SLAM3 with loops", folder, options.peers_python)
-        row(
+        table.row(
             name,
             odometry_ms,
             both_ms,
@@ -343,43 +341,47 @@ def cost(options: argparse.Namespace) -> None:
 
 
 def growth(options: argparse.Namespace) -> None:
-    building, path = options.buildings[0], options.cache / "growth.map"
-    route = lap(building.simulator, 1, stops=2)
-    drive = Drive.cached(
-        options.cache / f"{building.name}_ten",
-        lambda: follow(building.simulator, np.vstack([route] * 10), math.inf),
-    )
-    header(f"Laps of {building.name}", "Keyframes", "MB", "MB a metre")
+    """Ten laps of a home are mapped, and then driven again in that map."""
+    simulator, path = Building("home11", options).simulator, options.cache / "growth.map"
+    route = np.vstack([lap(simulator, 1, stops=2)] * 10)
+    drive = Drive.cached(options.cache / "ten_laps", lambda: follow(simulator, route, math.inf))
+    ends, sizes = {laps * len(drive.truth) // 10: laps for laps in (1, 2, 5, 10)}, {}
     path.unlink(missing_ok=True)
     with Map(path, growing=True) as map_:
-        mapper, count = Mapper(map_), len(drive.truth)
-        for number, pair in enumerate(drive, 1):
-            mapper.update(*pair)
-            if number in (count // 10, count):
-                map_.save()
-                size_mb, share = path.stat().st_size / 1e6, number / count
-                row(round(10 * share), len(map_), size_mb, f"{size_mb / drive.truth.length_m / share:.3f}")
-
-    header("Laps while only locating", "MB allocated")
-    tracemalloc.start()
-    with Map(path) as map_:
         mapper = Mapper(map_)
         for number, pair in enumerate(drive, 1):
             mapper.update(*pair)
-            if number in (count // 10, count // 2, count):
-                row(round(10 * number / count), tracemalloc.get_traced_memory()[0] / 1e6)
-    tracemalloc.stop()
+            if number in ends:
+                map_.save()
+                sizes[number] = len(map_), path.stat().st_size / 1e6
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        resident_mb = fresh.submit(_resident_mb, path, drive).result()
+    table = Table("map_growth", "Laps", "Driven, m", "Keyframes", "File, MB", "Memory when only locating, MB")
+    for number, count in ends.items():
+        table.row(
+            count, round(drive.truth.length_m * count / 10), *sizes[number], round(resident_mb[number - 1])
+        )
+
+
+def _resident_mb(path: Path, drive: Drive) -> list[float]:
+    """The process's memory after each frame."""
+    pages = []
+    with Map(path) as map_:
+        mapper = Mapper(map_)
+        for pair in drive:
+            mapper.update(*pair)
+            pages.append(int(Path("/proc/self/statm").read_text().split()[1]))
+    return [count * resource.getpagesize() / 1e6 for count in pages]
 
 
 def queries(options: argparse.Namespace) -> None:
-    """The large map is 100 copies of the small one's keyframes, side by side, so every shortlist is full."""
-    building, path = options.buildings[0], options.cache / "large.map"
-    frames = [frame for frame, _ in _queries(building, 32)]
-    header("Keyframes", "CPU ms a query", "Seconds to open")
-    for copies in (1, 100):
-        shutil.copy(building.one_way.path, path)
-        with Map(path, growing=True) as map_, map_.file.writing() as db:
-            count = len(map_)
+    """The large map is copies of a home's keyframes, side by side, so every shortlist is full."""
+    building, path = Building("home11", options), options.cache / "large.map"
+    frames, count = [frame for frame, _ in _queries([building], 30)], len(building.mapped.poses)
+    table = Table("map_queries", "Map", "Keyframes", "CPU ms a query", "Seconds to open")
+    for name, copies in ("A home", 1), ("Copies of it", math.ceil(10_000 / count)):
+        shutil.copy(building.mapped.path, path)
+        with MapFile(path) as file, file.writing() as db:
             for copy in range(1, copies):
                 _copy_keyframes(db, count, copy)
         started_s = time.process_time()
@@ -389,8 +391,12 @@ def queries(options: argparse.Namespace) -> None:
             started_s = time.process_time()
             for frame in frames:
                 locate_frame(map_, frame)
-            row(len(map_), 1e3 * (time.process_time() - started_s) / len(frames), opened_s)
+            table.row(name, len(map_), round(1e3 * (time.process_time() - started_s) / len(frames)), opened_s)
     path.unlink()
+
+
+def _percent(chosen: Array) -> str:
+    return f"{100 * np.mean(chosen):.1f}"
 
 
 def _copy_keyframes(db, count: int, copy: int) -> None:
@@ -411,18 +417,16 @@ def _copy_keyframes(db, count: int, copy: int) -> None:
 
 def main() -> None:
     tables = {
-        table.__name__: table
-        for table in (desk, laps, back, grid, restarts, wrong, objects, cost, growth, queries)
+        table.__name__: table for table in (desk, laps, grid, restarts, wrong, objects, cost, growth, queries)
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="holds recordings/ and scenes/")
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
-    parser.add_argument(
-        "--buildings", nargs="+", default=BUILDINGS, help="homeN is generated from the seed N"
-    )
+    parser.add_argument("--buildings", nargs="+", default=BUILDINGS.split(), help="scenes, or KIND and SEED")
+    parser.add_argument("--route", default="2", help="a seed; an r after it reverses the route")
     parser.add_argument("--cache", type=Path, default=Path("out/drives"))
     parser.add_argument("--peers-python", type=Path, default=PYTHON, help="that of ORB-SLAM3's environment")
-    options = parser.parse_args()
+    options = parse(parser)
     options.buildings = [Building(name, options) for name in options.buildings]
     options.cache.mkdir(parents=True, exist_ok=True)
     cv2.setNumThreads(1)  # as the commands and the nodes do
