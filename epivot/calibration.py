@@ -138,7 +138,7 @@ def _from_fields(fields: Mapping[str, Any]) -> Calibration:
         return next((fields[name] for name in names if fields.get(name) is not None), default)
 
     if "intrinsics" in fields:  # Kalibr and EuRoC
-        if (kind := fields.get("camera_model", "pinhole")) != "pinhole":
+        if (kind := str(fields.get("camera_model") or "pinhole")).lower() != "pinhole":
             raise InputError(f"the camera model {kind!r} is not supported: calibrate as `pinhole`")
         fx, fy, cx, cy = _numbers(fields["intrinsics"], "intrinsics", 4)
         k: tuple[float, ...] = (fx, 0, cx, 0, fy, cy, 0, 0, 1)

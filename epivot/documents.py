@@ -22,6 +22,9 @@ def read_calibration_fields(path: Path) -> dict[str, Any]:
     content = _read(path)
     # OpenCV wants its header on the first line, where people put a comment.
     text = re.sub(rb"\A(\s*#[^\r\n]*)*\s*", b"", content.removeprefix(b"\xef\xbb\xbf"))
+    # EuRoC's are plain YAML under OpenCV's header, with free text that OpenCV may refuse.
+    if b"sensor_type:" in text and b"!!opencv-matrix" not in text:
+        return _parse_yaml(path, content.replace(b"%YAML:", b"#", 1), first_only=True)
     if text.startswith((b"%YAML:", b"<?xml")) or b"!!opencv-matrix" in text:
         return _parse_opencv(path, b"\n".join(text.splitlines()).decode(errors="replace"))
     return _parse_yaml(path, content, first_only=True)

@@ -147,3 +147,15 @@ def test_opencv_files_past_the_limits_are_refused(tmp_path, levels):
 def test_other_files_are_refused_with_the_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("comment", ["left side, 6 µm pixels", ""])
+def test_eurocs_free_text_is_read_under_opencvs_header(tmp_path, comment):
+    file = tmp_path / "sensor.yaml"
+    file.write_text(f"%YAML:1.0\ncomment: {comment}\n{EUROC}", encoding="utf-8")
+    assert Camera.from_yaml(file) == CAMERA
+
+
+def test_a_camera_model_may_be_in_capitals(tmp_path):
+    (file := tmp_path / "camchain.yaml").write_text(KALIBR.replace("pinhole", "PINHOLE"))
+    assert Camera.from_yaml(file) == CAMERA
