@@ -12,20 +12,23 @@ NO_WHEELS := "There are no ROS 2 wheels for this machine and Python: see docs/tr
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The plug-ins of a sourced ROS 2 are written for an older pytest.
 PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTEST_PLUGINS=pytest_timeout
+# More workers than two cores, since the nodes' tests mostly wait. Idle threads of OpenBLAS would spin.
+WORKERS ?= 4
+PARALLEL := OPENBLAS_NUM_THREADS=1 $(PYTEST),xdist.plugin python -m pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-all lint workspace clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
-demo: workspace
+demo: workspace .venv/.compiled
 	@. ros_ws/install/setup.sh && python -m habitat_bridge.demo $(ARGS)
 
-test: lint workspace
-	. ros_ws/install/setup.sh && $(PYTEST),xdist.plugin python -m pytest -m "not slow" -n 2 --dist loadfile
+test: lint workspace .venv/.compiled
+	. ros_ws/install/setup.sh && $(PARALLEL) -n $(WORKERS) -m "not slow"
 
 test-all: test .venv/.training .venv/.launcher
 	$(TRAINING)/bin/mypy --cache-dir .mypy_cache/training training/epivot_training
-	. ros_ws/install/setup.sh && $(PYTEST) python -m pytest -m slow
+	. ros_ws/install/setup.sh && $(PARALLEL) -n 2 -m slow
 	$(PYTEST) $(TRAINING)/bin/python -m pytest training/tests
 	if [ -x $(HABITAT)/bin/python ]; then $(PYTEST) $(HABITAT)/bin/python -m pytest tests/sim; fi
 
@@ -49,6 +52,11 @@ clean:
 .venv/.runtime: requirements/runtime.txt setup.py | .venv/pyvenv.cfg
 	@echo "Installing epivot into .venv"
 	@python $(PIP) -r $< -e .
+	@touch $@
+
+# Once, or else each process that starts at the same time would compile the same loops.
+.venv/.compiled: epivot/odometry/tuning.py $(shell grep -rlE 'numba|kernel' --include='*.py' epivot) | .venv/.runtime
+	@epivot engine build >/dev/null
 	@touch $@
 
 .venv/.dev: requirements/dev.txt | .venv/.runtime

@@ -12,6 +12,7 @@ from epivot.trajectory import Trajectory
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+cv2.setNumThreads(1)  # as in the commands and the nodes: its idle threads spin
 
 # `make test` leaves out the public data, installs, launchers, TensorRT's builds, the manual and the demo.
 SLOW_FIXTURES = {"data", "clone", "workspace", "rtx", "habitat_sim"}
@@ -23,6 +24,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES & set(item.fixturenames) or item.nodeid.partition("::")[0] in SLOW_FILES:
             item.add_marker(pytest.mark.slow)
+    # The nodes' tests mostly wait, so they start first and the others fill the cores meanwhile.
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/ros/"))
 
 
 @pytest.fixture(scope="session")

@@ -31,7 +31,7 @@ from epivot.camera import Camera
 from epivot.geometry import camera_mount, invert, planar_pose
 from epivot.recordings.decoding import stamp_ns
 from epivot.settings import describe
-from epivot.sim import BuiltinSimulator, SimulatorSettings, Tour
+from epivot.sim import BuiltinSimulator, Renderer, SimulatorSettings, Tour
 from epivot_ros import messages, qos
 from epivot_ros.parameters import plain
 from vot_node.settings import VotSettings
@@ -262,8 +262,8 @@ class Driver:
     base_T_camera = planar_pose(0.15, -0.1, 0.2) @ camera_mount(0.8, 0.3)
     period_ns = 50_000_000
 
-    def __init__(self, graph, home, start, *, size=(240, 136), reliable=True, mounted=True, info=True):
-        self.graph, self._home, self.world_T_start = graph, home, start
+    def __init__(self, graph, renderer, start, *, size=(240, 136), reliable=True, mounted=True, info=True):
+        self.graph, self.renderer, self.world_T_start = graph, renderer, start
         self.camera = Camera.from_fov(*size, 70)
         self.stamp_ns, self.frames, self.sway, self.with_info = 100 * 10**9, 0, 1.0, info
         self.truth = {}  # the base in its frame at the start, by stamp
@@ -284,7 +284,7 @@ class Driver:
     def advance(self):
         self.stamp_ns, self.frames = self.stamp_ns + self.period_ns, self.frames + self.sway
         self.truth[self.stamp_ns] = pose = self.pose(self.frames)
-        return self._home._renderer.render(self.camera, self.world_T_start @ pose @ self.base_T_camera)
+        return self.renderer.render(self.camera, self.world_T_start @ pose @ self.base_T_camera)
 
     @staticmethod
     def pose(frames):
@@ -316,8 +316,8 @@ class Driver:
 @pytest.fixture(scope="session")
 def driver(home):
     """The robot starts facing one of the home's objects."""
-    start = Tour(home, 0.1).start
-    return lambda graph, **options: Driver(graph, home, start, **options)
+    start, renderer = Tour(home, 0.1).start, Renderer(home.scene)
+    return lambda graph, **options: Driver(graph, renderer, start, **options)
 
 
 @pytest.fixture(scope="session")

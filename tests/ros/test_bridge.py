@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import rclpy
 from geometry_msgs.msg import Twist, TwistStamped
 from nav_msgs.msg import Odometry
 from rosgraph_msgs.msg import Clock
@@ -100,8 +99,7 @@ def test_every_sensor_reaches_vot_node_in_lock_step_as_it_does_the_library(graph
     graph.start("habitat_bridge", {**values, "start": start_text(start), "followers": 1, "rate": 10})
     switches = dict.fromkeys(("lockstep", "subscribe_imu", "subscribe_wheels", "subscribe_stereo"), True)
     graph.start("vot_node", {**switches, "cameras": 2, "odometry.method": "geometry"})
-    remote = Remote(rclpy.create_node("remote", namespace=graph.namespace), graph.check, coasts=True)
-    graph.callback(remote._node.destroy_node)
+    remote = Remote(graph.own_tf_node(), graph.check, coasts=True)
     infos = graph.listen(CameraInfo, "right/camera_info", qos.latched())
 
     twin = BuiltinSimulator(updated(SimulatorSettings(), values), home.scene)
@@ -203,8 +201,7 @@ def test_vot_node_tracks_a_robot_in_habitat_sim(graph, data):
     parameters = {"simulator": "habitat", "scene": data / "scenes/small_house.glb", "followers": 1}
     graph.start("habitat_bridge", parameters, python, env=own, cwd=ROOT)
     graph.start("vot_node", {"lockstep": True})
-    remote = Remote(rclpy.create_node("remote", namespace=graph.namespace), graph.check)
-    graph.callback(remote._node.destroy_node)
+    remote = Remote(graph.own_tf_node(), graph.check)
     start = remote.receive().world_T_base
     for action in (Action.LEFT, Action.FORWARD, Action.LEFT, Action.FORWARD, Action.RIGHT):
         remote.act(action)

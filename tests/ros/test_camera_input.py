@@ -251,7 +251,7 @@ def test_millimetres_in_floats_are_named_and_can_be_scaled(vot, driver, scale):
     assert_tracks(camera, lambda: camera.send(change=in_millimetres))
 
 
-def test_depth_from_a_lens_of_its_own_at_half_the_rate_is_registered(vot, driver, home):
+def test_depth_from_a_lens_of_its_own_at_half_the_rate_is_registered(vot, driver):
     graph = vot()
     camera, lens_T_depth = driver(graph), exp([0.12, 0, 0, 0, 0.08, 0])
     sensor, infos = Camera.from_fov(160, 120, 85), graph.publisher(CameraInfo, "depth/camera_info")
@@ -262,7 +262,7 @@ def test_depth_from_a_lens_of_its_own_at_half_the_rate_is_registered(vot, driver
         header = messages.header(camera.stamp_ns, "depth_lens")
         world_T_lens = camera.world_T_start @ camera.truth[camera.stamp_ns] @ camera.base_T_camera
         infos.publish(messages.camera_info(header, sensor))
-        return messages.image(header, home._renderer.render(sensor, world_T_lens @ lens_T_depth).depth_m)
+        return messages.image(header, camera.renderer.render(sensor, world_T_lens @ lens_T_depth).depth_m)
 
     def send():
         camera.send(["rgb", "depth"] if camera.frames % 2 else ["rgb"], from_the_side)

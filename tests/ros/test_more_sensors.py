@@ -212,16 +212,16 @@ def test_a_second_camera_carries_the_pose_while_the_first_is_silent(vot, simulat
 
 
 def test_the_mapper_sees_no_motion_while_odom_is_being_levelled(graph):
-    feed, mount = (
-        OdometryFeed(graph.node, lockstep=False, on_message=lambda: None),
-        exp([0.1, 0, 0.5, 0, 1, 0]),
-    )
+    woken, mount = [], exp([0.1, 0, 0.5, 0, 1, 0])
+    feed = OdometryFeed(graph.node, lockstep=False, on_message=lambda: woken.append(True))
+    infos = graph.publisher(DiagnosticArray, "odom_info")
     step, estimates = exp([0.3, 0, 0, 0, 0, 0.1]), []
     for index, pitch_rad in enumerate([0.2, 0.25, 0.22]):
         header, odom_T_start = messages.header(10**9 + index, "odom"), exp([0, 0, 0, 0, pitch_rad, 0])
         message = Odometry(header=header)
         message.pose.pose = messages.pose(odom_T_start @ np.linalg.matrix_power(step, index))
-        feed._on_info(messages.info(header, "odometry", "tracking", start_entry(odom_T_start)))
+        infos.publish(messages.info(header, "odometry", "tracking", start_entry(odom_T_start)))
+        graph.until(lambda count=index: len(woken) > count)
         estimates.append(feed.estimate(message, mount).odom_T_camera @ invert(mount))
     np.testing.assert_allclose(estimates[2], exp([0, 0, 0, 0, 0.2, 0]) @ step @ step, atol=1e-9)
     np.testing.assert_allclose(feed.steady_T_odom @ pose_of(message), estimates[2], atol=1e-9)
