@@ -25,7 +25,7 @@ class VotSettings(NodeSettings, frozen=True):
         bool, Meta(description="Publish base → odom instead, for a base that already has a parent.")
     ] = False
     subscribe_wheels: Annotated[
-        bool, Meta(description="Use `wheel_odom` for the motion that the images leave open.")
+        bool, Meta(description="Use `wheel_odom` for the motion that the images cannot measure.")
     ] = False
     subscribe_imu: Annotated[
         bool,
