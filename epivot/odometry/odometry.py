@@ -189,6 +189,7 @@ class Odometry:
         self._imu.start(readings.stamp_ns)
         if keyframe:
             front_end.add_keyframe(seen, None)
+            self._planes.observe(seen.state, seen.planes)
         outcome = _outcome(front_end, seen, Reason.NONE if keyframe else Reason.BLANK, [], keyframe)
         self._publisher = Publisher(
             self._estimator, self.settings.rig, self._imu.base_T_camera, outcome, front_end.scale_sigma
@@ -239,9 +240,7 @@ class Odometry:
         assert self._publisher
         front_ends = self._front_ends()
         keyframes = [state for each in front_ends for state in each.states]
-        self._estimator.slide(
-            [*keyframes, self._heading.axes, *self._planes.landmarks, self._aids.wheels.state]
-        )
+        self._estimator.slide([*keyframes, self._heading.axes, *self._planes.states, self._aids.wheels.state])
         if outcome.reason is not Reason.NO_IMAGES and any(
             outcome.stamp_ns < camera.tracking_until_ns for camera in self._cameras.values()
         ):

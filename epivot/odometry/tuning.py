@@ -106,7 +106,7 @@ EDGE_SIGMA_PX = 0.7  # across an edge one pixel long; it falls with the root of 
 VAGUEST_EDGE_RAD = 0.055  # a vaguer edge says nothing, and one that leans less may be upright
 EDGE_CORRELATION = 1.4  # edges that are worth one: a skirting board has two
 HEADING_SIGMA_RAD = 0.01  # no view gives the heading more exactly
-LARGE_PLANE_M = 1.2  # each way: furniture is smaller, and may stand a little askew
+LARGE_PLANE_M = 0.4  # each way: so much of a wall is in view even from close by
 ASKEW_PROBABILITY = 0.2  # that all edges in view are of furniture that stands askew
 CLEAR_AXES = 0.7  # the probability at one peak that it takes to adopt new axes
 

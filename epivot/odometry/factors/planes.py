@@ -65,8 +65,20 @@ class PlaneLandmarks:
     def __init__(self, smoother: Smoother) -> None:
         self._smoother = smoother
         self.landmarks: dict[BodyState, float] = {}  # with how often each has been seen lately
+        self._origin: list[BodyState] = []
+
+    @property
+    def states(self) -> list[BodyState]:
+        """Those that must stay in the window. Its oldest is held fixed, and a first sighting may be askew."""
+        return [*self._origin, *self.landmarks]
 
     def observe(self, state: BodyState, planes: list[Plane]) -> None:
+        if not self.landmarks:
+            self._origin = self._smoother.states[:1] if planes else []
+        if (
+            self._smoother.marginal(state).trace() > 1
+        ):  # it says no more, and would cost the covariance digits
+            self._origin = []
         for landmark in self.landmarks:
             self.landmarks[landmark] *= 1 - tuning.AID_FAULT_PROBABILITY
         for plane in planes:

@@ -14,6 +14,7 @@ from epivot.odometry.frontend.direct.planes import snap_to_planes
 from epivot.odometry.frontend.direct.samples import (
     GRADIENT,
     POINT,
+    VALUE,
     geometric_samples,
     photometric_samples,
     strongest_edges,
@@ -89,9 +90,12 @@ class Keyframe:
         # Single readings are too noisy to give a normal, so the finest level repeats the next.
         for level, image in enumerate(images.inverse_depth[1:], 1):
             geometric.append(geometric_samples(image, images.intrinsics[level], _sample_count(level - 1)))
-        # Where colour has enough edges, they fix the motion along a plane.
-        if geometric and not (photometric and photometric[0].shape[1] > tuning.SAMPLES / 4):
-            snap_to_planes(geometric, images.inverse_depth[1:], images.intrinsics[1:])
+        return self.snapped(photometric, geometric)
+
+    def snapped(self, photometric: list[Image], geometric: list[Image]) -> Samples:
+        """With exact normals on large planes. `geometric` starts at the second level, and is changed."""
+        if geometric and geometric[0].shape[1] >= tuning.FEW_SAMPLES and not geometric[0][VALUE].any():
+            snap_to_planes(geometric, self.images.inverse_depth[1:], self.images.intrinsics[1:])
         return Samples(photometric, geometric[:1] + geometric)
 
     @property

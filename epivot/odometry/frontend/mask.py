@@ -13,8 +13,6 @@ from epivot.odometry import tuning
 from epivot.odometry.frontend.attachments import Attachments
 from epivot.odometry.frontend.calibration import Calibration
 from epivot.odometry.frontend.direct.alignment import Pair
-from epivot.odometry.frontend.direct.planes import snap_to_planes
-from epivot.odometry.frontend.direct.samples import VALUE
 from epivot.odometry.frontend.grid import Flags, Grid, grown, resized
 from epivot.odometry.frontend.keyframe import Keyframe, Samples
 from epivot.odometry.frontend.outliers import KeyframeCells
@@ -56,22 +54,18 @@ class DynamicMask:
             self._moving = self._moving_s[key], _pixels(self._moving_s[key] + self._hidden, key.images)
         return self._moving[1]
 
-    def static_samples(self, key: Keyframe, with_colour: bool = True) -> Samples:
+    def static_samples(self, key: Keyframe) -> Samples:
         assert self._attached
         masked = self._moving_s[key] + self._attached.left_s > 0
-        colour_stopped = bool(key.images.contrast) and not with_colour
-        if not (masked.any() or colour_stopped):
+        if not masked.any():
             return key.samples
         if not key.images.inverse_depth:
             masked[..., 0] = masked.any(2)
-        variant = masked.tobytes() + bytes([colour_stopped])
-        if not (self._static and self._static[0] is key.samples and self._static[1] == variant):
+        if not (self._static and self._static[0] is key.samples and self._static[1] == masked.tobytes()):
             samples = self._cells_of(key).select(~masked)
-            if colour_stopped:
-                samples = Samples([], samples.geometric)
-            if colour_stopped or self._attached.left_s.any():
-                samples = _snapped(samples, key.images)
-            self._static = key.samples, variant, samples
+            if self._attached.left_s.any() and not key.stereo:  # without it, planes may fill the view
+                samples = key.snapped(samples.photometric, samples.geometric[1:])
+            self._static = key.samples, masked.tobytes(), samples
         return self._static[2]
 
     def note_score(self, inlier_score: float) -> None:
@@ -174,17 +168,6 @@ def union(first: Flags | None, second: Flags | None) -> Flags | None:
     if first is None or second is None:
         return second if first is None else first
     return first | resized(second, first.shape)
-
-
-def _snapped(samples: Samples, images: Pyramid) -> Samples:
-    """Large planes get exact normals, as in a keyframe that had no other samples than these."""
-    photometric, geometric = samples.photometric, samples.geometric[1:]
-    if photometric and photometric[0].shape[1] > tuning.SAMPLES / 4:
-        return samples
-    if not geometric or geometric[0].shape[1] < tuning.FEW_SAMPLES or geometric[0][VALUE].any():
-        return samples
-    snap_to_planes(geometric, images.inverse_depth[1:], images.intrinsics[1:])
-    return Samples(photometric, geometric[:1] + geometric)
 
 
 def _pixels(left_s: Array, images: Pyramid) -> Flags | None:

@@ -22,7 +22,7 @@ class PlanarRegion(NamedTuple):
         return np.asarray(np.hypot(tuning.INVERSE_DEPTH_SIGMA, tuning.UNEVENNESS_M * self.inverse_depths**2))
 
     def plane(self, bend: float) -> Plane | None:
-        """If it is as large as a wall. `bend` is the sigma of the depth's distortion."""
+        """If it is large enough to be a wall or furniture. `bend` is the sigma of the depth's distortion."""
         points, weighted = self.rays / self.inverse_depths[:, None], self.rays.T / self.sigmas**2
         centred = points - points.mean(0)
         if np.linalg.eigvalsh(centred.T @ centred)[1] < len(points) * tuning.LARGE_PLANE_M**2 / 12:

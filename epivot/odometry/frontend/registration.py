@@ -9,7 +9,7 @@ from epivot.geometry import Pose, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.frontend.calibration import Calibration
-from epivot.odometry.frontend.direct.alignment import Alignment, Pair
+from epivot.odometry.frontend.direct.alignment import NONE_OPEN, Alignment, Pair
 from epivot.odometry.frontend.direct.information import PoseMeasurement, measurements
 from epivot.odometry.frontend.direct.search import agrees, colour_score, is_refuted, search
 from epivot.odometry.frontend.features.tracker import FeatureTracker
@@ -19,7 +19,7 @@ from epivot.odometry.frontend.mask import DynamicMask
 from epivot.odometry.frontend.network import Guess, Network
 from epivot.odometry.frontend.observation import DirectFit, Match, Observation
 from epivot.odometry.frontend.occlusion import unoccluded
-from epivot.odometry.gaussian import UncertainPose, far_gate, gate
+from epivot.odometry.gaussian import UncertainPose, far_gate, gate, open_directions
 from epivot.odometry.preprocess import View
 
 
@@ -29,6 +29,7 @@ class Registration:
     ) -> None:
         self._network, self._aligns, self._calibration, self._mask = network, aligns, calibration, mask
         self._colour_score = 0.0  # of the last alignment
+        self._depth_open = NONE_OPEN
 
     def register(
         self,
@@ -65,14 +66,15 @@ class Registration:
         return seen.thumbnail
 
     def _pair(self, key: Keyframe, seen: Observation, prior: UncertainPose) -> Pair:
-        samples = self._mask.static_samples(key, bool(seen.images.contrast))
+        samples = self._mask.static_samples(key)
         if (
             self._mask.occluded > tuning.RIVAL_SHARE
             and key.images.inverse_depth
             and seen.images.inverse_depth
         ):
             samples = unoccluded(samples, seen.images, prior)
-        return Pair(key, samples, seen.images, self._calibration.lag(key, seen.timing, seen.velocity))
+        lag = self._calibration.lag(key, seen.timing, seen.velocity)
+        return Pair(key, samples, seen.images, lag, self._depth_open)
 
     def _align(self, pair: Pair, seen: Observation, prior: UncertainPose, previous: Pose) -> Match:
         best, guess = search(pair, prior, previous, partial(self._guess, pair.key, seen))
@@ -81,6 +83,7 @@ class Registration:
             measurements(pair, best, self._calibration.distortion, prior) if fits else ([], None)
         )
         score = self._score(pair, best, found)
+        self._depth_open = NONE_OPEN if equations is None else open_directions(found[-1].information)
         fit = DirectFit(pair, best, equations, prior) if fits else None
         # It has not learnt to ignore a mask, so its answer is then only a place to start from.
         if not guess or seen.mask is not None:

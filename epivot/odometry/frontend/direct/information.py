@@ -11,12 +11,13 @@ from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.frontend.direct.alignment import COLOUR, DEPTH, Alignment, Pair
 from epivot.odometry.frontend.direct.distortion import DepthDistortion, distortion_equations
-from epivot.odometry.frontend.direct.residuals import RESIDUAL
-from epivot.odometry.gaussian import UncertainPose, gate, softened
+from epivot.odometry.frontend.direct.residuals import RESIDUAL, empty_terms, photometric_terms, products
+from epivot.odometry.gaussian import UncertainPose, gate, is_degenerate, softened
 from epivot.odometry.kernels import inverse, solved
-from epivot.odometry.se3 import between, exp
+from epivot.odometry.se3 import between, exp, invert
 
 _IDENTITY, _TRANSLATION = np.eye(6), np.diag([1.0, 1, 1, 0, 0, 0])
+_WEAK = 0.005  # of the information: a direction that is known to a centimetre needs no more
 
 
 class PoseMeasurement(NamedTuple):
@@ -46,11 +47,7 @@ def measurements(
     """One for each stream in view, and depth's normal equations with the distortion among the unknowns."""
     results, equations = [], None
     if found.in_view[COLOUR]:
-        colour, noise = (
-            each[COLOUR] / tuning.PHOTOMETRIC_CORRELATION for each in (found.equations, found.noise)
-        )
-        signal = _signal(colour, noise, 2 * tuning.LEAST_SIGNAL)
-        results.append(PoseMeasurement.solving(Source.COLOUR, found.key_T_new, *signal))
+        results.append(_by_colour(pair, found))
     if found.in_view[DEPTH]:
         terms, (samples, image, intrinsics) = found.terms[DEPTH], pair.level(DEPTH, 1)
         since_key = distortion.offsets - pair.key.depth_offsets
@@ -71,6 +68,25 @@ def measurements(
                 break
         results.append(own)
     return _with_common_open_directions(*results) if len(results) == 2 else results, equations
+
+
+def _by_colour(pair: Pair, found: Alignment) -> PoseMeasurement:
+    """Where noise hides a direction at the finest level, the next ones may show it."""
+    sums, information, pull = (found.equations[COLOUR], found.noise[COLOUR]), np.zeros((6, 6)), np.zeros(6)
+    for level in pair.levels[::-1][:3]:
+        if level:
+            terms, skews = empty_terms(), pair.lag.skews(COLOUR, found.key_T_new)
+            photometric_terms(
+                terms, *pair.level(COLOUR, level), invert(found.key_T_new), skews, tuning.LEAST_RESIDUAL_SCALE
+            )
+            sums = tuple(
+                products(terms[name], terms["weight"], terms["count"]) for name in ("equation", "difference")
+            )
+        more = _signal(*(each / tuning.PHOTOMETRIC_CORRELATION for each in sums), 2 * tuning.LEAST_SIGNAL)
+        information, pull = information + more[0], pull + more[1]
+        if not is_degenerate([information * _WEAK]):
+            break
+    return PoseMeasurement.solving(Source.COLOUR, found.key_T_new, information, pull)
 
 
 def depth_covariance(found: Alignment) -> Array:
