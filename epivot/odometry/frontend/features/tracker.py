@@ -23,13 +23,14 @@ from epivot.odometry.frontend.direct.search import agrees, is_vague, multi_start
 from epivot.odometry.frontend.features.landmarks import LEVELS, new_landmarks
 from epivot.odometry.frontend.features.outliers import judged_by, triangulated, usable
 from epivot.odometry.frontend.features.patches import track_patches
+from epivot.odometry.frontend.features.relief import reversal, unreversed
 from epivot.odometry.frontend.keyframe import Keyframe
 from epivot.odometry.frontend.network import Guess
 from epivot.odometry.frontend.observation import Match
 from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.frontend.rival import Rival
 from epivot.odometry.gaussian import UncertainPose, along, diagonal, far_gate, translation_of
-from epivot.odometry.se3 import between, exp, invert
+from epivot.odometry.se3 import between, invert
 
 # The share of its error of scale that the network repeats, so that the error keeps its usual size.
 _SCALE_MEMORY = math.sqrt(1 - (tuning.NETWORK_SCALE_SIGMA / tuning.GUESSED_SCALE_SIGMA) ** 2)
@@ -84,7 +85,7 @@ class FeatureTracker:
         key = self._keys[-1]
         if not self._guessed or len(self._keys) > 2:
             return np.zeros(6)
-        apart = _reversal(key_T_new, key.median_inverse_depth)
+        apart = reversal(key_T_new, key.median_inverse_depth)
         return self._reversed.added(key, apart, tuning.REVERSAL_PROBABILITY)
 
     def measure(
@@ -130,7 +131,7 @@ class FeatureTracker:
             landmarks["observations"][:, last + 1] = 0
             in_view, scores = self._find(chosen, levels, pair, key_T_new, reach_px)[last]
             if levels is LEVELS and not last and self._guessed and len(landmarks):
-                key_T_new = self._unreversed(key_T_new, prior, self._skews(pair, key_T_new))
+                key_T_new = unreversed(landmarks, key_T_new, prior, self._skews(pair, key_T_new))
             skews = self._skews(pair, key_T_new)
             key_T_new, outliers = judged_by(judges, landmarks, key_T_hosts, key_T_new, prior, skews)
             new_T_key, information, pull, _ = locate(
@@ -236,34 +237,6 @@ class FeatureTracker:
         self.factor.scale_sigma, self.factor.landmarks["floor_weight"] = tuning.GUESSED_SCALE_SIGMA, 0
         self.factor.loosen_scale(1.0)
 
-    def _unreversed(self, key_T_new: Pose, prior: UncertainPose, skews: Array) -> Pose:
-        """Over a short baseline, reversed relief seen from the other side looks the same (Necker reversal).
-
-        The first guesses of depth choose between the two. Once perspective tells them apart, it decides.
-        """
-        if self._keys[0].parallax_rad(key_T_new) < tuning.PARALLAX_RAD / 2:
-            return key_T_new
-        landmarks = self.factor.landmarks
-        middle = np.median(landmarks["inverse_depth"])
-        other_side = key_T_new @ exp(_reversal(key_T_new, middle))
-        results = []
-        for start, depths in (
-            (key_T_new, landmarks["inverse_depth"]),
-            (other_side, middle**2 / landmarks["inverse_depth"]),
-        ):
-            trial = landmarks.copy()
-            trial["inverse_depth"] = trial["tracked"][:, 0] = depths
-            trial["variance"] *= _CORRELATION
-            pose, _, _, cost = locate(
-                trial, 1, np.eye(4)[None], invert(start), (start, prior.information / 100), skews
-            )
-            results.append((cost, invert(pose), depths))
-        if results[1][0] > (1 - tuning.PATCH_EDGE_SHARE) * results[0][0]:
-            return key_T_new
-        landmarks["guess"] *= results[1][2] / landmarks["inverse_depth"]
-        landmarks["inverse_depth"] = landmarks["tracked"][:, 0] = results[1][2]
-        return results[1][1]
-
     def _network_log_scale(self, guess: Guess, otherwise: float) -> float:
         """The logarithm of how much nearer the last keyframe's known points are than the network thinks."""
         known = self._keys[-1].inverse_depth
@@ -310,9 +283,3 @@ class FeatureTracker:
                     reach_px,
                 )
         return tally
-
-
-def _reversal(key_T_new: Pose, inverse_depth: float) -> Array:
-    """The twist to the pose from which the reversed relief looks the same."""
-    x, y, _ = translation_of(key_T_new)[:3]
-    return 2 * np.array([-x, -y, 0, -inverse_depth * y, inverse_depth * x, 0])

@@ -1,0 +1,49 @@
+"""Over a short baseline, reversed relief seen from the other side looks the same (Necker reversal).
+
+The first guesses of depth choose between the two. Once perspective tells them apart, it decides.
+"""
+
+import numpy as np
+
+from epivot.geometry import Array, Pose, distance_m
+from epivot.odometry import tuning
+from epivot.odometry.factors.reprojection_kernels import locate
+from epivot.odometry.gaussian import UncertainPose, translation_of
+from epivot.odometry.se3 import exp, invert
+
+_ACROSS = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]])
+_HOST = np.eye(4)[None]
+_FREE = 2.0  # the variance of a log depth that is left to the observations
+_CLEARLY_LESS = 0.8  # of the cost: two runs to the same minimum differ by a few per cent
+
+
+def unreversed(landmarks: np.ndarray, key_T_new: Pose, prior: UncertainPose, skews: Array) -> Pose:
+    """The second view's pose. Moves to each side are tried from a flat scene, and may replace the guesses."""
+    middle, move = np.median(landmarks["inverse_depth"]), translation_of(key_T_new)[:3]
+    if distance_m(key_T_new) * middle < tuning.PARALLAX_RAD / 4:
+        return key_T_new
+    results = []
+    for change in np.vstack([np.zeros(3), _ACROSS * distance_m(key_T_new) - move]):
+        trial, pose = landmarks.copy(), invert(key_T_new @ exp(_fixating(change, middle)))
+        trial["inverse_depth"], trial["variance"] = middle, _FREE
+        if change.any():
+            trial["tracked"][:, 0] = middle
+        for _ in range(2):
+            pose, _, _, cost = locate(trial, 1, _HOST, pose, (invert(pose), prior.information / 100), skews)
+        results.append((cost, invert(pose), trial["tracked"][:, 0]))
+    cost, pose, inverse_depths = min(results, key=lambda each: each[0])
+    if cost >= _CLEARLY_LESS * results[0][0]:
+        return key_T_new
+    landmarks["guess"] *= inverse_depths / landmarks["inverse_depth"]
+    landmarks["inverse_depth"] = landmarks["tracked"][:, 0] = inverse_depths
+    return pose
+
+
+def reversal(key_T_new: Pose, inverse_depth: float) -> Array:
+    """The twist to the pose from which the reversed relief looks the same."""
+    return _fixating(translation_of(key_T_new)[:3] * (-2, -2, 0), inverse_depth)
+
+
+def _fixating(move: Array, inverse_depth: float) -> Array:
+    """The twist of a move, with the turn that keeps what is at this inverse depth in the image's middle."""
+    return np.array([*move, inverse_depth * move[1], -inverse_depth * move[0], 0])
