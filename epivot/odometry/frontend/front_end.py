@@ -154,7 +154,7 @@ class FrontEnd:
             whole = Pair(
                 key, key.samples, seen.unmasked, self._calibration.lag(key, seen.timing, seen.velocity)
             )
-            world, overruled, rival = self._mask.update(whole, match.key_T_new)
+            world, overruled, rival = self._mask.update(whole, match.key_T_new, match.anchored)
             seen.rival = adjoint(seen.state.base_T_camera) @ rival
             if overruled:
                 self._apply_mask(seen)
@@ -220,6 +220,12 @@ class FrontEnd:
     def needs_keyframe(self, seen: Observation, step: Pose) -> bool:
         key = self._map.reference
         if not seen.images.sensors:
+            return False
+        # A new start within a crowd would follow the crowd, so the landmarks are given time to reappear.
+        hidden = (
+            self.features and self.features.disturbance > tuning.OUTLIER_SHARE and not seen.match.measurements
+        )
+        if hidden and self._map.is_fresh(seen.frame.stamp_ns):
             return False
         if key is None or not self._serves(key, seen):
             return True

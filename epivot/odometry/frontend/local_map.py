@@ -52,14 +52,16 @@ class LocalMap:
 
     def recent(self, stamp_ns: int) -> list[Keyframe]:
         """Those of a depth camera that have matched lately, unless the camera has since been lost."""
-        ages_s = {key: abs(stamp_ns - self._matched_ns.get(key, math.inf)) / 1e9 for key in self.states}
-        if min(ages_s.values(), default=0) > tuning.VELOCITY_MEMORY_S / 2:
-            return []
-        return [
-            key
-            for key, age_s in ages_s.items()
-            if age_s < tuning.LONG_MEMORY_S and key.images.inverse_depth and not key.stereo
-        ]
+        lately = [key for key in self.states if self._age_s(key, stamp_ns) < tuning.LONG_MEMORY_S]
+        with_depth = [key for key in lately if key.images.inverse_depth and not key.stereo]
+        return with_depth if self.is_fresh(stamp_ns) else []
+
+    def is_fresh(self, stamp_ns: int) -> bool:
+        """Whether a frame has matched so lately that the velocity still holds."""
+        return any(self._age_s(key, stamp_ns) <= tuning.VELOCITY_MEMORY_S / 2 for key in self.states)
+
+    def _age_s(self, key: Keyframe, stamp_ns: int) -> float:
+        return abs(stamp_ns - self._matched_ns.get(key, math.inf)) / 1e9
 
 
 def serves(key: Keyframe, images: Pyramid, key_T_new: Pose, inlier_score: float) -> bool:

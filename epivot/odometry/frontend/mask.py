@@ -82,15 +82,16 @@ class DynamicMask:
             1 if starting or self.disturbance > tuning.RIVAL_SHARE else 2
         )
 
-    def update(self, pair: Pair, key_T_new: Pose) -> tuple[Pose, bool, Array]:
+    def update(self, pair: Pair, key_T_new: Pose, anchored: bool) -> tuple[Pose, bool, Array]:
         """`pair` has every sample and the unmasked images. `key_T_new` is the motion that was measured.
 
+        If it is `anchored`, it is known to be the world's.
         Returns the world's motion, whether that is another, and the error if it was chosen wrongly.
         """
         assert self._attached
         key, cells, elapsed_s = pair.key, self._cells_of(pair.key), min(self._since_s, 1.0)
         self._since_s, free = 0.0, self._attached.left_s == 0
-        result = segment(cells, pair, key_T_new, free, self._calibration.distortion)
+        result = segment(cells, pair, key_T_new, free, self._calibration.distortion, anchored)
         found, foreign = result.outliers, result.foreign
         hidden = found.occluded > tuning.OUTLIER_SHARE
         self.disturbance, self.occluded = found.share_in(foreign & free), found.share_in(hidden)

@@ -38,6 +38,7 @@ class Match(NamedTuple):
     inlier_score: float = 0.0
     confirmed: bool = False  # whether the network is sure of the same motion
     fit: DirectFit | None = None
+    anchored: bool = False  # whether landmarks that earlier keyframes have triangulated agree with it
 
     @property
     def depth_fit(self) -> DirectFit | None:

@@ -30,10 +30,17 @@ class Segmentation(NamedTuple):
 
 
 def segment(
-    cells: KeyframeCells, pair: Pair, key_T_new: Pose, free: NDArray[np.bool_], distortion: DepthDistortion
+    cells: KeyframeCells,
+    pair: Pair,
+    key_T_new: Pose,
+    free: NDArray[np.bool_],
+    distortion: DepthDistortion,
+    anchored: bool,
 ) -> Segmentation:
     """`pair` has every sample and the unmasked images. `free` is the cells not known to be attached."""
     found = cells.outliers(pair, key_T_new, cells.level_for(key_T_new))
+    if anchored:
+        return Segmentation(key_T_new, found, found.misfit())
     if not cells.measured:
         return _widest(cells, pair, key_T_new, found, free)
     return _deepest(cells, pair, key_T_new, found, free, distortion)

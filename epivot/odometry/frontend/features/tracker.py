@@ -114,7 +114,8 @@ class FeatureTracker:
             pair = pair if moving is None else replace(pair, images=pair.images.without(moving))
             moving, disturbed = None, False
         everything = usable(landmarks, self.factor.hosted_by(last), moving, pair.images.shape[1])
-        judges = triangulated(landmarks, last + 1) & disturbed
+        placed = triangulated(landmarks, last + 1)
+        judges = placed & disturbed
         # Landmarks that have been found again are not on something that moves, so they choose the start.
         recent, newest = (
             observed(landmarks, last) & (landmarks["host"] >= last - 3),
@@ -138,14 +139,17 @@ class FeatureTracker:
                 landmarks, last + 1, key_T_hosts, invert(key_T_new), (prior.pose, prior.information), skews
             )
             key_T_new = invert(new_T_key)
-        landmarks["strikes"] += outliers
+        landmarks["strikes"] += outliers & ~judges  # a judge that does not fit is hidden, and will be back
         # What hides the last keyframe's landmarks must not bring new keyframes, while older ones are in view.
         held = 2 * np.count_nonzero(observed(landmarks, last + 1) & judges) / tuning.LANDMARKS
         score = max(scores / (in_view + 3), min(held, tuning.CONVINCING_SCORE))
         if fits := score > tuning.LEAST_SCORE / 2:
             equations = information / _CORRELATION, pull / _CORRELATION
             results.append(PoseMeasurement.solving(Source.COLOUR, key_T_new, *equations))
-        return Match(results, key_T_new if fits else None, score, confirmed)
+        anchors = np.count_nonzero(observed(landmarks, last + 1) & placed)
+        return Match(
+            results, key_T_new if fits else None, score, confirmed, anchored=bool(anchors > 2 * _FEW)
+        )
 
     def add_keyframe(self, state: BodyState, twist: Array, floor: Array | None) -> Array:
         """Adjusts the window with the newest frame. Returns the known landmarks in that frame."""
