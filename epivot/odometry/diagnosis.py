@@ -10,10 +10,11 @@ import numpy as np
 
 from epivot.geometry import Array, Pose, distance_m
 from epivot.odometry import tuning
-from epivot.odometry.frontend.direct.alignment import COLOUR
 from epivot.odometry.frontend.direct.information import intrinsics_equations
 from epivot.odometry.frontend.direct.samples import GRADIENT, POINT, VALUE
 from epivot.odometry.frontend.observation import DirectFit
+from epivot.odometry.frontend.outlines import Outlines
+from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.problems import Problems
 
 _WITNESSES = 5  # stretches of the path, or keyframes, that must agree
@@ -22,16 +23,20 @@ _WITNESSES = 5  # stretches of the path, or keyframes, that must agree
 class Diagnosis:
     def __init__(self) -> None:
         self.problems = Problems()
-        self._errors = {"wheels": 0.0, "floor": 0.0, "intrinsics": 0.0}  # relative
+        self._errors = {"wheels": 0.0, "floor": 0.0, "intrinsics": 0.0, "registration": 0.0}  # relative
         self._travelled_m = np.zeros(2)  # by the wheels and by the images, in this stretch
         self._wheel_ratios: deque[float] = deque(maxlen=40 * _WITNESSES)
         self._floor_ratios: deque[float] = deque(maxlen=40 * _WITNESSES)
         self._equations = np.zeros((2, 4, 4))  # of colour and depth, over focal length, centre and residual
+        self._suspicions = 0  # keyframes in a row
+        self._outlines = Outlines()
 
     @property
     def sigmas(self) -> tuple[float, float]:
         """The relative errors of lengths and of turns to allow for."""
-        return max(self._errors.values()) / 2, self._errors["intrinsics"] / 2
+        return max(self._errors.values()) / 2, max(
+            self._errors["intrinsics"], self._errors["registration"]
+        ) / 2
 
     def compare_wheels(self, by_wheels: Pose, by_depth: Pose) -> None:
         self._travelled_m += distance_m(by_wheels), distance_m(by_depth)
@@ -68,20 +73,16 @@ class Diagnosis:
         of_colour, of_depth = self._equations
         # Depth's distortion looks much like wrong intrinsics, however many keyframes there are.
         depth_only = of_depth / (1 + of_depth[:3, :3].trace() / 3 * (2 * tuning.CALIBRATION_SIGMA) ** 2)
-        (colour, colour_sigma), (depth, depth_sigma) = _estimated(of_colour), _estimated(depth_only)
         joint, sigma = _estimated(of_colour + depth_only)
         self._errors["intrinsics"] = max(np.abs(_estimated(each)[0]).max() for each in self._equations)
         # Robust weights hide about half of the error.
         self._errors["intrinsics"] *= 2 if self.problems.has("intrinsics") else 1
-        apart = abs(depth[0] - colour[0]) - 3 * math.hypot(colour_sigma[0], depth_sigma[0])
         excess = np.abs(joint) - 2 * sigma - tuning.INTRINSICS_TOLERANCE
-        if self._errors["wheels"] or self._errors["floor"]:  # a wrong scale distorts this test too
-            self.problems.clear("intrinsics")
-        elif apart > tuning.INTRINSICS_TOLERANCE and self._equations[COLOUR].any():
-            self.problems.report(
-                "intrinsics", "depth fits another focal length than colour does: check that it is registered"
-            )
-        elif excess.max() > 0:
+        # A keyframe or two may be blurred, or skewed by a shutter that is not yet learnt.
+        self._suspicions = self._suspicions + 1 if excess.max() > 0 else 0
+        if any(error for kind, error in self._errors.items() if kind != "intrinsics"):
+            self.problems.clear("intrinsics")  # another fault distorts this test too
+        elif self._suspicions > _WITNESSES // 2:
             focal = f"a {'shorter' if joint[0] > 0 else 'longer'} focal length"
             what = focal if excess.argmax() == 0 else "another principal point"
             self.problems.report(
@@ -90,6 +91,18 @@ class Diagnosis:
             )
         elif excess.max() < -tuning.INTRINSICS_TOLERANCE / 2:
             self.problems.clear("intrinsics")
+
+    def compare_outlines(self, images: Pyramid) -> None:
+        if self._outlines.decided:
+            return
+        self._outlines.add(images)
+        zoom = self._outlines.zoom()
+        self._errors["registration"] = abs(math.log(zoom or 1))
+        if zoom:
+            seen = "depth's outlines are not where colour's are"
+            self.problems.report("registration", f"{seen}: check that it is registered")
+        else:
+            self.problems.clear("registration")
 
     def _steady(self, kind: str, logarithms: deque[float]) -> float | None:
         """The ratio, if it is far from 1 and the same throughout: a slip is not."""

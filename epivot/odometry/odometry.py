@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from epivot.errors import InputError, NoRuntimeError
 from epivot.frame import Action, Frame, Sensors
 from epivot.geometry import BODY_T_OPTICAL, Array, Pose
+from epivot.odometry import tuning
 from epivot.odometry.aids import Aiding, Aids, Readings
 from epivot.odometry.cameras import TrackedCamera
 from epivot.odometry.clock import Clocks, Interval
@@ -223,6 +224,12 @@ class Odometry:
         fit, by_wheels = seen.match.depth_fit, self._aids.wheels.step
         if fit and by_wheels is not None:
             self._diagnosis.compare_wheels(by_wheels, self._estimator.step.pose)
+        if (
+            seen.images.contrast
+            and seen.images.inverse_depth
+            and (keyframe or seen.number % tuning.CLOCK_FRAMES == 2)
+        ):
+            self._diagnosis.compare_outlines(seen.images)
         if fit and keyframe:
             self._diagnosis.compare_intrinsics(fit)
             if aiding.floor is not None:
@@ -246,12 +253,18 @@ class Odometry:
         ):
             outcome, cut = outcome._replace(reason=Reason.NONE), False
         scale_sigma, turn_sigma = self._diagnosis.sigmas
+        if all(each.features for each in front_ends) and not self._imu.follows_motion:
+            turn_sigma = max(turn_sigma, tuning.INTRINSICS_TOLERANCE)  # nothing checks the intrinsics
         scale_sigma = math.hypot(
             scale_sigma, min(self._imu.scale_sigma, *(each.scale_sigma for each in front_ends))
         )
         # An IMU would have felt the robot being carried off.
         cut = cut and not self._imu.follows_motion
-        unmodelled = Unmodelled(scale_sigma, turn_sigma, ambiguity, cut, disturbance, action is not None)
+        # Depth's stamps are checked against colour's.
+        stamp_sigma_s = min(each.stamp_sigma_s for each in front_ends) * (outcome.sensors is Sensors.DEPTH)
+        unmodelled = Unmodelled(
+            scale_sigma, turn_sigma, stamp_sigma_s, ambiguity, cut, disturbance, action is not None
+        )
         self._publisher.align(self._imu.inertial, self._imu.upright, self.settings.planar)
         return self._publisher.publish(self._imu.base_T_camera, interval, outcome, unmodelled)
 

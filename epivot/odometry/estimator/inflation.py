@@ -18,6 +18,7 @@ _ACROSS = np.array([[0.0, 0, 0], [0, 0, 1], [0, -1, 0]])  # the cross product wi
 class Unmodelled(NamedTuple):
     scale_sigma: float  # the relative errors that all lengths share,
     turn_sigma: float  # and all turns
+    stamp_sigma_s: float  # the error that all stamps share
     ambiguity: Array  # the covariance of having chosen the wrong one of two motions
     cut: bool  # whether the camera may have been moved anywhere
     disturbance: float  # the share of the image that moves by itself
@@ -43,7 +44,7 @@ class Inflation:
         self._shutter_s = rig.shutter_s
         self._velocity, self._shake = np.zeros(6), np.zeros(6)
         self._aside = np.zeros(6)
-        self._swept, self._sidestep = _Net(), _Net()
+        self._swept, self._sidestep, self._late = _Net(), _Net(), _Net()
         self._guessed_m = 0.0  # the length of the path on guessed depths
         self._misled = False
         self._systematic = np.zeros((2, 3))  # the error so far from a wrong scale of lengths and of turns
@@ -68,6 +69,8 @@ class Inflation:
         # A rolling shutter or a late stamp shifts a pose by the velocity, and so a step by its change.
         velocity = twist / seconds
         self._shake += ((velocity - self._velocity) ** 2 - self._shake) / tuning.CLOCK_FRAMES
+        late_rad = self._late.added(velocity[3:] - self._velocity[3:], np.eye(4), unmodelled.stamp_sigma_s)
+        drift[3:, 3:] += along(late_rad)
         self._velocity, speeds = velocity, (math.hypot(*velocity[:3]), math.hypot(*velocity[3:]))
         timing = along(velocity * interval.sigma_s) + np.diag(self._shake) * self._shutter_s**2
         skew = diagonal(*speeds) * self._shutter_s**2 * min(seconds / tuning.VELOCITY_MEMORY_S, 1)

@@ -41,9 +41,13 @@ class Calibration:
         """How much later than its stamp says the depth is taken, against the colour."""
         return float(self._offset_s.value[0])
 
+    @property
+    def depth_offset_sigma_s(self) -> float:
+        return float(self._smoother.marginal(self._offset_s).item() ** 0.5)
+
     def lag(self, key: Keyframe, timing: Timing, velocity: Velocity | None = None) -> Lag:
         if not (self._last and self._last[0] is key.timing and self._last[1] is timing):
-            unknown = along(key.timing.twist - timing.twist) * self._smoother.marginal(self._offset_s).item()
+            unknown = along(key.timing.twist - timing.twist) * self.depth_offset_sigma_s**2
             readouts_s = float(self.readouts_s[COLOUR].value[0]), float(self.readouts_s[DEPTH].value[0])
             lag = Lag.between(key.timing, timing, self.depth_offset_s)
             self._last = key.timing, timing, lag._replace(readouts_s=readouts_s, offset_covariance=unknown)

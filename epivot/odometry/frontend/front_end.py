@@ -74,6 +74,10 @@ class FrontEnd:
         return self._map.reference.scale_sigma if self._map.reference else tuning.GUESSED_SCALE_SIGMA
 
     @property
+    def stamp_sigma_s(self) -> float:
+        return self._calibration.depth_offset_sigma_s
+
+    @property
     def disturbance(self) -> float:
         """The share of the keyframe that moves otherwise than the world, and is not known to be attached."""
         return max(self._mask.disturbance, self.features.disturbance if self.features else 0.0)
