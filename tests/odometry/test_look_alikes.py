@@ -10,7 +10,7 @@ from epivot.camera import Camera
 from epivot.frame import Frame, Sensors
 from epivot.geometry import exp
 from epivot.odometry import Reason
-from epivot.sim import SensorFaults, SimulatorSettings, open_simulator
+from epivot.sim import SensorFaults, SimulatorSettings, on_floor, open_simulator
 from epivot.sim.noise import noisy_colour, noisy_depth
 
 CAMERA = Camera.from_fov(320, 240, 70)
@@ -55,6 +55,21 @@ def test_a_cut_along_a_corridor_is_noticed_though_depth_still_fits(as_drive, fol
     estimates = follow(part)
     assert [each.reason for each in estimates[11:14]] == [Reason.NONE, Reason.NO_MATCH, Reason.NONE]
     assert not part.confident_and_wrong(estimates)
+
+
+def test_a_mottled_floor_in_heavy_noise_carries_the_pose_along_a_bare_corridor(as_drive, follow, data):
+    simulator, frames, poses = (
+        open_simulator(SimulatorSettings(scene=str(data / "scenes/hospital.glb"))),
+        [],
+        [],
+    )
+    simulator.reset(on_floor([10.2, -33.2, 0], np.pi), seed=1)
+    for number in range(100):
+        frames.append(simulator.observe().uncut)
+        poses.append(simulator.world_T_camera)
+        simulator.drive(min(0.1 * number, 0.6), 0, 0.1)
+    part = as_drive(frames, poses, simulator.base_T_camera)
+    assert part.errors(follow(part))[0].max() < 0.15  # of 5.8 m
 
 
 def test_glare_in_a_corridor_is_not_a_cut(as_drive, follow):

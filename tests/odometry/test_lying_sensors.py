@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import pairwise
 
+import cv2
 import numpy as np
 import pytest
 
@@ -171,6 +172,19 @@ def test_a_wrong_focal_length_is_named_and_covered(outing, gain, word):
     turn = outing._replace(frames=frames, truth=poses).part(0, None)
     estimates, (problem,) = aided(turn)
     assert f"{word} focal length" in problem and not turn.confident_and_wrong(estimates)
+
+
+@pytest.mark.parametrize("zoom", [0.63, 1.11])  # a RealSense D435's, and a Kinect's
+def test_depth_that_is_not_registered_is_named(outing, zoom):
+    def unregistered(frame, _):
+        warp = cv2.getRotationMatrix2D((frame.camera.cx, frame.camera.cy), 0, zoom)
+        size = frame.depth_m.shape[::-1]
+        return replace(frame, depth_m=cv2.warpAffine(frame.depth_m, warp, size, flags=cv2.INTER_NEAREST))
+
+    wrong = outing.changed(unregistered)
+    estimates, (problem,) = aided(wrong)
+    assert "outlines" in problem and "registered" in problem
+    assert not wrong.confident_and_wrong(estimates)
 
 
 def test_wheels_that_turn_wrongly_still_give_the_distance_in_the_dark(outing):

@@ -9,7 +9,7 @@ from epivot.geometry import Pose, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.frontend.calibration import Calibration
-from epivot.odometry.frontend.direct.alignment import NONE_OPEN, Alignment, Pair
+from epivot.odometry.frontend.direct.alignment import Alignment, Pair
 from epivot.odometry.frontend.direct.information import PoseMeasurement, measurements
 from epivot.odometry.frontend.direct.search import agrees, colour_score, is_refuted, search
 from epivot.odometry.frontend.features.tracker import FeatureTracker
@@ -19,7 +19,7 @@ from epivot.odometry.frontend.mask import DynamicMask
 from epivot.odometry.frontend.network import Guess, Network
 from epivot.odometry.frontend.observation import DirectFit, Match, Observation
 from epivot.odometry.frontend.occlusion import unoccluded
-from epivot.odometry.gaussian import UncertainPose, far_gate, gate, open_directions
+from epivot.odometry.gaussian import UncertainPose, far_gate, gate
 from epivot.odometry.preprocess import View
 
 
@@ -29,7 +29,6 @@ class Registration:
     ) -> None:
         self._network, self._aligns, self._calibration, self._mask = network, aligns, calibration, mask
         self._colour_score = 0.0  # of the last alignment
-        self._depth_open = NONE_OPEN
 
     def register(
         self,
@@ -73,8 +72,7 @@ class Registration:
             and seen.images.inverse_depth
         ):
             samples = unoccluded(samples, seen.images, prior)
-        lag = self._calibration.lag(key, seen.timing, seen.velocity)
-        return Pair(key, samples, seen.images, lag, self._depth_open)
+        return Pair(key, samples, seen.images, self._calibration.lag(key, seen.timing, seen.velocity))
 
     def _align(self, pair: Pair, seen: Observation, prior: UncertainPose, previous: Pose) -> Match:
         best, guess = search(pair, prior, previous, partial(self._guess, pair.key, seen))
@@ -83,7 +81,6 @@ class Registration:
             measurements(pair, best, self._calibration.distortion, prior) if fits else ([], None)
         )
         score = self._score(pair, best, found)
-        self._depth_open = NONE_OPEN if equations is None else open_directions(found[-1].information)
         fit = DirectFit(pair, best, equations, prior) if fits else None
         # It has not learnt to ignore a mask, so its answer is then only a place to start from.
         if not guess or seen.mask is not None:
@@ -108,7 +105,8 @@ class Registration:
         last, self._colour_score = self._colour_score, colour_score(found)
         # What moves spoils colour's score wherever the camera is.
         busy = max(self._mask.occluded, self._mask.disturbance) > tuning.RIVAL_SHARE
-        refuted = not busy and is_refuted(pair, found, last, [each.information for each in measured])
+        by_depth = [each.information for each in measured if each.source is Source.DEPTH]
+        refuted = not busy and is_refuted(pair, found, last, by_depth)
         return self._colour_score if refuted else found.inlier_score
 
     def _guess(self, key: Keyframe, seen: Observation) -> Guess | None:

@@ -17,7 +17,7 @@ from epivot.odometry.kernels import inverse, solved
 from epivot.odometry.se3 import between, exp, invert
 
 _IDENTITY, _TRANSLATION = np.eye(6), np.diag([1.0, 1, 1, 0, 0, 0])
-_WEAK = 0.005  # of the information: a direction that is known to a centimetre needs no more
+_WEAK = 0.05  # of the information: a direction that is known to three centimetres needs no more
 
 
 class PoseMeasurement(NamedTuple):

@@ -31,7 +31,7 @@ def search(
     return _among_repeats(pair, prior, found), guess
 
 
-def is_refuted(pair: Pair, found: Alignment, last_colour_score: float, informations: list[Array]) -> bool:
+def is_refuted(pair: Pair, found: Alignment, last_colour_score: float, of_depth: list[Array]) -> bool:
     """Whether colour has ceased to fit: altogether, or where depth would fit after any slide."""
     if found.in_view[COLOUR] < tuning.SAMPLES / 8 or not found.in_view[DEPTH]:
         return False
@@ -44,7 +44,7 @@ def is_refuted(pair: Pair, found: Alignment, last_colour_score: float, informati
     if colour_score(found) < last_colour_score * tuning.CUT_SCORE_RATIO**3:
         return True
     by_depth = UncertainPose(found.key_T_new, depth_covariance(found))
-    return is_degenerate(informations) and is_vague(by_depth, pair.images, _FINE)
+    return is_degenerate(of_depth) and is_vague(by_depth, pair.images, _FINE)
 
 
 def colour_score(found: Alignment) -> float:

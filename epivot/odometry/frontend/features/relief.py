@@ -7,6 +7,7 @@ import numpy as np
 
 from epivot.geometry import Array, Pose, distance_m
 from epivot.odometry import tuning
+from epivot.odometry.factors.landmark import observed
 from epivot.odometry.factors.reprojection_kernels import locate
 from epivot.odometry.gaussian import UncertainPose, translation_of
 from epivot.odometry.se3 import exp, invert
@@ -22,7 +23,11 @@ def unreversed(landmarks: np.ndarray, key_T_new: Pose, prior: UncertainPose, ske
     middle, move = np.median(landmarks["inverse_depth"]), translation_of(key_T_new)[:3]
     if distance_m(key_T_new) * middle < tuning.PARALLAX_RAD / 4:
         return key_T_new
-    results = []
+    # What is attached to the robot stays in its place, and would pass for the far end of any relief.
+    shifts = np.linalg.norm(landmarks["observations"][:, 1, :2] - landmarks["ray"], axis=1)
+    found, results = observed(landmarks, 1), []
+    if np.count_nonzero(found & (shifts < tuning.PARALLAX_RAD / 20)) > tuning.RIVAL_SHARE * found.sum():
+        return key_T_new
     for change in np.vstack([np.zeros(3), _ACROSS * distance_m(key_T_new) - move]):
         trial, pose = landmarks.copy(), invert(key_T_new @ exp(_fixating(change, middle)))
         trial["inverse_depth"], trial["variance"] = middle, _FREE
