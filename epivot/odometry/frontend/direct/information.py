@@ -72,17 +72,19 @@ def measurements(
 
 def _by_colour(pair: Pair, found: Alignment) -> PoseMeasurement:
     """Where noise hides a direction at the finest level, the next ones may show it."""
-    sums, information, pull = (found.equations[COLOUR], found.noise[COLOUR]), np.zeros((6, 6)), np.zeros(6)
+    equations, noise = found.equations[COLOUR], found.noise[COLOUR]
+    information, pull, new_T_key = np.zeros((6, 6)), np.zeros(6), invert(found.key_T_new)
     for level in pair.levels[::-1][:3]:
         if level:
             terms, skews = empty_terms(), pair.lag.skews(COLOUR, found.key_T_new)
             photometric_terms(
-                terms, *pair.level(COLOUR, level), invert(found.key_T_new), skews, tuning.LEAST_RESIDUAL_SCALE
+                terms, *pair.level(COLOUR, level), new_T_key, skews, tuning.LEAST_RESIDUAL_SCALE
             )
-            sums = tuple(
-                products(terms[name], terms["weight"], terms["count"]) for name in ("equation", "difference")
+            equations, noise = (
+                products(terms[rows], terms["weight"], terms["count"]) for rows in ("equation", "difference")
             )
-        more = _signal(*(each / tuning.PHOTOMETRIC_CORRELATION for each in sums), 2 * tuning.LEAST_SIGNAL)
+        share = 1 / tuning.PHOTOMETRIC_CORRELATION
+        more = _signal(equations * share, noise * share, 2 * tuning.LEAST_SIGNAL)
         information, pull = information + more[0], pull + more[1]
         if not is_degenerate([information * _WEAK]):
             break
