@@ -31,5 +31,7 @@ def epi_loss(logits: Tensor, on_line: Tensor) -> Tensor:
 
 def max_epi_loss(logits: Tensor, on_line: Tensor) -> Tensor:
     """Attend to one cell of the line, and to nothing off it."""
-    best = logits.masked_fill(~on_line, -1e4).amax(2)
+    # Not amax: its gradient goes to the inputs that equal the result. A compiled backward pass may
+    # recompute them with other rounding, and where none is equal the gradient is 0 / 0.
+    best = logits.masked_fill(~on_line, -1e4).max(2).values
     return (softplus(-best) * on_line.any(2) + (softplus(logits) * ~on_line).sum(2)).mean(1)

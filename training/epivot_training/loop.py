@@ -90,6 +90,7 @@ def train(
             "now"
         ]
         checkpoint.seconds, last_s = checkpoint.seconds + now_s - (last_s or now_s), now_s
+        _check_gradients(plain_step, checkpoint.step)
         values = _averaged(losses)
         bar.set_postfix(values, refresh=False)
         if writer:

@@ -19,6 +19,7 @@ class Step:
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.device = self._parameters[0].device
         self._mixed_precision = mixed_precision and _has_bfloat16(self.device)
+        self.spoilt = torch.zeros((), device=self.device)  # how many steps had gradients that were not finite
         self._shared: nn.Module = network
         if distributed.is_initialized():
             self._shared = nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
@@ -53,9 +54,10 @@ class Step:
             losses = self._shared(batch)
         torch.stack(list(losses.values())).sum().backward()
         # One degenerate sample must not end a long run.
-        for parameter in self._parameters:
-            if parameter.grad is not None:
-                parameter.grad.nan_to_num_(0, 0, 0)
+        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        self.spoilt += ~nn.utils.get_total_norm(gradients).isfinite()
+        for gradient in gradients:
+            gradient.nan_to_num_(0, 0, 0)
         nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM)
         for optimiser in self.optimisers:
             optimiser.step()
