@@ -68,6 +68,7 @@ def test_its_shard_holds_its_walk(monkeypatch):
     assert shard.start_T_camera[:, 0, 3] == pytest.approx([0, 0.08, 0.16])
     assert shard.remaining.tolist() == [2, 1, 0] and np.all(shard.depth_mm == 2000)
     assert len(shard.rgb) == 3 and shard.rgb.std() > 10
+    assert shard.static.shape == (3, 2, 4) and np.all(shard.static == shards.UNKNOWN)
 
 
 @pytest.mark.slow

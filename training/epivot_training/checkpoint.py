@@ -68,10 +68,14 @@ class Checkpoint:
             for name, value in state.items()
         }
 
-    def load_optimisers(self, optimisers: Sequence[Optimizer]) -> None:
+    def load_optimisers(self, optimisers: Sequence[Optimizer], network: nn.Module) -> None:
+        """Parameters that the network has gained since the checkpoint start without a state."""
+        saved = {parameter for name, parameter in network.named_parameters() if name in self.weights}
+        members = [[p for group in each.param_groups for p in group["params"]] for each in optimisers]
+        places = [[place for place, parameter in enumerate(each) if parameter in saved] for each in members]
         states = [optimiser.state_dict() for optimiser in optimisers]
         for key, value in self.optimiser_state.items():
             number, parameter, name = key.split(".")
-            states[int(number)]["state"].setdefault(int(parameter), {})[name] = value
+            states[int(number)]["state"].setdefault(places[int(number)][int(parameter)], {})[name] = value
         for optimiser, state in zip(optimisers, states, strict=True):
             optimiser.load_state_dict(state)

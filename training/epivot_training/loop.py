@@ -128,9 +128,19 @@ def _resumed(folder: Path, recipe: Settings, step: Step) -> Checkpoint:
                 f"{folder} holds a run with {old.name} = {old.value}, not {new.value}: use a new folder"
             )
     checkpoint.load_weights(step.network)
-    checkpoint.load_optimisers(step.optimisers)
+    checkpoint.load_optimisers(step.optimisers, step.network)
     _log.info("Resuming after step %d", checkpoint.step)
     return checkpoint
+
+
+def _check_gradients(step: Step, number: int) -> None:
+    """Muon normalises its momentum, so without new gradients it goes on at full speed."""
+    if step.spoilt >= _REPORT_EVERY / 2:
+        raise ModelError(
+            f"most gradients before step {number} were not finite: try without loop.compile, "
+            "then without loop.mixed_precision, then with a lower learning rate"
+        )
+    step.spoilt.zero_()
 
 
 def _save(checkpoint: Checkpoint, step: Step, folder: Path) -> None:

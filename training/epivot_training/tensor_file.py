@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from epivot.engines.cache import write_atomically
 from epivot.errors import InputError
 
-FORMAT_VERSIONS = {"checkpoint": 1, "shard": 1, "pairs": 1}
+FORMAT_VERSIONS = {"checkpoint": 2, "shard": 2, "pairs": 1}
 
 
 def write(path: Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> None:

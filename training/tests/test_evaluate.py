@@ -19,7 +19,7 @@ from epivot_training.vot.recipe import Recipe, build
 
 @pytest.fixture(scope="module")
 def shard():
-    return shards.pack(follower_walks(SimulatorSettings(), seed=0, views=60), ViewSettings())
+    return shards.pack(follower_walks(SimulatorSettings(), "home", seed=0, views=60), ViewSettings())
 
 
 def off_by(twist, sigma, seen=None):
@@ -27,7 +27,14 @@ def off_by(twist, sigma, seen=None):
         if seen is not None:
             seen.append((shard.sensors[0].tolist(), shard.rgb.any(), shard.depth_mm.any(), set(actions)))
         truth = np.linalg.inv(shard.start_T_camera[keys].astype(float)) @ shard.start_T_camera[news]
-        return truth @ geometry.exp(twist), np.tile(sigma**2 * np.eye(6), (len(keys), 1, 1))
+        return {
+            "key_T_new": truth @ geometry.exp(twist),
+            "covariance": np.tile(sigma**2 * np.eye(6), (len(keys), 1, 1)),
+            "key_depth_m": 1.2e-3 * shard.depth_mm[keys, 4::8, 4::8]
+            if shard.depth_mm.any()
+            else np.ones((1, 14, 20)),
+            "key_static": np.broadcast_to(np.arange(20) >= 5, (len(keys), 14, 20)),
+        }
 
     return predict
 
@@ -47,6 +54,13 @@ def test_figures_of_known_errors(shard):
     assert (far["yaw_deg"], far["rotation_deg"], far["within"], far["coverage"]) == pytest.approx(
         (6, 10, 0, 0), abs=1e-3
     )
+
+
+def test_figures_of_known_depths_and_moving_cells(shard):
+    assert evaluate.evaluate(off_by(np.zeros(6), 1), [shard])["rgbd"].figures()["moving_iou"] is None
+    half_moving = shard._replace(static=np.broadcast_to(np.arange(20) >= 10, shard.static.shape))
+    figures = evaluate.evaluate(off_by(np.zeros(6), 1), [half_moving])["rgbd"].figures()
+    assert (figures["scale_error"], figures["moving_iou"]) == pytest.approx((0.2, 0.5))
 
 
 def test_withheld_sensors_and_actions_do_not_reach_the_network(shard):

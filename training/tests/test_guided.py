@@ -1,5 +1,7 @@
 """The guided network, from `collect` to the engine, through the commands that users run."""
 
+import contextlib
+import math
 import signal
 import subprocess
 import sys
@@ -9,13 +11,14 @@ import numpy as np
 import pytest
 import torch
 
-from epivot.errors import InputError
+from epivot.errors import InputError, ModelError
 from epivot.odometry.preprocess import ViewSettings
 from epivot.odometry.propose import NO_ACTION, Vot
 from epivot.settings import updated
-from epivot_training import tensor_file
+from epivot_training import epipolar, loop, tensor_file
 from epivot_training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from epivot_training.cli import main
+from epivot_training.step import Step
 from epivot_training.vot import evaluate, guided_losses, recipe, shards
 from epivot_training.vot.augment import AugmentSettings, augment
 from epivot_training.vot.pool import Pool, pairs_at, to_tensors
@@ -37,7 +40,8 @@ def arguments(data, output, **values):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shards")
-    assert main(["collect", "--output", str(folder), "--views", "96", "--seed", "7", "--workers", "1"]) == 0
+    options = ["--views", "96", "--seed", "7", "--conditions", "clean", "--workers", "1"]
+    assert main(["collect", "--output", str(folder), *options]) == 0
     return folder
 
 
@@ -119,6 +123,50 @@ def test_epipolar_lines_guide_pairs_that_have_no_depth(shipped, pairs):
     )
 
 
+def test_the_epipolar_loss_has_a_gradient_when_its_input_is_recomputed_with_other_rounding():
+    """As a compiled backward pass may do."""
+    logits, on_line = torch.randn(2, 5, 7, requires_grad=True), torch.ones(2, 5, 7, dtype=torch.bool)
+
+    def rounded(saved):
+        return (
+            saved.nextafter(saved + 1) if saved.shape == logits.shape and saved.is_floating_point() else saved
+        )
+
+    with torch.autograd.graph.saved_tensors_hooks(rounded, lambda saved: saved):
+        loss = epipolar.max_epi_loss(logits, on_line).sum()
+    loss.backward()
+    assert ((logits.grad < 0).sum(2) == 1).all()
+
+
+def test_cells_that_move_are_taught_as_such_and_get_no_match(pairs):
+    network = recipe.build(updated(recipe.Recipe(), SMALL))
+    still, moving, unknown = (
+        network.losses(pairs._replace(static=torch.full_like(pairs.static, label)))
+        for label in (1, 0, shards.UNKNOWN)
+    )
+    assert unknown["static"] == 0 < still["static"] < moving["static"]
+    assert moving["matches"] == 0 < still["matches"] == unknown["matches"]
+
+
+@pytest.mark.parametrize("optimiser", ["muon", "adamw"])
+def test_a_run_of_format_1_resumes_with_each_state_at_its_parameter(optimiser, pairs):
+    old, new = (recipe.build(updated(recipe.Recipe(), SMALL)) for _ in range(2))
+    for matcher in old.matchers:
+        matcher.static.requires_grad_(False)
+    first, second = (Step(network, optimiser, 0, mixed_precision=False) for network in (old, new))
+    first(pairs)
+    checkpoint = Checkpoint(
+        {}, {name: value for name, value in old.state_dict().items() if ".static." not in name}
+    )
+    checkpoint.keep_optimisers(first.optimisers)
+    checkpoint.load_weights(new)
+    checkpoint.load_optimisers(second.optimisers, new)
+    for before, after in zip(first.optimisers, second.optimisers, strict=True):
+        for saved, loaded in zip(old.parameters(), new.parameters(), strict=True):
+            torch.testing.assert_close(after.state.get(loaded, {}), before.state.get(saved, {}))
+    assert new.predict(pairs)["key_static"].min() > 0.9
+
+
 def test_a_killed_run_resumes_and_learns(folder, pairs, tmp_path, caplog):
     command = arguments(folder, tmp_path, steps=60)
     with subprocess.Popen([sys.executable, "-m", "epivot_training", *command]) as process:
@@ -137,6 +185,19 @@ def test_a_killed_run_resumes_and_learns(folder, pairs, tmp_path, caplog):
         assert recipe.load(tmp_path).losses(pairs)["attention"] < 0.85 * untrained["attention"]
     assert main(arguments(folder, tmp_path, steps=60, learning_rate=0.1)) == 1
     assert Checkpoint.read(tmp_path).step == 60
+
+
+@pytest.mark.parametrize(("spoilt", "stops"), [([5], False), (range(3, 20), True)])
+def test_a_run_outlives_one_bad_gradient_but_not_many(spoilt, stops, tmp_path):
+    class Line(torch.nn.Linear):
+        def forward(self, batch):
+            return {"loss": super().forward(batch).square().mean()}
+
+    batches = (torch.full((1, 4), math.nan if step in spoilt else 1.0) for step in range(20))
+    settings = loop.LoopSettings(steps=20)
+    with pytest.raises(ModelError, match="not finite") if stops else contextlib.nullcontext():
+        loop.train(Line(4, 16), batches.__next__, settings, tmp_path, settings)
+    assert (tmp_path / CHECKPOINT_FILE).exists() != stops
 
 
 def test_two_processes_train_one_network_on_different_batches(folder, tmp_path):
@@ -172,7 +233,7 @@ def test_fine_tuned_weights_export_and_run_like_the_shipped_model(folder, shard,
 
     keys = np.arange(0, 96, 8)
     tuned, original = (
-        evaluate.engine_predictor(Vot(path))(shard, keys, keys + 1, shard.action[keys + 1])[0]
+        evaluate.engine_predictor(Vot(path))(shard, keys, keys + 1, shard.action[keys + 1])["key_T_new"]
         for path in (tmp_path / "model", None)
     )
     assert np.median(np.abs(tuned - original).max((1, 2))) < 1e-3

@@ -45,6 +45,7 @@ def noise_pairs(pitch_down_deg=0):
         depth_m,
         torch.tensor(motions).float(),
         torch.tensor(ACTIONS),
+        torch.ones(8, 1, 8),
     )
 
 

@@ -33,7 +33,7 @@ def augment(pairs: Pairs, settings: AugmentSettings) -> Pairs:
     sensors = torch.where(kept.any(1, keepdim=True), kept, pairs.sensors)
     hidden = torch.rand_like(pairs.action, dtype=torch.float32) < settings.hide_action
     action = pairs.action.masked_fill(hidden, NO_ACTION)
-    return Pairs(rgb, depth_m, pairs.intrinsics, sensors, pairs.true_depth_m, pairs.key_T_new, action)
+    return pairs._replace(rgb=rgb, depth_m=depth_m, sensors=sensors, action=action)
 
 
 class _Dice:
@@ -71,6 +71,7 @@ class _Dice:
 
 def _colour_faults(rgb: Tensor, dice: _Dice) -> Tensor:
     grey = rgb.mean(1, keepdim=True)
+    is_grey = (rgb - grey).abs().amax((1, 2, 3), keepdim=True) < 1e-3
     hue = dice.pair(-1, 1) * dice.sometimes(0.5)
     rgb = grey + (rgb - grey + hue * (rgb.roll(1, 1) - rgb.roll(-1, 1))) * (dice.pair(-0.1, 1.6).relu())
 
@@ -86,7 +87,8 @@ def _colour_faults(rgb: Tensor, dice: _Dice) -> Tensor:
     rgb = _blurred(rgb * log_gain.exp(), dice)
     contrast = 1 + dice.sometimes(0.4)
     rgb = 0.3 + (rgb - 0.3) * contrast
-    return (rgb + (0.004 + 0.09 * dice.sometimes(0.65)) * torch.randn_like(rgb)).clamp(0, 1)
+    rgb = (rgb + (0.004 + 0.09 * dice.sometimes(0.65)) * torch.randn_like(rgb)).clamp(0, 1)
+    return torch.where(is_grey, rgb[:, 1:2], rgb)  # a grey camera has no white balance or colour noise
 
 
 def _blurred(rgb: Tensor, dice: _Dice) -> Tensor:

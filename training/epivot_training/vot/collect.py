@@ -1,7 +1,7 @@
 """Fills a folder with shards, on every core. It needs no torch, so it runs wherever a simulator does."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import TypeAlias
@@ -9,7 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from epivot.odometry.preprocess import ViewSettings
-from epivot.sim import Library, generate_home
+from epivot.sim import BUILDINGS, Library, generate_building
+from epivot.sim.homes.materials import Materials
+from epivot.sim.settings import Building
 from epivot_training.vot import shards
 from epivot_training.vot.walks import WALK_LENGTH, Walker
 from epivot_training.workers import spread
@@ -20,9 +22,23 @@ Walks: TypeAlias = Iterator[Iterable[shards.Sample]]
 Source: TypeAlias = Callable[[int, int], Walks]  # from a seed and a number of views
 
 
-def generated_homes(library: Path | None, seed: int, views: int) -> Walks:
-    walker = Walker(generate_home(seed, _library(library) if library else None), np.random.default_rng(seed))
-    return (walker.walk() for _ in range(0, views, WALK_LENGTH))
+def building_of(seed: int) -> Building:
+    """Homes for odd seeds, and the other kinds in turn for even ones."""
+    return "home" if seed % 2 else BUILDINGS[1 + seed // 2 % (len(BUILDINGS) - 1)]
+
+
+def walker(library: Path | None, building: Building | None, seed: int) -> Walker:
+    kind, rng = building or building_of(seed), np.random.default_rng(seed)
+    assets = _library(library) if library else None
+    return Walker(generate_building(kind, seed, assets), rng, Materials(rng, assets), resize=kind == "home")
+
+
+def varied_walks(
+    library: Path | None, building: Building | None, conditions: Collection[str] | None, seed: int, views: int
+) -> Walks:
+    """Without a kind of building or conditions, it mixes them."""
+    visitor = walker(library, building, seed)
+    return (visitor.walk(conditions) for _ in range(0, views, WALK_LENGTH))
 
 
 def collect(

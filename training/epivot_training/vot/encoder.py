@@ -6,8 +6,8 @@ from torch.nn.functional import avg_pool2d, normalize, pad
 
 from epivot.odometry.preprocess import ViewSettings
 from epivot_training.layers import Residual, TransformerLayer, convolution
+from epivot_training.vot.views import CELL_PX
 
-CELL_PX = 8  # one match for each cell; a token covers 2×2 cells
 CELL_WIDTH, TOKEN_WIDTH, FINE_WIDTH = 64, 192, 32
 
 

@@ -11,12 +11,17 @@ from epivot.sim.pointnav.episodes import sample_episodes
 from epivot.sim.pointnav.policy import Follower
 from epivot.sim.pointnav.robots import OracleRobot, Outcome
 from epivot.sim.pointnav.rollout import run_episode
+from epivot.sim.settings import Building
+from epivot_training.vot.collect import building_of
 from epivot_training.vot.shards import Sample
 
 
-def follower_walks(settings: SimulatorSettings, seed: int, views: int) -> Iterator[list[Sample]]:
-    """A walk for each episode. Without a scene file, each seed has a generated home of its own."""
-    with closing(open_simulator(updated(settings, {"home": seed}))) as simulator:
+def follower_walks(
+    settings: SimulatorSettings, building: Building | None, seed: int, views: int
+) -> Iterator[list[Sample]]:
+    """A walk for each episode. Without a scene file, each seed has a generated building of its own."""
+    settings = updated(settings, {"building": building or building_of(seed), "home": seed})
+    with closing(open_simulator(settings)) as simulator:
         robot, floor, number = _Recorder(simulator), simulator.floor, 0
         while views > 0:
             (episode,) = sample_episodes(floor, 1, seed << 16 | number)

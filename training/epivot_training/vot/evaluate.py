@@ -14,12 +14,13 @@ from epivot.errors import InputError
 from epivot.frame import Action, Frame, Sensors
 from epivot.geometry import Array
 from epivot.odometry.preprocess import View
-from epivot.odometry.propose import NO_ACTION, Vot
+from epivot.odometry.propose import NO_ACTION, Vot, motion_inputs
 from epivot.report import Headline
 from epivot_training.vot.shards import Shard
+from epivot_training.vot.views import CELL_PX
 
-# From a shard, the rows of N keyframes and of N new frames, and N actions: N motions and their covariances.
-Predictor: TypeAlias = Callable[[Shard, NDArray, NDArray, NDArray], tuple[Array, Array]]
+# From a shard, the rows of N keyframes and of N new frames, and N actions: N rows of each output.
+Predictor: TypeAlias = Callable[[Shard, NDArray, NDArray, NDArray], dict[str, NDArray]]
 
 ACTION_NAMES = {int(action): action.name.lower() for action in Action} | {NO_ACTION: "no action"}
 NEAR_M, NEAR_DEG = 0.15, 5.0
@@ -35,6 +36,8 @@ class Results:
     actions: NDArray
     motions: Array
     covariances: Array | None = None
+    scale_errors: Array | None = None  # the median over a view's cells of log(estimated / true depth)
+    moving_cells: NDArray | None = None  # how many the network and the truth both name, and how many either
 
     def figures(self) -> dict[str, float | None]:
         """Yaw is about the camera's vertical axis. Coverage is how often the truth is in the 95 % region."""
@@ -46,6 +49,8 @@ class Results:
         if self.covariances is not None:
             distances = (np.linalg.solve(self.covariances, errors[..., None])[..., 0] * errors).sum(1)
             coverage = float(np.mean(distances < _CHI_SQUARE_95))
+        scales = np.empty(0) if self.scale_errors is None else self.scale_errors[~np.isnan(self.scale_errors)]
+        both, either = (0, 0) if self.moving_cells is None else self.moving_cells.sum(0)
         return {
             "pairs": len(errors),
             "translation_m": float(translation_m.mean()),
@@ -53,6 +58,8 @@ class Results:
             "rotation_deg": float(rotation_deg.mean()),
             "within": float(np.mean((translation_m <= NEAR_M) & (rotation_deg <= NEAR_DEG))),
             "coverage": coverage,
+            "scale_error": float(np.expm1(np.median(np.abs(scales)))) if len(scales) else None,
+            "moving_iou": float(both / either) if either else None,
         }
 
 
@@ -73,7 +80,11 @@ def evaluate(
             has = np.asarray((shard.sensors >= flags).all(1))
             if (both := has[keys] & has[keys + gap]).any():
                 found = predict(_only(shard, flags), keys[both], keys[both] + gap, given[both])
-                parts.setdefault(sensors.value, []).append((truth[both], actions[both], *found))
+                motions, covariances = (found[name].astype(float) for name in ("key_T_new", "covariance"))
+                cells = _scale_errors(found, shard, keys[both]), _moving_cells(found, shard, keys[both])
+                parts.setdefault(sensors.value, []).append(
+                    (truth[both], actions[both], motions, covariances, *cells)
+                )
     if not parts:
         raise InputError(f"the shards hold no pairs that are {gap} views apart")
     results = {name: Results(*map(np.concatenate, zip(*rows, strict=True))) for name, rows in parts.items()}
@@ -84,13 +95,15 @@ def evaluate(
 
 
 def engine_predictor(vot: Vot) -> Predictor:
-    def predict(shard: Shard, keys: NDArray, news: NDArray, actions: NDArray) -> tuple[Array, Array]:
+    def predict(shard: Shard, keys: NDArray, news: NDArray, actions: NDArray) -> dict[str, NDArray]:
         encode = lru_cache(maxsize=64)(lambda row: vot.encode_view(_view(shard, row)))
-        proposals = [
-            vot.propose(encode(key), encode(new), None if action == NO_ACTION else Action(action))
+        outputs = [
+            vot.engines[1].run(
+                motion_inputs(encode(key), encode(new), None if action == NO_ACTION else Action(action))
+            )
             for key, new, action in zip(keys, news, actions, strict=True)
         ]
-        return np.array([p.key_T_new for p in proposals]), np.array([p.covariance for p in proposals])
+        return {name: np.concatenate([each[name] for each in outputs]) for name in outputs[0]}
 
     return predict
 
@@ -103,6 +116,8 @@ COLUMNS = (
     "Rotation",
     f"Within {NEAR_DEG:g}°, {100 * NEAR_M:g} cm",
     "95 % coverage",
+    "Scale error",
+    "Moving cells, IoU",
 )
 
 
@@ -136,6 +151,21 @@ def markdown(results: dict[str, Results]) -> str:
     return "\n".join(
         f"| {' | '.join(row)} |" for row in [COLUMNS, ["---"] * len(COLUMNS), *table_rows(results)]
     )
+
+
+def _scale_errors(found: dict[str, NDArray], shard: Shard, keys: NDArray) -> Array:
+    true_m = shard.depth_mm[keys, CELL_PX // 2 :: CELL_PX, CELL_PX // 2 :: CELL_PX] / 1000
+    ratios = np.ma.log(found["key_depth_m"] / np.ma.masked_equal(true_m, 0))
+    return np.ma.median(ratios.reshape(len(keys), -1), 1).filled(np.nan)
+
+
+def _moving_cells(found: dict[str, NDArray], shard: Shard, keys: NDArray) -> NDArray:
+    """Zeros for a network without that output, and for a shard in which nothing is known to move."""
+    moving = shard.static[keys] == 0
+    if "key_static" not in found or not moving.any():
+        return np.zeros((len(keys), 2), int)
+    named = found["key_static"] < 0.5
+    return np.column_stack([(named & moving).sum((1, 2)), (named | moving).sum((1, 2))])
 
 
 def _only(shard: Shard, flags: tuple[int, int]) -> Shard:

@@ -57,7 +57,7 @@ class _Motion(_Encoder):
             for role in ("key_", "new_")
         )
         outputs = self.network.relate(key, new, inputs["action"])
-        return {name: outputs[name] for name in OUTPUTS}
+        return {name: outputs[name] for name in OUTPUTS if name in outputs}
 
 
 def _reference_views(settings: ViewSettings) -> list[View]:

@@ -64,6 +64,7 @@ class GuidedVot(Network):
         self._losses = guided_losses.losses
         starting_small(self.head[-1])
         starting_small(self.doubt[-1])
+        self.register_load_state_dict_pre_hook(_add_static_heads)
 
     def encode(self, rgb: Tensor, depth_m: Tensor, intrinsics: Tensor, sensors: Tensor) -> Tensors:
         return self.encoder(rgb, depth_m, intrinsics, sensors)
@@ -97,11 +98,11 @@ class GuidedVot(Network):
             )
             first = move(0.3 * twist, torch.eye(3, 4, device=twist.device)[None])
         solution = Solution(first, pair.nearness, torch.zeros_like(twist))
-        motions, matches, look_px = [first], [], pair.attended_px
+        motions, matches, statics, look_px = [first], [], [], pair.attended_px
         for matcher, steps in zip(self.matchers, _SOLVER_STEPS, strict=True):
             # Each round learns to improve on what it is given, not to change what it is given.
             solution = Solution(*(part.detach().contiguous() for part in solution))
-            state, evidence = matcher(state, pair, solution, look_px.detach().contiguous())
+            state, evidence, static = matcher(state, pair, solution, look_px.detach().contiguous())
             with _single_precision(tokens):
                 for _ in range(steps):
                     solution, information = self.solver(solution, pair.rays, evidence)
@@ -110,6 +111,7 @@ class GuidedVot(Network):
                 )
             motions.append(solution.new_T_key)
             matches.append(evidence.match)
+            statics.append(static)
 
         with _single_precision(tokens):
             summary = torch.cat([tokens[:, 0], state.float().mean((2, 3))], 1)
@@ -121,6 +123,8 @@ class GuidedVot(Network):
             "covariance": covariance,
             "overlap": overlap_logit.sigmoid(),
             "key_depth_m": 1 / solution.nearness.view(-1, *state.shape[2:]),
+            "key_static": static.sigmoid().view(-1, *state.shape[2:]),
+            "static_logits": torch.cat(statics, 1),
             "overlap_logit": overlap_logit,
             "motions": torch.stack(motions, 1),
             "matches": torch.stack(matches, 1),
@@ -187,6 +191,12 @@ class CrossAttention(nn.Module):
             "attended_px": CELL_PX * peak.mT.detach(),
             "nearness": 0.4 * (4 * (log_nearness.chunk(2)[0] / 4).tanh()).exp(),
         }
+
+
+def _add_static_heads(network: nn.Module, weights: Tensors, *_: object) -> None:
+    """Checkpoints of format 1 have none."""
+    if not any(".static." in name for name in weights):
+        weights.update({name: value for name, value in network.state_dict().items() if ".static." in name})
 
 
 def _single_precision(like: Tensor) -> torch.autocast:

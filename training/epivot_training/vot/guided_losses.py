@@ -8,6 +8,7 @@ from epivot.odometry.propose import NO_ACTION
 from epivot_training import epipolar
 from epivot_training.vot.encoder import CELL_PX, cell_nearness, mean_nearness, surface_map, to_pixels, to_rays
 from epivot_training.vot.network import Pairs, Tensors
+from epivot_training.vot.shards import UNKNOWN
 from epivot_training.vot.solver import eliminate, invert_pose, project
 
 MIN_OVERLAP = 0.1  # the share of a view's cells
@@ -22,6 +23,8 @@ def losses(outputs: Tensors, pairs: Pairs, centres_px: Tensor, guidance: float) 
     other_camera = _swapped(pairs.intrinsics)
     rays = to_rays(centres_px, pairs.intrinsics)
     match_px, nearness, known, visible = true_matches(pairs.true_depth_m, other_T_own, rays, other_camera)
+    # A cell that moves has no match that tells of the camera's motion.
+    visible = visible & (pairs.static != 0)
     has_depth = known.any(2)[:, 0]
     share = (visible.sum((1, 2)) / known.sum((1, 2)).clamp(min=1)).view(2, -1).amax(0)
     overlaps = (share > MIN_OVERLAP) | ~_first(has_depth)
@@ -36,7 +39,13 @@ def losses(outputs: Tensors, pairs: Pairs, centres_px: Tensor, guidance: float) 
         outputs["matches"] * _first(other_camera)[:, None, :2, None] + _first(other_camera)[:, None, 2:, None]
     )
     miss_px = _length(found_px - _first(match_px)[:, None], 2).log1p().mean(1, keepdim=True)
-    depth_error = (outputs["nearness"] / _first(nearness).clamp(min=0.01)).log().abs()
+    depth_error = (outputs["nearness"] / _first(nearness).clamp(min=0.01)).log()
+    # On colour alone, the error that all cells share is the error of the step's length.
+    scale_error = (depth_error * _first(known)).sum((1, 2)) / _first(known).sum((1, 2)).clamp(min=1)
+    static = _first(pairs.static).expand_as(outputs["static_logits"])
+    static_error = binary_cross_entropy_with_logits(
+        outputs["static_logits"], (static > 0).float(), reduction="none"
+    )
     # Without translation there is no epipolar line.
     needs_lines = ~has_depth & (_length(other_T_own[:, :, 3], 1) > 0.02)
     lines = epipolar.guide(
@@ -48,7 +57,9 @@ def losses(outputs: Tensors, pairs: Pairs, centres_px: Tensor, guidance: float) 
         "motion": _mean(cost.mean(1), solvable),
         "uncertainty": 0.05 * _student_loss(errors[:, -1].detach(), outputs["covariance"]).mean(),
         "overlap": 0.2 * binary_cross_entropy_with_logits(outputs["overlap_logit"], overlaps.float()),
-        "depth": _mean(depth_error, _first(known)),
+        "depth": _mean(depth_error.abs(), _first(known)),
+        "scale": 0.5 * _mean(scale_error.abs(), _first(has_depth & (pairs.sensors[:, 1] == 0))),
+        "static": 2 * _mean(static_error, static != UNKNOWN),
         "attention": guidance * _mean(surprise, known),
         "matches": guidance * _mean(miss_px, _first(visible)),
         "epipolar": guidance * 0.1 * (epipolar.max_epi_loss(odds, lines) * needs_lines).mean(),

@@ -9,13 +9,12 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from epivot.frame import Action
-from epivot.geometry import Array
 from epivot.odometry.propose import NO_ACTION
 from epivot.report import Chart, Charts, Facts, Section, figure_chart
 from epivot.report.charts import FULL_WIDTH_IN, styled_figure
 from epivot_training.vot.evaluate import ACTION_NAMES, Predictor
 from epivot_training.vot.guided import GuidedVot
-from epivot_training.vot.network import Network, Pairs
+from epivot_training.vot.network import OUTPUTS, Network, Pairs
 from epivot_training.vot.paper import PaperVot
 from epivot_training.vot.pool import pairs_at, to_tensors
 from epivot_training.vot.shards import Shard
@@ -28,17 +27,14 @@ def predictor(network: Network) -> Predictor:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     @torch.no_grad()
-    def predict(shard: Shard, keys: NDArray, news: NDArray, actions: NDArray) -> tuple[Array, Array]:
+    def predict(shard: Shard, keys: NDArray, news: NDArray, actions: NDArray) -> dict[str, NDArray]:
         network.to(device)
         views = {name: value.to(device) for name, value in to_tensors(shard).items()}
-        motions, covariances = [], []
+        batches = []
         for rows in torch.tensor(np.stack([keys, news - keys, actions]), device=device).split(_BATCH, 1):
             outputs = network.predict(pairs_at(views, rows[0], rows[1])._replace(action=rows[2]))
-            motions.append(outputs["key_T_new"])
-            covariances.append(outputs["covariance"])
-        return torch.cat(motions).double().numpy(force=True), torch.cat(covariances).double().numpy(
-            force=True
-        )
+            batches.append({name: outputs[name].numpy(force=True) for name in OUTPUTS if name in outputs})
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
     return predict
 

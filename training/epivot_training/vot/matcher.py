@@ -14,6 +14,7 @@ from epivot_training.vot.solver import Evidence, Solution, project
 _STEP_PX = 3.0
 _CROSS = torch.tensor([[0.0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
 _WINDOW = torch.cartesian_prod(torch.arange(-2.0, 3), torch.arange(-2.0, 3))
+_CLUES = len(_WINDOW) + len(_CROSS) + 10
 
 
 class Pair(NamedTuple):
@@ -40,22 +41,28 @@ class Matcher(nn.Module):
         self.register_buffer("size_px", torch.tensor([view.width, view.height]).float(), persistent=False)
         self.register_buffer("cross_px", _STEP_PX * _CROSS, persistent=False)
         self.register_buffer("window_px", _STEP_PX * _WINDOW, persistent=False)
-        self.read = convolution(len(_WINDOW) + len(_CROSS) + 10, CELL_WIDTH, 1)
+        self.read = convolution(_CLUES, CELL_WIDTH, 1)
         self.update = Residual(convolution(CELL_WIDTH, 48), nn.ReLU(), convolution(48, CELL_WIDTH, 1))
         self.output = starting_small(convolution(CELL_WIDTH, 9, 1))
+        self.static = StaticHead(CELL_WIDTH + _CLUES + 3)
 
     def forward(
         self, state: Tensor, pair: Pair, solution: Solution, look_px: Tensor
-    ) -> tuple[Tensor, Evidence]:
+    ) -> tuple[Tensor, Evidence, Tensor]:
+        """Also gives the log odds, (B, 1, N), that each cell shows the static world."""
         with torch.autocast(state.device.type, enabled=False):
             clues, plane, plane_valid = self._look(pair, solution, look_px)
+            unmoved = self._unmoved(pair)
         state = self.update((state + self.read(clues.unflatten(2, state.shape[2:]))).relu())
         shift, shear, strengths = self.output(state).float().flatten(2).split([2, 4, 3], 1)
 
         match, on_plane, known = (4 * (strengths / 4).tanh()).exp().split(1, 1)
         shape = shear.unflatten(1, (2, 2)) + torch.eye(2, device=state.device)[..., None]
-        trust = (pair.visible + 0.01).sqrt()
-        return state, Evidence(
+        static = self.static(
+            torch.cat([state, torch.cat([clues, unmoved], 1).unflatten(2, state.shape[2:])], 1)
+        )
+        trust = (pair.visible + 0.01).sqrt() * (2 * static.detach().sigmoid()).clamp(max=1)
+        evidence = Evidence(
             match=to_rays(look_px + 2 * shift, pair.new_camera),
             match_weight=shape * (0.5 * match * trust * pair.new_camera[:, :2, None])[:, :, None],
             plane=plane,
@@ -64,6 +71,15 @@ class Matcher(nn.Module):
             nearness_weight=known * (4 / pair.nearness + 100 * pair.measured),
             prior_weight=pair.prior_weight,
         )
+        return state, evidence, static
+
+    def _unmoved(self, pair: Pair) -> Tensor:
+        """Clues to a part of the robot: it is near, and looks and measures the same at the same pixel."""
+        own_px = to_pixels(pair.rays, pair.new_camera).mT[:, :, None]
+        similarity = self._sample(pair.similarity, own_px.flatten(0, 1)[:, None]).view_as(pair.nearness)
+        nearness, valid = mean_nearness(self._sample(pair.new_surface, own_px)[..., 0])
+        kept = (2 - _squash((nearness / pair.nearness - 1).abs(), 0.05)) * valid * pair.measured
+        return torch.cat([4 * similarity, kept, pair.nearness.clamp(max=3)], 1).detach()
 
     def _look(self, pair: Pair, solution: Solution, look_px: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The clues for the network, and the new view's surface there with whether it is whole."""
@@ -93,6 +109,19 @@ class Matcher(nn.Module):
 
     def _sample(self, image: Tensor, pixels: Tensor) -> Tensor:
         return grid_sample(image, (pixels + 0.5) * (2 / self.size_px) - 1, align_corners=False)
+
+
+class StaticHead(nn.Sequential):
+    """Untrained, it takes every cell for static, and so changes no motion."""
+
+    def __init__(self, inputs: int) -> None:
+        last = convolution(16, 1, 1)
+        super().__init__(convolution(inputs, 32, 1), nn.ReLU(), convolution(32, 16), nn.ReLU(), last)
+        for parameter in last.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return 3 + 8 * super().forward(input).float().flatten(2)
 
 
 def _squash(value: Tensor, scale: float) -> Tensor:

@@ -10,7 +10,7 @@ from epivot.odometry.preprocess import ViewSettings
 from epivot.odometry.propose import NO_ACTION
 
 Tensors = dict[str, Tensor]
-OUTPUTS = ("key_T_new", "covariance", "overlap", "key_depth_m")
+OUTPUTS = ("key_T_new", "covariance", "overlap", "key_depth_m", "key_static")
 
 
 class Pairs(NamedTuple):
@@ -23,6 +23,7 @@ class Pairs(NamedTuple):
     true_depth_m: Tensor  # as collected: before noise is added or a sensor is dropped
     key_T_new: Tensor  # (B, 4, 4), between optical frames
     action: Tensor  # (B,), an Action or NO_ACTION
+    static: Tensor  # (2B, 1, cells), as in a shard
 
 
 class Network(nn.Module, abc.ABC):
@@ -34,7 +35,7 @@ class Network(nn.Module, abc.ABC):
 
     @abc.abstractmethod
     def relate(self, key: Tensors, new: Tensors, action: Tensor) -> Tensors:
-        """OUTPUTS, and whatever the losses need, from two encodings and a one-hot action."""
+        """OUTPUTS (the last is optional) and what the losses need, from encodings and a one-hot action."""
 
     @abc.abstractmethod
     def losses(self, pairs: Pairs) -> Tensors:

@@ -92,4 +92,5 @@ def pairs_at(views: Views, key: Tensor, gap: Tensor) -> Pairs:
     key_T_new = torch.cat([invert_pose(views["start_T_camera"][key]) @ new_pose, new_pose[:, 3:]], 1)
     action = torch.where(gap == 1, views["action"][new], torch.where(gap == 0, int(Action.STOP), NO_ACTION))
     rgb = views["rgb"][both].permute(0, 3, 1, 2) / 255
-    return Pairs(rgb, depth_m, views["intrinsics"][both], views["sensors"][both], depth_m, key_T_new, action)
+    intrinsics, sensors, static = (views[name][both] for name in ("intrinsics", "sensors", "static"))
+    return Pairs(rgb, depth_m, intrinsics, sensors, depth_m, key_T_new, action, static.flatten(1)[:, None])

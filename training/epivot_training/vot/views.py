@@ -6,6 +6,7 @@ from typing import Literal
 from epivot import settings
 from epivot.odometry.preprocess import ViewSettings
 
+CELL_PX = 8  # one match for each cell; a token covers 2×2 cells
 CHANNELS = {"rgb": 3, "depth": 1}
 PAPER_VIEW = ViewSettings(width=160, height=80, resize="nearest")
 
