@@ -2,7 +2,7 @@
 
 python benchmarks/interfaces.py FOLDER [--only REGEX] [--prepare]
 
-Inputs are generated once and kept in FOLDER, which needs 20 GB. `make test` sets up ROS and the training
+Inputs are generated once and kept in FOLDER, which needs 20 GB. `make test-all` sets up ROS and the training
 environment. This process imports nothing large, because a child's peak memory starts at its parent's.
 """
 
@@ -33,7 +33,12 @@ RECORDINGS = {
     "mcap": ("an MCAP bag", "/run"),
     "compressed": ("an MCAP bag of JPEG and PNG", "/run"),
 }
-NODES = {"vot_node": "VotNode", "retrieval_node": "RetrievalNode", "habitat_bridge": "Bridge"}
+NODES = {
+    "vot_node": "VotNode",
+    "map_node": "MapNode",
+    "retrieval_node": "RetrievalNode",
+    "habitat_bridge": "Bridge",
+}
 
 
 class Row(NamedTuple):
@@ -90,7 +95,12 @@ def _retrieval() -> Iterator[Row]:
 
 
 def _nodes() -> Iterator[Row]:
-    yield _node("vot_node", "", "autostart:=true")
+    yield (start := _node("vot_node", "", "autostart:=true"))
+    empty_cache, build = 'export NUMBA_CACHE_DIR="$PWD/numba"', f"{EPIVOT} engine build"
+    yield Row("`epivot engine build`", "the first time", f"{empty_cache}; {build}")
+    first = f"{empty_cache}; {start.command}", f"{empty_cache}; [ -e numba ] || {build}"
+    yield Row(start.interface, "the first time after that", *first)
+    yield _node("map_node", "a new map", "map:=new.map")
     yield _node("habitat_bridge", "a generated home", "home:=4711")
 
 
@@ -149,12 +159,10 @@ def run(command: str, folder: Path, inputs: Path) -> tuple[float, float, float]:
 def prepare(chosen: list[Row], inputs: Path) -> None:
     """Generates what is missing, then fills the caches of compiled loops and engines."""
     names = {name for row in chosen for name in INPUT.findall(row.command + row.setup)}
-    for name in sorted(name for name in names | {"folder-2-320x240"} if not (inputs / name).exists()):
+    for name in sorted(name for name in names if not (inputs / name).exists()):
         print(f"Generating {name}", file=sys.stderr)
         subprocess.run([sys.executable, ROOT / "benchmarks/interface_inputs.py", inputs, name], check=True)
-    run(f'{EPIVOT} engine build && {EPIVOT} track "$INPUTS/folder-2-320x240" -o path.txt', inputs, inputs)
-    if any("navigate" in row.command for row in chosen):
-        run(f"{EPIVOT} navigate --episodes 1", inputs, inputs)
+    run(f"{EPIVOT} engine build", inputs, inputs)
 
 
 def main() -> int:

@@ -112,21 +112,6 @@ def run(odometry: Odometry, frames: Iterable[Frame]) -> tuple[list[Estimate], Ar
     return estimates, np.array(times_ms)
 
 
-def row(*cells: object) -> None:
-    print(
-        "|",
-        " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells),
-        "|",
-        flush=True,
-    )
-
-
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
-
-
 def run_peers(case: Case, options: argparse.Namespace) -> dict[str, tuple[Trajectory, Array] | None]:
     """Those that apply. None of them goes on when a sensor stops."""
     names = [name for name in options.peers if case.sensors in PEERS[name] and not case.change]

@@ -93,7 +93,7 @@ def scripts():
 def parse_scripts(training):
     for words, needs_training in scripts():
         print(*words, flush=True)
-        if "parse_args" not in Path(words[0]).read_text(encoding="utf-8"):
+        if "argparse" not in Path(words[0]).read_text(encoding="utf-8"):
             assert len(words) == 1, "it takes no arguments"
         elif needs_training == training:
             with only_parsing(), mock.patch.object(sys, "argv", words):
