@@ -65,7 +65,7 @@ clean:
 
 .venv/.training: requirements/training.txt setup.py training/setup.py | .venv/.runtime
 	$(PYTHON) -m venv $(TRAINING)
-	$(TRAINING)/bin/python $(PIP) -r $< -e . -e training
+	$(TRAINING)/bin/python $(PIP) --no-compile -r $< -e . -e training
 	@touch $@
 
 $(ROS): requirements/ros.txt | .venv/.runtime
