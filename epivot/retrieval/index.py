@@ -1,7 +1,7 @@
 """Nearest descriptors by cosine, in a time that hardly depends on how many there are."""
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -40,9 +40,9 @@ class DescriptorIndex:
         return [rows[n] for n in np.argsort(-(self.descriptors[rows] @ query), kind="stable")[:count]]
 
 
-def few_of_each(names: Iterable[str | None], count: int, an_object: int) -> list[int]:
+def few_of_each(names: Iterable[Hashable], count: int, an_object: int) -> list[int]:
     """The places of the first `count`, so that a much-photographed object leaves room for the others."""
-    counts: collections.Counter[str | None] = collections.Counter()
+    counts: collections.Counter[Hashable] = collections.Counter()
     kept: list[int] = []
     for place, name in enumerate(names):
         counts[name] += 1

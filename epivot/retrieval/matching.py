@@ -35,12 +35,14 @@ def quadrant_distances(keys: NDArray[np.uint64], windows: NDArray[np.uint64]) ->
 
 
 @numba.njit(cache=True, nogil=True)
-def cell_distances(keys: NDArray[np.uint64], steps: NDArray[np.intp], image: NDArray[np.uint64]) -> NDArray:
-    """The least Hamming distance of each template, as it slides along the (2, M) words of a flattened grid.
+def cell_distances(
+    keys: NDArray[np.uint64], steps: NDArray[np.intp], image: NDArray[np.uint64]
+) -> tuple[NDArray, NDArray]:
+    """Each template's least Hamming distance, and its place along the (2, M) words of a flattened grid.
 
     `keys` are (N, cells, 2), and `steps` (N, cells) are the cells' offsets along the flattened grid.
     """
-    distances = np.empty(len(keys), np.int64)
+    distances, places = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
     totals = np.empty(max(image.shape[1] - steps.max(), 1), np.uint64)
     for row in range(len(keys)):
         totals[:] = 0
@@ -52,8 +54,9 @@ def cell_distances(keys: NDArray[np.uint64], steps: NDArray[np.intp], image: NDA
             )
             for n in range(len(totals)):
                 totals[n] += _popcount(a ^ first[n]) + _popcount(b ^ second[n])
-        distances[row] = totals.min()
-    return distances
+        places[row] = totals.argmin()
+        distances[row] = totals[places[row]]
+    return distances, places
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

@@ -3,8 +3,9 @@
 Each of four stages passes fewer templates to a dearer test, so the time hardly depends on the gallery's size.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,21 +21,24 @@ from epivot.retrieval.templates import CELLS, POSES, REACH, Templates, signs
 
 _MOST_TILES = 12  # at the finest level
 _LEVEL_STEP = 2.6  # between the scales of the pyramid, which the templates' two sizes bridge
-_BY_QUADRANTS, _BY_CELLS, _PLACED = 2400, 64, 32  # how many each stage passes on
-_AN_OBJECT = 4  # of those that the second and third pass on
-# Handicaps for rotated templates: most things stand upright, and seven tries find more by chance.
-_ROTATED_BITS, _ROTATED_SCORE = 20, 0.3
+_BY_QUADRANTS, _BY_CELLS, _PLACED = 2400, 96, 24  # how many each stage passes on
+_AN_OBJECT, _A_PLACE = 4, 2  # of those, so that no object and no part of the image crowds out the others
+_PLACE_CELLS = 3  # the side of such a part
+# Small templates match more often by chance, and rotated ones still more: most things stand upright.
+_HANDICAPS = np.array([1.0 if degrees else 0.7 * (side == 4) for side, degrees in POSES])
+_BITS_A_DEVIATION = 30  # turns a handicap into a Hamming distance
 _INSTANCES = 3  # of one template at one level
 _SHRINKAGE = 0.5  # added to each variance of the image's features, as a share of their mean
-_MIN_FIRST_SCORE, _MIN_SCORE = 1.5, 2.3
-_RESCORED_SHARE = 0.6
-_CLEAR_SCORE, _LOGIT_A_SCORE = 3.0, 2.0  # below the first, the background matches by chance as well
+_MIN_DEVIATIONS = 1.2  # of a placement that is worth cutting out
+# A logistic regression, fitted on rendered clutter, of whether a placement lies on its template's object.
+_BIAS, _A_DEVIATION, _A_CORRELATION = -8.75, 1.87, 17.0
+_MIN_LOGIT, _CLEAR_LOGIT = -1.5, 0.0
 
 
 @dataclass(frozen=True)
 class Proposal:
     object: str | None  # whose template matched, if any
-    score: float  # how far the template's cells stand out there, in the image's standard deviations
+    score: float  # of the match; the search's results have the log odds that it is no chance
     centre_px: tuple[float, float]
     size_px: tuple[float, float]  # before the rotation
     degrees: int = 0  # clockwise
@@ -55,9 +59,7 @@ class Proposal:
     @property
     def prior_logit(self) -> float:
         """Against a weak match. Of a whole image's places, some blank one looks like any plain object."""
-        if self.object is None:
-            return 0.0
-        return _LOGIT_A_SCORE * min(self.score - 2 * _ROTATED_SCORE * bool(self.degrees) - _CLEAR_SCORE, 0)
+        return min(self.score - _CLEAR_LOGIT, 0.0)
 
     def cut_from(self, rgb: NDArray[np.uint8]) -> NDArray:
         """Turned as the enrolled view was."""
@@ -96,13 +98,9 @@ class Search:
         first = few_of_each((names[row] for row in rows), _BY_CELLS, _AN_OBJECT)
         listed = [(names[rows[n]], found, poses[n]) for n in first if (found := templates_of(rows[n]))]
         placed = dict(self._placed(listed)) if listed else {}
-        best = _distinct(list(placed), 0.55)
-        best = [best[n] for n in few_of_each((one.object for one in best), _PLACED, _AN_OBJECT)]
-        return (
-            [one for one in _distinct(self._rescored(best, placed), 0.4) if one.score >= _MIN_SCORE]
-            if best
-            else []
-        )
+        best = list(itertools.islice(_distinct(placed, 0.55), _PLACED))
+        likely = (one for one in self._rescored(best, placed) if one.score >= _MIN_LOGIT) if best else ()
+        return list(_distinct(likely, 0.4))
 
     def _by_quadrants(self, keys: NDArray) -> tuple[NDArray, NDArray]:
         """The rows and poses of the templates whose pooled features are nearest to any window's."""
@@ -116,7 +114,7 @@ class Search:
         return np.concatenate(rows), np.arange(len(POSES)).repeat(len(rows[0]))
 
     def _by_cells(self, keys: NDArray, rows: NDArray, poses: NDArray) -> tuple[list[int], list[int]]:
-        """The same, in the order of how well the signs of their cells match anywhere."""
+        """Of those, the best few for each part of the image by the signs of their cells, the best first."""
         # The levels lie one below the other. Around them are random signs, which match nothing.
         stride = self._levels[0].grid.shape[1] + REACH // 2
         height = sum(len(level.grid) + REACH // 2 for level in self._levels) + 2 * REACH
@@ -128,13 +126,19 @@ class Search:
             image[top : top + len(grid), : grid.shape[1]] = signs(grid)
             top += len(grid) + REACH // 2
         steps = keys["places"][rows, poses].astype(np.intp) @ (1, stride)
-        distances = matching.cell_distances(keys["cells"][rows, poses], steps, image.reshape(-1, 2).T.copy())
-        rotated = np.array([degrees != 0 for _, degrees in POSES])[poses]
-        order = np.argsort(distances + _ROTATED_BITS * rotated, kind="stable")
+        distances, at = matching.cell_distances(
+            keys["cells"][rows, poses], steps, image.reshape(-1, 2).T.copy()
+        )
+        order = np.argsort(distances + _BITS_A_DEVIATION * _HANDICAPS[poses], kind="stable")
+        places = at // stride // _PLACE_CELLS * stride + at % stride // _PLACE_CELLS
+        order = order[few_of_each(places[order].tolist(), len(order), _A_PLACE)]
         return rows[order].tolist(), poses[order].tolist()
 
     def _placed(self, listed: Sequence[tuple[str, Templates, int]]) -> Iterator[tuple[Proposal, Templates]]:
-        """Where each template fits best, to a fraction of a cell, and at what scale and aspect."""
+        """Where each template fits best, to a fraction of a cell, and at what scale and aspect.
+
+        The score is how far its cells stand out there, in the image's standard deviations.
+        """
         wanted = self._standardised(
             np.concatenate([templates.features[pose] for _, templates, pose in listed])
         )
@@ -150,7 +154,7 @@ class Search:
                 for row in matching.best_placements(
                     maps, templates.offsets[pose], templates.weights[pose], _INSTANCES
                 ):
-                    if (score := row[0] - _ROTATED_SCORE * bool(degrees)) >= _MIN_FIRST_SCORE:
+                    if (score := row[0] - _HANDICAPS[pose]) >= _MIN_DEVIATIONS:
                         scales = row[3:] * cell_px
                         width, height = (
                             templates.sizes[pose] * (along * scales + (1 - along) * scales[::-1])
@@ -171,12 +175,15 @@ class Search:
         for one, size, grid in zip(proposals, sizes, self._features.of_many(pictures), strict=True):
             own = templates[one]
             x, y = np.rint(own.offsets[0] + (size - 1) / 2).astype(int).T
-            score = own.weights[0] @ np.sum(
-                self._standardised(own.features[0]) * self._whitened(grid[y, x]), axis=1
-            )
-            change = float(score) - _ROTATED_SCORE * bool(one.degrees) - one.score
-            rescored.append(replace(one, score=one.score + _RESCORED_SHARE * change))
+            correlation = self._correlation(own.features[0], grid[y, x], own.weights[0])
+            rescored.append(replace(one, score=_BIAS + _A_DEVIATION * one.score + _A_CORRELATION * correlation))
         return rescored
+
+    def _correlation(self, a: NDArray, b: NDArray, weights: NDArray) -> float:
+        """Of two sets of cells, each less its mean: a shared colour or texture is not enough."""
+        centred = np.stack([(cells - weights @ cells) * np.sqrt(weights)[:, None] for cells in (a, b)])
+        products = (centred @ self._whitening).reshape(2, -1) @ centred.reshape(2, -1).T
+        return float(products[0, 1] / np.sqrt(products[0, 0] * products[1, 1] + 1e-9))
 
     def _whitened(self, features: NDArray) -> NDArray[np.float32]:
         return (features - self._mean) @ self._whitening
@@ -215,8 +222,8 @@ def _pyramid(rgb: NDArray[np.uint8], features: DenseFeatures) -> Iterator[_Level
         cells /= _LEVEL_STEP
 
 
-def _distinct(proposals: Sequence[Proposal], most_overlap: float) -> list[Proposal]:
-    """Non-maximum suppression. Objects of two names may touch or hide each other."""
+def _distinct(proposals: Iterable[Proposal], most_overlap: float) -> Iterator[Proposal]:
+    """Non-maximum suppression, the best first. Objects of two names may touch or hide each other."""
     kept: dict[Proposal, Box] = {}
     for one in sorted(proposals, key=lambda one: -one.score):
         box = one.box
@@ -225,4 +232,4 @@ def _distinct(proposals: Sequence[Proposal], most_overlap: float) -> list[Propos
             for other, at in kept.items()
         ):
             kept[one] = box
-    return list(kept)
+            yield one

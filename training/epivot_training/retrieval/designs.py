@@ -13,6 +13,7 @@ from epivot.sim.homes.shapes import Piece, pose_at
 from epivot.sim.scene import Image
 
 _FONTS = (cv2.FONT_HERSHEY_SIMPLEX, cv2.FONT_HERSHEY_TRIPLEX, cv2.FONT_HERSHEY_SCRIPT_COMPLEX)
+_ONE_WORD = 0.2  # the share of brands whose flavours differ in nothing else
 
 
 def package(rng: Generator, label: Material, lid: Material) -> Piece:
@@ -113,19 +114,25 @@ def labels(materials: Materials, count: int) -> list[Image]:
     rng, side, layout = materials.rng, textures.SIDE, int(materials.rng.integers(2**32))
     paper = 255 * textures.colour(rng, (0, 0.15) if rng.random() < 0.6 else (0.3, 0.9), (0.7, 1))
     ink, accent, picture = 220 * textures.colour(rng, (0.3, 1), (0.1, 0.9)), _accent(rng), materials.picture()
-    flavours, panel = [], rng.random()
+    flavours, panel, one_word = [], rng.random(), rng.random() < _ONE_WORD
+    word_row = rng.integers(60, side - 60)
     for _ in range(count):
         brand = np.random.default_rng(layout)
-        accent = _accent(rng) if rng.random() < 0.75 else accent
-        picture = materials.picture() if rng.random() < 0.6 else picture
+        if not one_word:
+            accent = _accent(rng) if rng.random() < 0.75 else accent
+            picture = materials.picture() if rng.random() < 0.6 else picture
         image = np.full((side, side, 3), paper, np.uint8)
         top, height = brand.integers(0, side - 30), int(20 + 130 * panel**2)
         image[top : top + height] = accent
         (left, top), size = brand.integers((10, 90), (110, 170)), brand.integers((70, 40), (140, 85))
         assert picture.texture is not None
         image[top : top + size[1], left : left + size[0]] = cv2.resize(picture.texture, size.tolist())
-        for row in range(int(brand.integers(15, 40)), side, int(brand.integers(24, 50))):
+        rows = range(int(brand.integers(15, 40)), side, int(brand.integers(24, 50)))
+        for row in rows:
             size, coloured, shared = brand.choice([0.35, 0.5, 0.8, 1.1]), *(brand.random(2) < (0.5, 0.7))
+            if one_word:
+                shared = not 0 <= row - word_row < rows.step
+                size = size if shared else 0.8
             letters = list(string.ascii_uppercase if size > 0.6 else string.ascii_lowercase + "    ")
             words = ["".join(source.choice(letters, int(6 / size))) for source in (rng, brand)]
             font, left = _FONTS[brand.integers(len(_FONTS))], int(brand.integers(2, 20))
