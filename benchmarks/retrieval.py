@@ -6,6 +6,7 @@ python benchmarks/retrieval.py speed DATA/objects    # with timm installed, also
 
 import argparse
 import csv
+import hashlib
 import importlib.util
 import itertools
 import sqlite3
@@ -34,6 +35,8 @@ COLUMNS = {
     "look_alike": "Others named",
     "named": "Enrolled, named rightly",
     "misnamed": "Enrolled, named wrongly",
+    "lone": "Named as a lone look-alike",
+    "lone_relit": "The same, other light",
 }
 SCORE_BINS = (0, 0.2, 0.4, 0.6, 0.8, 0.9, 1)
 
@@ -67,11 +70,12 @@ def in_other_light(rgb, exposure, warmth):
 
 
 def accuracy(options):
-    """Every photograph queries all the others of its protocol, and then those of every second object."""
+    """Each photograph queries all others of its protocol, those of half the objects, and one object's."""
     print(f"| Set | {' | '.join(COLUMNS.values())} |\n" + "|---" * (1 + len(COLUMNS)) + "|")
     answers = []
     with tempfile.TemporaryDirectory() as folder, PartlyShown(Path(folder, "gallery.db")) as gallery:
         identifier = Identifier(gallery, RetrievalSettings(model=options.model))
+        describe_once(identifier.models.describer)
         for name in SETS:
             rows = [
                 row for photos in protocols(options.objects / name) for row in outcomes(identifier, photos)
@@ -86,6 +90,18 @@ def accuracy(options):
         print(
             f"| {low} to {high} | {inside.sum()} | {scores[inside].mean():.2f} | {right[inside].mean():.2f} |"
         )
+
+
+def describe_once(describer):
+    """A photograph is a query many times."""
+    describe, known = describer.describe, {}
+
+    def remembered(rgb):
+        if (key := hashlib.sha256(rgb.tobytes()).digest()) not in known:
+            known[key] = describe(rgb)
+        return known[key]
+
+    describer.describe = remembered
 
 
 def outcomes(identifier, photos):
@@ -109,13 +125,17 @@ def outcomes(identifier, photos):
         half = names.index(name) % 2
         enrolled, other = answer(rgb, names[half::2], view), answer(rgb, names[1 - half :: 2], view)
         relit = in_other_light(rgb, *LIGHTS[number % len(LIGHTS)])
+        ranked = [one.object for one in answer(rgb, names, view).candidates]
+        most_similar = [one for one in ranked if one != name][:1]
         yield {
             "backbone": photos[np.argsort(-tokens @ tokens[number])[1]][1] == name,
-            "first": answer(rgb, names, view).candidates[0].object == name,
+            "first": ranked[0] == name,
             "relit": answer(relit, names, view).candidates[0].object == name,
             "look_alike": other.object is not None,
             "named": enrolled.object == name,
             "misnamed": enrolled.object not in (None, name),
+            "lone": answer(rgb, most_similar, view).object is not None,
+            "lone_relit": answer(relit, most_similar, view).object is not None,
             "answers": [(one.score, one.candidates[0].object == name) for one in (enrolled, other)],
         }
 

@@ -21,7 +21,7 @@ from epivot.retrieval.templates import CELLS, POSES, REACH, Templates, signs
 
 _MOST_TILES = 12  # at the finest level
 _LEVEL_STEP = 2.6  # between the scales of the pyramid, which the templates' two sizes bridge
-_BY_QUADRANTS, _BY_CELLS, _PLACED = 2400, 96, 24  # how many each stage passes on
+_BY_QUADRANTS, _BY_CELLS, _PLACED = 2400, 128, 32  # how many each stage passes on
 _AN_OBJECT, _A_PLACE = 4, 2  # of those, so that no object and no part of the image crowds out the others
 _PLACE_CELLS = 3  # the side of such a part
 # Small templates match more often by chance, and rotated ones still more: most things stand upright.
@@ -176,7 +176,9 @@ class Search:
             own = templates[one]
             x, y = np.rint(own.offsets[0] + (size - 1) / 2).astype(int).T
             correlation = self._correlation(own.features[0], grid[y, x], own.weights[0])
-            rescored.append(replace(one, score=_BIAS + _A_DEVIATION * one.score + _A_CORRELATION * correlation))
+            rescored.append(
+                replace(one, score=_BIAS + _A_DEVIATION * one.score + _A_CORRELATION * correlation)
+            )
         return rescored
 
     def _correlation(self, a: NDArray, b: NDArray, weights: NDArray) -> float:

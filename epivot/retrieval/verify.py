@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
@@ -66,7 +66,7 @@ class Verifier:
             raise ModelError(
                 f"{self.engine.model.path} is not a verifier for this version of epivot: train it again"
             )
-        return sum(weight * found[name] for name, weight in self._weights.items())
+        return math.fsum(weight * found[name] for name, weight in self._weights.items())
 
     def _own_pairs(self, views: Sequence[Description]) -> list[list[Pair]]:
         later = [self._with_later(*views[row:]) for row in range(len(views))]
@@ -77,50 +77,78 @@ class Verifier:
 
 def features(comparison: Comparison, standing: Standing) -> dict[str, float]:
     pairs, own_pairs, overlaps = comparison
-    logits, count = [pair["logit"] for pair in pairs], len(pairs)
-    found = {
+    logits, own_share = [pair["logit"] for pair in pairs], (len(pairs) - 1) / len(pairs)
+    own = [pair for row in own_pairs for pair in row] or pairs  # a single view gives no comparison
+    aligned = math.tanh(max((one.agreeing for one in overlaps), default=0) / 0.25)
+    mean_change, lasting_change = _changes(overlaps)
+
+    # The query should match the views as well as they match each other, if it was taken as they were.
+    same_scene, same_set_up, own_logit, redundancy = 0.0, 0.0, 0.0, 0.0
+    if own_share:
+        own_logit = (_own_best(own_pairs, "logit") + _mean(own, "logit")) / 2
+        background = max(pair["background_texture"] for pair in pairs)
+        same_scene = own_share * expit(
+            (background - _own_best(own_pairs, "background_texture") + 0.15) / 0.08
+        )
+        same_set_up = _same_set_up(pairs, own)
+        # Views that repeat each other, as a video's frames do, understate how much the object varies.
+        redundancy = fmean(max(pair["overlay_detail"], 0) for pair in own)
+    colours, balanced = (
+        _nearness(pairs, name) - _nearness(own, name) for name in ("colours", "colours_balanced")
+    )
+    return {
         "bias": 1.0,
         "best_logit": max(logits),
         "mean_logit": fmean(logits),
-        "log_views": math.log(count),
-    }
-
-    # The query should match the views as well as they match each other, if it was taken as they were.
-    own_share, own_logit, same_scene, redundancy = (count - 1) / count, 0.0, 0.0, 0.0
-    if count > 1:
-        own_logit = (
-            _own_best(own_pairs, "logit") + fmean(pair["logit"] for row in own_pairs for pair in row)
-        ) / 2
-        change = max(pair["background_texture"] for pair in pairs) - _own_best(
-            own_pairs, "background_texture"
-        )
-        same_scene = float(expit((change + 0.15) / 0.08))
-        # Views that repeat each other, as a video's frames do, understate how much the object varies.
-        redundancy = fmean(max(pair["overlay_detail"], 0) for row in own_pairs for pair in row)
-    found |= {
-        "several_views": float(count > 1),
-        "same_scene": own_share * same_scene,
-        "own_logit_in_the_same_scene": own_share * same_scene * own_logit,
+        "log_views": math.log(len(pairs)),
+        "several_views": float(own_share > 0),
+        # The reranker counts these by how well they rank. Look-alikes share them, so they get weights anew.
+        "token": _nearness(pairs, "token"),
+        "background_hues": _mean(pairs, "background_hues"),
+        "balanced_colours_against_own": balanced,
+        "same_scene": same_scene,
+        "own_logit_in_the_same_scene": same_scene * own_logit,
         "redundancy": redundancy,
-        "own_logit_of_redundant_views": redundancy * own_share * same_scene * own_logit,
-    }
-
-    # Where views can be aligned, what differs between them says more than how alike they are.
-    aligned, mean_change, lasting_change = 0.0, 0.0, 0.0
-    if overlaps:
-        maps = np.array([one.changes.ravel() for one in overlaps])
-        aligned = math.tanh(max(one.agreeing for one in overlaps) / 0.25)
-        changes = np.logaddexp.reduce(maps, axis=1).mean(), np.logaddexp.reduce(maps.min(axis=0))
-        mean_change, lasting_change = np.clip(changes, -4, 4).tolist()
-    return found | {
+        "own_logit_of_redundant_views": redundancy * same_scene * own_logit,
+        # In one light, a plain object's colours repeat so exactly that a slight tint tells a look-alike.
+        "same_set_up": own_share * same_set_up,
+        "colours_against_own_in_the_same_set_up": own_share * same_set_up * (1 - aligned) * colours,
+        # Where views can be aligned, what differs between them says more than how alike they are.
         "aligned": aligned,
-        "aligned_mean_logit": aligned * found["mean_logit"],
+        "aligned_mean_logit": aligned * fmean(logits),
+        "aligned_own_keypoints": aligned * _mean(own, "agreeing_keypoints") * (own_share > 0),
         "change_from_each_view": aligned * mean_change,
         "change_from_all_views": aligned * lasting_change,
         "nearest": standing.nearest,
-        "isolated": standing.isolated,
-        "isolated_and_aligned": standing.isolated * aligned,
+        # Where views cannot be compared that closely, the prior counts: few lone objects have look-alikes.
+        "isolated_in_another_set_up": standing.isolated * (1 - same_set_up) ** 2,
     }
+
+
+def _same_set_up(pairs: Sequence[Pair], own: Sequence[Pair]) -> float:
+    """From 0 to 1: the query has the views' background, in the same light."""
+    texture = _nearness(pairs, "background_texture") - _nearness(own, "background_texture")
+    return float(expit((texture + 0.4) / 0.1) * expit((_nearness(pairs, "background_colours") - 1.5) / 0.3))
+
+
+def _changes(overlaps: Sequence[Overlap]) -> tuple[float, float]:
+    """The log odds that a part differs: from each view on average, and at one place from all of them."""
+    if not overlaps:
+        return 0.0, 0.0
+    maps = np.array([one.changes.ravel() for one in overlaps])
+    changes = np.logaddexp.reduce(maps, axis=1).mean(), np.logaddexp.reduce(maps.min(axis=0))
+    return tuple(np.clip(changes, -4, 4).tolist())
+
+
+def _nearness(pairs: Iterable[Pair], name: str) -> float:
+    """Minus the mean logarithm of a squared distance, so that a difference of two is free of its scale."""
+    if "colours" in name:  # minus a distance; the others are cosines
+        return fmean(-2 * math.log(0.02 - pair[name]) for pair in pairs)
+    return fmean(-math.log(1.02 - pair[name]) for pair in pairs)
+
+
+def _mean(pairs: Iterable[Pair], name: str) -> float:
+    return fmean(pair[name] for pair in pairs)
 
 
 def _own_best(own_pairs: Sequence[Sequence[Pair]], name: str) -> float:

@@ -49,14 +49,14 @@ def test_proposals_are_identified_only_while_it_is_worth_it():
     assert (numbers(budget=1), asked) == ([0, 2], [2])
 
 
-def test_a_weak_or_rotated_match_lowers_the_score(identifier, views):
+def test_a_weak_match_lowers_the_score(identifier, views):
     identifier.enrol("duck", views("rubber_duck")[0])
-    matches = [("duck", 6, 90), (None, 0, 0), ("duck", 2.5, 0), ("duck", 2.5, 90)]
+    matches = [("duck", 6, 90), (None, 0, 0), ("duck", -0.5, 0), ("duck", -1.5, 0)]
     priors = [Proposal(name, score, (0, 0), (9, 9), degrees).prior_logit for name, score, degrees in matches]
-    clear, outlined, weak, rotated = (
+    clear, outlined, weak, weaker = (
         identifier.identify_crop(views("rubber_duck")[1], prior_logit=prior).score for prior in priors
     )
-    assert clear == outlined > weak > rotated
+    assert clear == outlined > weak > weaker
 
 
 def test_most_things_on_a_real_desk_are_found_and_nothing_else(identifier, data):

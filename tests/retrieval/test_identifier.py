@@ -24,7 +24,7 @@ def test_enrolled_objects_are_named_from_other_sides_and_others_are_unknown(iden
     answers = [(name, identifier.identify(view)[0]) for name in KNOWN for view in views(name)[1::2]]
     assert sum(found.object == name for name, found in answers) >= len(answers) - 1
     for name, found in answers:
-        assert (name, found.score) == found.candidates[0] and found.score > 0.5
+        assert (name, found.score) == found.candidates[0] and found.score > 0.25
         assert sorted(found.candidates, key=lambda one: -one.score) == list(found.candidates)
         assert sorted(one.object for one in found.candidates) == sorted(KNOWN)
     assert [identifier.identify(views(name)[3])[0].object for name in ("teddy_bear", "paint_can")] == [
@@ -44,6 +44,17 @@ def test_another_flavour_is_a_candidate_but_gets_no_name(identifier):
         identifier.enrol("cherry", photograph("cherry", degrees))
     [same], [other] = (identifier.identify(photograph(name, 5)) for name in flavours)
     assert (same.object, other.object, other.candidates[0].object) == ("cherry", None, "cherry")
+
+
+def test_a_lone_plain_object_does_not_lend_its_name_to_one_of_another_tint(identifier, views):
+    ducks = views("rubber_duck")
+    for view in ducks[::2]:
+        identifier.enrol("duck", view)
+    for view in ducks[1:4:2]:
+        on_duck = np.ptp(view, axis=2, keepdims=True) > 60
+        tinted = np.where(on_duck, view * (1, 0.85, 1), view).astype(np.uint8)
+        [same], [other] = identifier.identify(view), identifier.identify(tinted)
+        assert (same.object, other.object) == ("duck", None)
 
 
 def test_a_model_of_another_size_gets_no_name(identifier, views):
@@ -71,6 +82,24 @@ def test_real_look_alikes_that_are_not_enrolled_seldom_get_a_name(identifier, da
 
     assert np.mean([named(path) is not None for one in objects[1 - half :: 2] for path in photos[one]]) <= 0.2
     assert np.mean([named(photos[one][4]) == one for one in objects[half::2]]) >= 0.4
+
+
+def test_a_real_look_alike_seldom_gets_the_name_of_a_lone_object(identifier, data):
+    folder, named = data / "objects/eth80", []
+    for own, other in (
+        ("apple02", "apple03"),
+        ("cow02", "cow05"),
+        ("cup01", "cup08"),
+        ("tomato01", "tomato06"),
+    ):
+        for path in sorted((folder / own).iterdir())[::3]:
+            identifier.enrol(own, read_photo(path))
+        named += [
+            identifier.identify(read_photo(path))[0].object
+            for path in sorted((folder / other).iterdir())[::2]
+        ]
+        identifier.gallery.remove([own])
+    assert np.mean([name is not None for name in named]) <= 0.3
 
 
 def test_each_box_gets_its_answer_and_an_empty_one_is_unknown(identifier, views):

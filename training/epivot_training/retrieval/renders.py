@@ -23,6 +23,7 @@ from epivot_training.workers import spread
 
 _MEMBERS, _VIEWS = 4, 5
 _FAMILIES_A_HOME = 10
+_ON_A_TABLE = 0.3  # the share of families that are photographed in one sitting, against one plain background
 _COLUMNS = ("path", "instance", "split", "family", "mask", "projection")
 _library = cache(Library.load)
 
@@ -63,19 +64,23 @@ def _render_home(folder: Path, library_file: Path | None, seed: int, families: r
             gloss=rng.choice([0.0, 0.0, 0.3, 0.7]),
             softness=rng.choice([0.0, 0.0, 0.0, 0.0, 0.3]),
         )
+        backdrop, faults = studio, 1.0
+        if rng.random() < _ON_A_TABLE:
+            shoot = shoot._replace(margin=rng.choice([0.3, 0.6]), unsteadiness=rng.choice([0.05, 0.15]))
+            in_studio, backdrop, faults = True, staging.table(rng), 0.15
         members = look_alikes.family(materials, _MEMBERS)
         views = [_view(meshes, rng, shoot) for meshes in members for _ in range(_VIEWS)]
         crowded = not in_studio and rng.random() < 0.4  # on a shelf, among its own kind
         for place, (thing, projection) in enumerate(views):
             background = materials.pick(rooms) if rng.random() < 0.6 else staging.backdrop(materials)
             clutter = [materials.pick(views)[0] for _ in range(rng.integers(6) if crowded else 0)]
-            picture = staging.compose(thing, studio if in_studio else background, clutter, rng)
+            picture = staging.compose(thing, backdrop if in_studio else background, clutter, rng)
             if rng.random() < (0.5 if crowded else 0.05):
                 picture = staging.held(picture, rng)
             name, view = f"{number:05}-{place // _VIEWS}", place % _VIEWS
             path, mask_path = f"{name}/{view}.jpg", f"{name}/.{view}.png"
             (folder / name).mkdir(parents=True, exist_ok=True)
-            rgb = staging.through_a_camera(picture.rgb, rng, shoot.unsteadiness)
+            rgb = staging.through_a_camera(picture.rgb, rng, shoot.unsteadiness, faults)
             cv2.imwrite(
                 str(folder / path), rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(70, 98))]
             )

@@ -43,6 +43,11 @@ def backdrop(materials: Materials) -> NDArray[np.uint8]:
         material = materials.anything()
         assert material.texture is not None
         return (material.texture * np.clip(material.colour, 0, 1)).astype(np.uint8)
+    return table(rng)
+
+
+def table(rng: Generator) -> NDArray[np.uint8]:
+    """Plain, with a darker wall behind it."""
     image = 255 * textures.colour(rng, (0, 0.8)) * (1 + 0.03 * textures.noise(rng, 1.5))[..., None]
     image[: rng.integers(len(image))] *= rng.uniform(0.6, 1)
     return np.clip(image, 0, 255).astype(np.uint8)
@@ -83,17 +88,19 @@ def held(picture: Cutout, rng: Generator) -> Cutout:
     return Cutout(picture.rgb + covered[..., None] * (shaded - picture.rgb), picture.coverage * (1 - covered))
 
 
-def through_a_camera(rgb: NDArray, rng: Generator, unsteadiness: float) -> NDArray[np.uint8]:
-    """With `unsteadiness` 0 the light is that of every other photograph."""
+def through_a_camera(
+    rgb: NDArray, rng: Generator, unsteadiness: float, faults: float = 1.0
+) -> NDArray[np.uint8]:
+    """With `unsteadiness` 0 the light is that of every other photograph. `faults` scales the exceptions."""
     uneven = np.exp(
         rng.normal(0, 0.1 * unsteadiness, (3, 3, 1)) + rng.normal(0, 0.015 * unsteadiness, (3, 3, 3))
     )
     rgb = rgb * cv2.resize(uneven.astype(np.float32), rgb.shape[:2], interpolation=cv2.INTER_CUBIC)
-    if rng.random() < 0.2:  # far from a robot's camera
+    if rng.random() < 0.2 * faults:  # far from a robot's camera
         small = int(rng.integers(36, 160))
         rgb = cv2.resize(cv2.resize(rgb, (small, small), interpolation=cv2.INTER_AREA), rgb.shape[:2])
     # Even in a studio, a camera may be set otherwise.
-    rgb = relight(np.maximum(rgb, 0), rng, unsteadiness if rng.random() < 0.7 else 1.2)
+    rgb = relight(np.maximum(rgb, 0), rng, unsteadiness if rng.random() < 1 - 0.3 * faults else 1.2)
     noise = rng.standard_normal(rgb.shape, np.float32) * rng.uniform(0, 3)
     return np.clip(255 * rgb + noise, 0, 255).astype(np.uint8)
 

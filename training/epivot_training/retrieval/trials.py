@@ -27,7 +27,7 @@ _CANDIDATES = 6
 # How often a photograph also gives each made-up query. Renders have masks, and look-alikes of their own.
 _WITH_MASKS: dict[Kind, float] = {"elsewhere": 0.3, "again": 0.1, "background": 0.05}
 _WITHOUT: dict[Kind, float] = {"again": 0.4, "edited": 1.0, "background": 0.3}
-_FILMED_WITH_MASKS = 0.15  # the share of objects that are also enrolled from the frames of a video
+_FILMED_WITH_MASKS = 0.3  # the share of objects that are also enrolled from the frames of a video
 
 
 class Trial(NamedTuple):

@@ -1,8 +1,6 @@
-"""Fits the verifier's weights by maximum likelihood, on galleries with half of each trial's objects."""
+"""Fits the verifier's weights by maximum likelihood, on galleries of one or half of each trial's objects."""
 
-import math
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +8,13 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from epivot.retrieval.rivals import MOST_OBJECTS, standings
-from epivot.retrieval.verify import Comparison, features, probabilities
+from epivot.retrieval.verify import features, probabilities
 from epivot_training.retrieval.trials import Trial
 
-_GALLERIES = 4  # of each trial; its own object is in half of them
 _PENALTY = 5e-4
 # These set the prior under which the scores are calibrated.
 _EDITED_WEIGHT = 0.1
-_LOOK_ALIKE_WEIGHT = 1.9  # of the query of a look-alike that is not enrolled
-_ISOLATED_WEIGHT = 0.1  # a further factor, when nothing else of its kind is enrolled
-_STEADINESS = 2.2  # renders vary more between views than photographs do, so the steadier ones count more
+_ISOLATED_WEIGHT = 0.2  # of a look-alike's query in another set-up, when nothing else of its kind is enrolled
 
 
 class Episode(NamedTuple):
@@ -57,21 +52,27 @@ def fit_weights(datasets: Sequence[Sequence[Trial]]) -> dict[str, float]:
 
 
 def _episodes(trial: Trial, rng: np.random.Generator) -> Iterator[Episode]:
-    weight = _EDITED_WEIGHT if trial.kind == "edited" else 1.0
-    nearest = trial.comparisons[:MOST_OBJECTS]
-    weight *= math.exp(_STEADINESS * fmean(np.clip(_own_logit(one), -1, 1.2) for one in nearest))
     ranks = [max(pair["logit"] for pair in one.pairs) for one in trial.comparisons]
-    for number in range(_GALLERIES):
-        shown = rng.random(len(trial.comparisons)) < 0.5
-        shown[0] = number % 2 or not trial.is_right[0]
-        shown[-1] |= not shown.any()
-        best = sorted(np.flatnonzero(shown), key=lambda n: -ranks[n])[:MOST_OBJECTS]
-        found = standings(trial.query, [trial.objects[n] for n in best])
-        is_right, prior = [trial.is_right[n] for n in best], 1.0
+    for shown in _galleries(trial, ranks, rng):
+        best = sorted(shown, key=lambda n: -ranks[n])[:MOST_OBJECTS]
+        standing = standings(trial.query, [trial.objects[n] for n in best])
+        found = [*map(features, (trial.comparisons[n] for n in best), standing)]
+        is_right, weight = (
+            [trial.is_right[n] for n in best],
+            _EDITED_WEIGHT if trial.kind == "edited" else 1.0,
+        )
         if trial.kind != "background" and not any(is_right):
-            prior = _LOOK_ALIKE_WEIGHT * (1 - (1 - _ISOLATED_WEIGHT) * found[0].isolated)
-        yield Episode([*map(features, (trial.comparisons[n] for n in best), found)], is_right, weight * prior)
+            weight *= 1 - (1 - _ISOLATED_WEIGHT) * found[0]["isolated_in_another_set_up"]
+        yield Episode(found, is_right, weight)
 
 
-def _own_logit(comparison: Comparison) -> float:
-    return fmean([pair["logit"] for row in comparison.own_pairs for pair in row] or [0.3])
+def _galleries(trial: Trial, ranks: Sequence[float], rng: np.random.Generator) -> Iterator[list[int]]:
+    """Half of the objects, without the query's own and with it. Then that one alone, and the most similar."""
+    for with_own in (not trial.is_right[0], True):
+        shown = rng.random(len(ranks)) < 0.5
+        shown[0] = with_own
+        shown[-1] |= not shown.any()
+        yield np.flatnonzero(shown).tolist()
+    yield [0]
+    if trial.is_right[0] and len(ranks) > 1:
+        yield [1 + int(np.argmax(ranks[1:]))]
