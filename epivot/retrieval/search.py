@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epivot.retrieval import matching
-from epivot.retrieval.boxes import Box, overlap
+from epivot.retrieval.boxes import Box, area, overlap, shared_area
 from epivot.retrieval.dense import CELL_PX, CHANNELS, DenseFeatures, resized
 from epivot.retrieval.index import few_of_each
 from epivot.retrieval.templates import CELLS, POSES, REACH, Templates, signs
@@ -32,7 +32,8 @@ _SHRINKAGE = 0.5  # added to each variance of the image's features, as a share o
 _MIN_DEVIATIONS = 1.2  # of a placement that is worth cutting out
 # A logistic regression, fitted on rendered clutter, of whether a placement lies on its template's object.
 _BIAS, _A_DEVIATION, _A_CORRELATION = -8.75, 1.87, 17.0
-_MIN_LOGIT, _CLEAR_LOGIT = -1.5, 0.0
+_MIN_LOGIT, _FAR_BETTER_LOGIT = -1.5, 6.0
+_ALWAYS_TRIED = 2  # a new side of an object matches weakly, and in a bare scene nothing matches better
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Proposal:
     @property
     def prior_logit(self) -> float:
         """Against a weak match. Of a whole image's places, some blank one looks like any plain object."""
-        return min(self.score - _CLEAR_LOGIT, 0.0)
+        return min(self.score, 0.0)
 
     def cut_from(self, rgb: NDArray[np.uint8]) -> NDArray:
         """Turned as the enrolled view was."""
@@ -99,8 +100,13 @@ class Search:
         listed = [(names[rows[n]], found, poses[n]) for n in first if (found := templates_of(rows[n]))]
         placed = dict(self._placed(listed)) if listed else {}
         best = list(itertools.islice(_distinct(placed, 0.55), _PLACED))
-        likely = (one for one in self._rescored(best, placed) if one.score >= _MIN_LOGIT) if best else ()
-        return list(_distinct(likely, 0.4))
+        ranked = list(_distinct(self._rescored(best, placed), 0.4)) if best else []
+        return [
+            one
+            for number, one in enumerate(ranked)
+            if (one.score >= _MIN_LOGIT or number < _ALWAYS_TRIED)
+            and not any(_is_nested(one, better) for better in ranked[:number])
+        ]
 
     def _by_quadrants(self, keys: NDArray) -> tuple[NDArray, NDArray]:
         """The rows and poses of the templates whose pooled features are nearest to any window's."""
@@ -222,6 +228,13 @@ def _pyramid(rgb: NDArray[np.uint8], features: DenseFeatures) -> Iterator[_Level
     while (whole := np.rint(cells).astype(int)).min() >= 4:
         yield _Level(features(resized(rgb, *(CELL_PX * whole).tolist())), size / whole)
         cells /= _LEVEL_STEP
+
+
+def _is_nested(one: Proposal, better: Proposal) -> bool:
+    """Whether it lies in or around a far better match of its object: the same thing at a wrong scale."""
+    if one.object != better.object or better.score < one.score + _FAR_BETTER_LOGIT:
+        return False
+    return shared_area(one.box, better.box) > 0.7 * min(area(one.box), area(better.box))
 
 
 def _distinct(proposals: Iterable[Proposal], most_overlap: float) -> Iterator[Proposal]:
