@@ -129,16 +129,16 @@ def labels(materials: Materials, count: int) -> list[Image]:
         image[top : top + size[1], left : left + size[0]] = cv2.resize(picture.texture, size.tolist())
         rows = range(int(brand.integers(15, 40)), side, int(brand.integers(24, 50)))
         for row in rows:
-            size, coloured, shared = brand.choice([0.35, 0.5, 0.8, 1.1]), *(brand.random(2) < (0.5, 0.7))
+            scale, coloured, shared = brand.choice([0.35, 0.5, 0.8, 1.1]), *(brand.random(2) < (0.5, 0.7))
             if one_word:
                 shared = not 0 <= row - word_row < rows.step
-                size = size if shared else 0.8
-            letters = list(string.ascii_uppercase if size > 0.6 else string.ascii_lowercase + "    ")
-            words = ["".join(source.choice(letters, int(6 / size))) for source in (rng, brand)]
+                scale = scale if shared else 0.8
+            letters = list(string.ascii_uppercase if scale > 0.6 else string.ascii_lowercase + "    ")
+            words = ["".join(source.choice(letters, int(6 / scale))) for source in (rng, brand)]
             font, left = _FONTS[brand.integers(len(_FONTS))], int(brand.integers(2, 20))
             # Letters are drawn narrow, because the label is stretched over a tall face.
             strip = np.zeros((48, side // 2 + 24), np.uint8)
-            cv2.putText(strip, words[int(shared)], (left, 34), font, size, (255,), round(0.7 + 2 * size))
+            cv2.putText(strip, words[int(shared)], (left, 34), font, scale, (255,), round(0.7 + 2 * scale))
             band = image[max(row - 24, 0) : row + 24]
             share = cv2.resize(strip, (side, len(band)))[..., None] / 255
             band[:] = band + share * ((0.8 * accent if coloured else ink) - band)
