@@ -74,6 +74,7 @@ class Odometry:
         self._planes = PlaneLandmarks(estimator.smoother)
         self._clocks, self._diagnosis = Clocks(), Diagnosis()
         self._publisher: Publisher | None = None
+        self._first: Observation | None = None  # until the second frame
 
     def add_imu(self, imu: Imu) -> None:
         """New samples. Those up to a frame's stamp must come before that frame, and later ones may."""
@@ -182,7 +183,7 @@ class Odometry:
         return [camera.front_end for camera in self._cameras.values() if camera.front_end]
 
     def _start(self, front_end: FrontEnd, seen: Observation, readings: Readings) -> Estimate:
-        keyframe = seen.images.sensors is not None
+        keyframe, self._first = seen.images.sensors is not None, seen
         self._estimator.start(seen.state, seen.frame.source)
         self._aids.wheels.start(readings.odom_T_base, seen.state)
         if seen.images.sensors in (Sensors.RGBD, Sensors.DEPTH):
@@ -213,12 +214,14 @@ class Odometry:
 
     def _hold_heading(self, camera: TrackedCamera, seen: Observation, aiding: Aiding, keyframe: bool) -> None:
         """On a flat floor with colour alone, the building's edges correct the heading."""
-        if aiding.floor is not None:
-            self._heading.turn(self._estimator.step.covariance[5, 5])
-            if keyframe and camera.front_end and camera.front_end.features:
-                self._heading.observe(
-                    seen.state, *camera.edges.headings(seen.frame, seen.state.base_T_camera)
-                )
+        first, self._first = self._first, None
+        if aiding.floor is None:
+            return
+        if first and first.images.sensors is Sensors.RGB:  # only a command tells that it stood on the floor
+            self._heading.observe(first.state, *camera.edges.headings(first.frame, first.state.base_T_camera))
+        self._heading.turn(self._estimator.step.covariance[5, 5])
+        if keyframe and camera.front_end and camera.front_end.features:
+            self._heading.observe(seen.state, *camera.edges.headings(seen.frame, seen.state.base_T_camera))
 
     def _diagnose(self, seen: Observation, aiding: Aiding, keyframe: bool) -> None:
         fit, by_wheels = seen.match.depth_fit, self._aids.wheels.step

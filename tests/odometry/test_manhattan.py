@@ -59,8 +59,10 @@ def test_an_image_without_edges_gives_no_heading(robot):
 
 
 def test_turns_in_the_dark_leave_no_error_of_heading(simulator, record, follow):
-    simulator.reset(seed=3)
-    drive = record([partial(simulator.step, Action.LEFT)] * 14).blacked_out(5, 9).only(Sensors.RGB)
-    _, degrees = drive.errors(follow(drive))
-    assert degrees[8] > 3
-    assert degrees[-1] < 1
+    errors_deg = []
+    for seed in range(5):
+        simulator.reset(seed=seed)
+        drive = record([partial(simulator.step, Action.LEFT)] * 14).blacked_out(5, 9).only(Sensors.RGB)
+        errors_deg.append(drive.errors(follow(drive))[1])
+    assert np.median(errors_deg, 0)[8] > 3
+    assert np.median(errors_deg, 0)[-1] < 1

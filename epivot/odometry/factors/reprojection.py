@@ -49,6 +49,8 @@ class Reprojection:
         self._smoother.add(self.log_scales[-1:], np.array([[sigma**2]]), offset=mean - log_scale)
         new["host"], new["inverse_depth"] = len(self.states) - 1, new["guess"] * math.exp(log_scale)
         new["variance"] = 1 / new["guess_weight"]
+        # Neighbours' guesses err alike, and together they would bend the motion to fit their shape.
+        new["guess_weight"][new["variance"] > tuning.KNOWN_DEPTH_SIGMA**2] /= tuning.PATCH_CORRELATION
         new["tracked"] = np.column_stack([new["inverse_depth"], new["variance"]])
         self.landmarks = np.concatenate([self.landmarks, new])
 
@@ -79,6 +81,14 @@ class Reprojection:
         self.landmarks["tracked"] = np.column_stack(
             [self.landmarks["inverse_depth"], self.landmarks["variance"]]
         )
+
+    def unbias_scale(self) -> None:
+        """After a commanded step. Steps scatter about the command, and less so in a smaller world.
+
+        So the likelihood has the scale as a factor for each dimension that is measured: under two, for noise.
+        """
+        rows, by_scale = self.linearise().rows, self._scale_row()[None]
+        self._smoother.absorb(Linearisation(rows, by_scale, np.zeros((1, 1)), np.array([-1.5])))
 
     def close(self) -> None:
         """Leaves what it knows in the smoother's prior."""

@@ -174,7 +174,10 @@ class FrontEnd:
             and not match.confirmed
             and (match.key_T_new is None or self._has_collapsed(score, seen))
         ):
-            seen.cut = key.covisibility(invert(prior.pose)) > tuning.GOOD_SCORE
+            unfollowed = (
+                not (metric or self._map.is_fresh(seen.frame.stamp_ns)) and key.number < seen.number - 1
+            )
+            seen.cut = unfollowed or key.covisibility(invert(prior.pose)) > tuning.GOOD_SCORE
         seen.match = Match([]) if seen.cut else match
         self._last_score = self._last_score if seen.cut else match.place_score
         seen.factors = self._factors(key, seen, seen.match)

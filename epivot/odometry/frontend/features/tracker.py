@@ -75,6 +75,8 @@ class FeatureTracker:
         self._wrong_steps = 0 if 2 / 3 < over_commanded < 3 / 2 else self._wrong_steps + 1
         if self._wrong_steps >= 2:
             self._forget_scale()
+        elif len(self.factor.states) > 1:
+            self.factor.unbias_scale()
 
     def note_disturbance(self, share: float, elapsed_s: float) -> None:
         """Landmarks on a thing that moved stay in the window, and pull at the pose after it has gone."""
@@ -205,8 +207,8 @@ class FeatureTracker:
             if self._log_scale is not None:
                 # The network repeats most of its error of scale, which steadies ours.
                 start, mean = self._log_scale, _SCALE_MEMORY * self._log_scale
-                prior_sigma = tuning.GUESSED_SCALE_SIGMA if self._metric else tuning.NETWORK_SCALE_SIGMA
-                if self._estimator.free_scale:
+                prior_sigma = tuning.NETWORK_SCALE_SIGMA
+                if self._metric or self._estimator.free_scale:
                     # The window's keyframes repeat one error, so together they must be worth one guess.
                     prior_sigma = tuning.GUESSED_SCALE_SIGMA * math.sqrt(tuning.BUNDLE_KEYFRAMES)
             start = self._network_log_scale(guess, start)
