@@ -75,6 +75,7 @@ class Keyframe:
     depth_offsets: Array | float = 0.0  # the distortion, that were believed when it was made
     thumbnail: View | None = None  # the network's input
     stereo: Matching | None = None  # if its depth is from a stereo pair
+    _compared: DepthDistortion | None = None  # the last that `recalibrate` was given
 
     @cached_property
     def samples(self) -> Samples:
@@ -139,9 +140,10 @@ class Keyframe:
 
     def recalibrate(self, distortion: DepthDistortion) -> None:
         """Corrects its depth anew, if the distortion that is believed has changed by more than noise."""
-        if self.stereo or not self.images.inverse_depth or self.depth_offsets is distortion.offsets:
+        if self.stereo or not self.images.inverse_depth or self._compared is distortion:
             return
-        if np.std(distortion.offsets - self.depth_offsets) > tuning.INVERSE_DEPTH_SIGMA:
+        self._compared = distortion
+        if np.std(distortion.offsets - self.depth_offsets) > 2 * tuning.INVERSE_DEPTH_SIGMA:
             depths = distortion.changed_since(self.depth_offsets, self.images.inverse_depth)
             self.images, self.depth_offsets = replace(self.images, inverse_depth=depths), distortion.offsets
             self.assume_depth(depths[0])

@@ -11,7 +11,7 @@ from epivot.odometry.estimate import Source
 from epivot.odometry.frontend.calibration import Calibration
 from epivot.odometry.frontend.direct.alignment import Alignment, Pair
 from epivot.odometry.frontend.direct.information import PoseMeasurement, measurements
-from epivot.odometry.frontend.direct.search import agrees, colour_score, is_refuted, search
+from epivot.odometry.frontend.direct.search import agrees, colour_score, is_refuted, is_vague, search
 from epivot.odometry.frontend.features.tracker import FeatureTracker
 from epivot.odometry.frontend.filters import opened
 from epivot.odometry.frontend.keyframe import Keyframe
@@ -50,7 +50,10 @@ class Registration:
             return self._align(self._pair(key, seen, prior), seen, prior, previous)
         ask = cache(partial(self._guess, key, seen))
         if features.needs_landmarks:
-            features.initialise_landmarks(self._mask.static_images(key), ask())
+            # Enough landmarks tell the new ones' depth better than the network does, and at no cost.
+            known = np.count_nonzero(key.inverse_depth > 0) > 1.5 * tuning.LANDMARKS
+            guess = None if known and not is_vague(prior, seen.images) else ask()
+            features.initialise_landmarks(self._mask.static_images(key), guess)
         pair, moving = self._pair(key, seen, prior), self._mask.moving_pixels(key)
         return features.measure(
             pair, prior, ask, moving if moving is not None and moving.mean() > tuning.RIVAL_SHARE else None

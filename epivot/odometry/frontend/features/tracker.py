@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -47,8 +48,10 @@ class FeatureTracker:
         self._remembered = key.scale_sigma < tuning.GUESSED_SCALE_SIGMA  # whether depth gave the scale
         self._anchored, self._metric, self._guessed = self._remembered, False, not self._remembered
         self._log_scale: float | None = None  # of the last keyframe's guessed depths
+        self._by_network = False  # whether it guessed them
         self._wrong_steps, self._scale = 0, 1.0  # the scale is that of the last keyframe's own landmarks
         self._reversed = Rival()
+        self._find_spared: Callable[[], Array]  # in the last frame
         self.disturbance = 0.0
 
     @property
@@ -126,10 +129,13 @@ class FeatureTracker:
         guides = (recent | judges) & (landmarks["level"] == LEVELS[-1])
         guides = newest if np.count_nonzero(guides) < tuning.FEW_SAMPLES else guides | (newest & vague)
         key_T_new = self._start(pair, prior, guides, anywhere=vague and not results)
+        # One pose needs only some of the older landmarks. A keyframe looks for the rest.
+        stride = 1 if vague or disturbed else max(np.count_nonzero(everything) // (3 * tuning.LANDMARKS), 1)
+        spared = everything & ~newest & (np.arange(len(landmarks)) % stride > 0)
         key_T_hosts = self.factor.poses_from(self.factor.states[-1].world_T_camera)
         for chosen, levels, reach_px in (
             (everything if vague else guides, LEVELS[1:], 2),
-            (everything, LEVELS, 1),
+            (everything & ~spared, LEVELS, 1),
         ):
             landmarks["observations"][:, last + 1] = 0
             in_view, scores = self._find(chosen, levels, pair, key_T_new, reach_px)[last]
@@ -141,6 +147,7 @@ class FeatureTracker:
                 landmarks, last + 1, key_T_hosts, invert(key_T_new), (prior.pose, prior.information), skews
             )
             key_T_new = invert(new_T_key)
+        self._find_spared = partial(self._find, spared, LEVELS, pair, key_T_new, 1)
         landmarks["strikes"] += outliers & ~judges  # a judge that does not fit is hidden, and will be back
         # What hides the last keyframe's landmarks must not bring new keyframes, while older ones are in view.
         held = 2 * np.count_nonzero(observed(landmarks, last + 1) & judges) / tuning.LANDMARKS
@@ -156,6 +163,7 @@ class FeatureTracker:
     def add_keyframe(self, state: BodyState, twist: Array, floor: Array | None) -> Array:
         """Adjusts the window with the newest frame. Returns the known landmarks in that frame."""
         if matched := self._estimator.among_landmarks:
+            self._find_spared()
             if self._metric and not self._estimator.free_scale:
                 self.factor.loosen_scale(tuning.SCALE_DRIFT)
             twists, metric = self._twists(twist), self._metric or self._estimator.free_scale
@@ -168,7 +176,7 @@ class FeatureTracker:
             self._anchored,
             matched and int(np.count_nonzero(known)) >= _FEW,
         )
-        if self.factor.log_scales:
+        if self.factor.log_scales and self._by_network:
             self._log_scale = float(self.factor.log_scales[-1].value[0])
         points = self.factor.points(state)
         # After a turn on the spot the window only believes that it knows the scale. Let it be found anew.
@@ -200,6 +208,7 @@ class FeatureTracker:
         # With nothing to give lengths, the first scale is the gauge and is held fixed.
         free = 1.0 if self._metric or len(self._keys) > 1 else tuning.CALIBRATION_SIGMA
         prior_sigma = tuning.CALIBRATION_SIGMA if self._remembered else free
+        self._by_network = guess is not None
         if guess and not self._remembered:
             depth_m = cv2.resize(guess.key_depth_m, images.shape[::-1])
             u, v = (new["pixel"] * 2 ** new["level"][:, None]).astype(int).T
