@@ -230,7 +230,7 @@ class Odometry:
         if (
             seen.images.contrast
             and seen.images.inverse_depth
-            and (keyframe or seen.number % tuning.CLOCK_FRAMES == 2)
+            and (keyframe or seen.number % (tuning.CLOCK_FRAMES // 2) == 2)
         ):
             self._diagnosis.compare_outlines(seen.images)
         if fit and keyframe:
@@ -256,8 +256,7 @@ class Odometry:
         ):
             outcome, cut = outcome._replace(reason=Reason.NONE), False
         scale_sigma, turn_sigma = self._diagnosis.sigmas
-        if all(each.features for each in front_ends) and not self._imu.follows_motion:
-            turn_sigma = max(turn_sigma, tuning.INTRINSICS_TOLERANCE)  # nothing checks the intrinsics
+        unchecked = all(each.features for each in front_ends) and not self._imu.follows_motion
         scale_sigma = math.hypot(
             scale_sigma, min(self._imu.scale_sigma, *(each.scale_sigma for each in front_ends))
         )
@@ -266,7 +265,7 @@ class Odometry:
         # Depth's stamps are checked against colour's.
         stamp_sigma_s = min(each.stamp_sigma_s for each in front_ends) * (outcome.sensors is Sensors.DEPTH)
         unmodelled = Unmodelled(
-            scale_sigma, turn_sigma, stamp_sigma_s, ambiguity, cut, disturbance, action is not None
+            scale_sigma, turn_sigma, unchecked, stamp_sigma_s, ambiguity, cut, disturbance, action is not None
         )
         self._publisher.align(self._imu.inertial, self._imu.upright, self.settings.planar)
         return self._publisher.publish(self._imu.base_T_camera, interval, outcome, unmodelled)

@@ -18,6 +18,7 @@ _ACROSS = np.array([[0.0, 0, 0], [0, 0, 1], [0, -1, 0]])  # the cross product wi
 class Unmodelled(NamedTuple):
     scale_sigma: float  # the relative errors that all lengths share,
     turn_sigma: float  # and all turns
+    unchecked: bool  # whether nothing would show a wrong focal length, as on colour alone
     stamp_sigma_s: float  # the error that all stamps share
     ambiguity: Array  # the covariance of having chosen the wrong one of two motions
     cut: bool  # whether the camera may have been moved anywhere
@@ -44,7 +45,7 @@ class Inflation:
         self._shutter_s = rig.shutter_s
         self._velocity, self._shake = np.zeros(6), np.zeros(6)
         self._aside = np.zeros(6)
-        self._swept, self._sidestep, self._late = _Net(), _Net(), _Net()
+        self._swept, self._sidestep, self._late, self._turned = _Net(), _Net(), _Net(), _Net()
         self._guessed_m = 0.0  # the length of the path on guessed depths
         self._misled = False
         self._systematic = np.zeros((2, 3))  # the error so far from a wrong scale of lengths and of turns
@@ -89,6 +90,8 @@ class Inflation:
             repeated[part, part] = 2 * math.hypot(*block) / (math.hypot(*error) + 1e-12) * own[part, part]
             block += error
         self._systematic = self._systematic @ step.pose[:3, :3]
+        if unmodelled.unchecked:
+            repeated[3:, 3:] += along(self._turned.added(twist[3:], step.pose, 2 * tuning.CALIBRATION_SIGMA))
         # Clearly wrong intrinsics also turn the path aside.
         if (share := 2 * (unmodelled.turn_sigma - tuning.INTRINSICS_TOLERANCE)) > 0:
             metres, radians = math.hypot(*twist[:3]), math.hypot(*twist[3:])

@@ -49,8 +49,6 @@ class Reprojection:
         self._smoother.add(self.log_scales[-1:], np.array([[sigma**2]]), offset=mean - log_scale)
         new["host"], new["inverse_depth"] = len(self.states) - 1, new["guess"] * math.exp(log_scale)
         new["variance"] = 1 / new["guess_weight"]
-        # Neighbours' guesses err alike, and together they would bend the motion to fit their shape.
-        new["guess_weight"][new["variance"] > tuning.KNOWN_DEPTH_SIGMA**2] /= tuning.PATCH_CORRELATION
         new["tracked"] = np.column_stack([new["inverse_depth"], new["variance"]])
         self.landmarks = np.concatenate([self.landmarks, new])
 

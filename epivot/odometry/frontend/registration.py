@@ -50,9 +50,7 @@ class Registration:
             return self._align(self._pair(key, seen, prior), seen, prior, previous)
         ask = cache(partial(self._guess, key, seen))
         if features.needs_landmarks:
-            # Enough landmarks tell the new ones' depth better than the network does, and at no cost.
-            known = np.count_nonzero(key.inverse_depth > 0) > 1.5 * tuning.LANDMARKS
-            guess = None if known and not is_vague(prior, seen.images) else ask()
+            guess = ask() if features.needs_network or is_vague(prior, seen.images) else None
             features.initialise_landmarks(self._mask.static_images(key), guess)
         pair, moving = self._pair(key, seen, prior), self._mask.moving_pixels(key)
         return features.measure(

@@ -38,7 +38,10 @@ class PoseMeasurement(NamedTuple):
         known = values > tuning.DEGENERATE_SIGMA**-2
         twist = axes[:, known] @ (pull @ axes[:, known] / values[known])
         kept = known * values**2 / (np.abs(values) + 10 * tuning.DEGENERATE_SIGMA**-2)
-        return cls(source, start @ exp(twist), (axes * kept) @ axes.T)
+        information = (axes * kept) @ axes.T
+        # Noise tilts an open direction, so a move along it would show in the others and seem measured.
+        tilted = _TRANSLATION * (3 * tuning.NORMAL_SIGMA_RAD * tuning.DEGENERATE_SIGMA) ** 2
+        return cls(source, start @ exp(twist), information if known.all() else softened(information, tilted))
 
 
 def measurements(

@@ -35,7 +35,7 @@ from epivot.odometry.se3 import between, invert
 
 # The share of its error of scale that the network repeats, so that the error keeps its usual size.
 _SCALE_MEMORY = math.sqrt(1 - (tuning.NETWORK_SCALE_SIGMA / tuning.GUESSED_SCALE_SIGMA) ** 2)
-_CORRELATION = tuning.BUNDLE_KEYFRAMES  # the landmarks share the errors of the window's poses
+_CORRELATION = tuning.BUNDLE_KEYFRAMES * 2 / 3  # the landmarks share the errors of the window's poses
 _FEW = tuning.FEW_SAMPLES // 3  # landmarks of known depth, that it takes to carry the scale on
 
 
@@ -50,7 +50,7 @@ class FeatureTracker:
         self._log_scale: float | None = None  # of the last keyframe's guessed depths
         self._by_network = False  # whether it guessed them
         self._wrong_steps, self._scale = 0, 1.0  # the scale is that of the last keyframe's own landmarks
-        self._reversed = Rival()
+        self._reversed, self._commanded = Rival(), False
         self._find_spared: Callable[[], Array]  # in the last frame
         self.disturbance = 0.0
 
@@ -66,6 +66,12 @@ class FeatureTracker:
     def needs_landmarks(self) -> bool:
         return len(self.factor.log_scales) < len(self._keys)
 
+    @property
+    def needs_network(self) -> bool:
+        """Many landmarks can give the new ones their depths. Every time, they would pass a wrong relief on."""
+        known = np.count_nonzero(self._keys[-1].inverse_depth > 0)
+        return bool(known < 1.5 * tuning.LANDMARKS or not self._by_network)
+
     def set_metric(self, metric: bool) -> None:
         """Whether the floor, wheels or commands give lengths."""
         if metric and self._guessed:
@@ -75,6 +81,7 @@ class FeatureTracker:
 
     def note_step(self, over_commanded: float) -> None:
         """Two steps in a row of quite the wrong length mean a wrong scale, not two collisions."""
+        self._commanded = True
         self._wrong_steps = 0 if 2 / 3 < over_commanded < 3 / 2 else self._wrong_steps + 1
         if self._wrong_steps >= 2:
             self._forget_scale()
@@ -130,7 +137,7 @@ class FeatureTracker:
         guides = newest if np.count_nonzero(guides) < tuning.FEW_SAMPLES else guides | (newest & vague)
         key_T_new = self._start(pair, prior, guides, anywhere=vague and not results)
         # One pose needs only some of the older landmarks. A keyframe looks for the rest.
-        stride = 1 if vague or disturbed else max(np.count_nonzero(everything) // (3 * tuning.LANDMARKS), 1)
+        stride = 1 if vague or disturbed else max(int(everything.sum()) // (2 * tuning.LANDMARKS), 1)
         spared = everything & ~newest & (np.arange(len(landmarks)) % stride > 0)
         key_T_hosts = self.factor.poses_from(self.factor.states[-1].world_T_camera)
         for chosen, levels, reach_px in (
@@ -153,7 +160,8 @@ class FeatureTracker:
         held = 2 * np.count_nonzero(observed(landmarks, last + 1) & judges) / tuning.LANDMARKS
         score = max(scores / (in_view + 3), min(held, tuning.CONVINCING_SCORE))
         if fits := score > tuning.LEAST_SCORE / 2:
-            equations = information / _CORRELATION, pull / _CORRELATION
+            correlation = max(_CORRELATION * (1 - spared.sum() / (everything.sum() + 1)), 1)
+            equations = information / correlation, pull / correlation
             results.append(PoseMeasurement.solving(Source.COLOUR, key_T_new, *equations))
         anchors = np.count_nonzero(observed(landmarks, last + 1) & placed)
         return Match(
@@ -208,7 +216,6 @@ class FeatureTracker:
         # With nothing to give lengths, the first scale is the gauge and is held fixed.
         free = 1.0 if self._metric or len(self._keys) > 1 else tuning.CALIBRATION_SIGMA
         prior_sigma = tuning.CALIBRATION_SIGMA if self._remembered else free
-        self._by_network = guess is not None
         if guess and not self._remembered:
             depth_m = cv2.resize(guess.key_depth_m, images.shape[::-1])
             u, v = (new["pixel"] * 2 ** new["level"][:, None]).astype(int).T
@@ -216,14 +223,15 @@ class FeatureTracker:
             if self._log_scale is not None:
                 # The network repeats most of its error of scale, which steadies ours.
                 start, mean = self._log_scale, _SCALE_MEMORY * self._log_scale
-                prior_sigma = tuning.NETWORK_SCALE_SIGMA
-                if self._metric or self._estimator.free_scale:
+                prior_sigma = tuning.GUESSED_SCALE_SIGMA if self._metric else tuning.NETWORK_SCALE_SIGMA
+                if self._commanded or self._estimator.free_scale:
                     # The window's keyframes repeat one error, so together they must be worth one guess.
                     prior_sigma = tuning.GUESSED_SCALE_SIGMA * math.sqrt(tuning.BUNDLE_KEYFRAMES)
             start = self._network_log_scale(guess, start)
             if np.count_nonzero(key.inverse_depth > 0) < 2 * _FEW:
                 key.assume_depth(np.float32(math.exp(start)) / depth_m)
         new["guess_weight"], self._remembered = sigma**-2, False
+        self._by_network = guess is not None
         self.factor.add_landmarks(new, start, mean, prior_sigma)
 
     def _start(self, pair: Pair, prior: UncertainPose, guides: NDArray[np.bool_], anywhere: bool) -> Pose:
