@@ -175,13 +175,13 @@ def test_a_wrong_focal_length_is_named_and_covered(outing, gain, word):
 
 
 @pytest.mark.parametrize("zoom", [0.63, 1.11])  # a RealSense D435's, and a Kinect's
-def test_depth_that_is_not_registered_is_named(outing, zoom):
+def test_depth_that_is_not_registered_is_named(drive, zoom):
     def unregistered(frame, _):
         warp = cv2.getRotationMatrix2D((frame.camera.cx, frame.camera.cy), 0, zoom)
         size = frame.depth_m.shape[::-1]
         return replace(frame, depth_m=cv2.warpAffine(frame.depth_m, warp, size, flags=cv2.INTER_NEAREST))
 
-    wrong = outing.changed(unregistered)
+    wrong = drive.part(60, 120).changed(unregistered)
     estimates, (problem,) = aided(wrong)
     assert "outlines" in problem and "registered" in problem
     assert not wrong.confident_and_wrong(estimates)

@@ -10,7 +10,7 @@ from epivot.odometry.kernels import Image, Intrinsics, inside, kernel
 # What is tried: colour's focal length over depth's, and how far to the side of colour the depth is taken.
 _ZOOMS, _BASELINES_M = np.exp(np.linspace(-0.6, 0.6, 41)), np.linspace(-0.06, 0.06, 7)
 _STATED = np.abs(np.log(_ZOOMS)) < 3 * tuning.INTRINSICS_TOLERANCE
-_FEWEST, _ENOUGH = 5 * tuning.FEW_SAMPLES, 200 * tuning.FEW_SAMPLES  # pixels of outline
+_FEWEST, _ENOUGH = 15 * tuning.FEW_SAMPLES, 200 * tuning.FEW_SAMPLES  # pixels: one outline can fit by chance
 
 
 class Outlines:
@@ -31,8 +31,7 @@ class Outlines:
             return None
         usual = steepness.sum() / count.sum()
         gain = ((steepness / usual - count) / (count + 2 * tuning.FEW_SAMPLES)).max(1)
-        least = max(2 * gain[_STATED].max(), 1 / 3, 7 / count.max() ** 0.5)  # the last is beyond chance
-        return float(_ZOOMS[gain.argmax()]) if gain.max() > least else None
+        return float(_ZOOMS[gain.argmax()]) if gain.max() > max(2 * gain[_STATED].max(), 1 / 3) else None
 
 
 @kernel
