@@ -27,7 +27,7 @@ from habitat_bridge.remote import Reading, Remote
 from habitat_bridge.settings import BridgeSettings, start_text
 
 _RATE_HZ = 10.0
-_LOOKS_HZ = 2.5
+_LOOKS_HZ = 1.0  # a search for objects costs as much as ten frames of all the rest
 _RESTART_S = 2.0
 _AHEAD = 3  # commands in flight, so that the simulator and the nodes work side by side
 _COLOUR_NOISE = 0.2  # Habitat's own is that of a camera in the dark
