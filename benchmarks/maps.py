@@ -43,7 +43,7 @@ from epivot.sim.floor import CELL_M
 from epivot.trajectory import align, compare
 
 # Three buildings, and generated ones by their kind and seed. The last three are full of look-alikes.
-BUILDINGS = "small_house small_warehouse hospital home11 home12 shop11 warehouse11 corridors11"
+BUILDINGS = "small_house small_warehouse hospital home11 home12 shop1 warehouse1 corridors1"
 ERRANDS = 20  # in each building
 FRAMES_BEFORE_KIDNAP = 20
 OWN_QUERIES, FOREIGN_QUERIES = 60, 70  # in each building's map
@@ -150,7 +150,10 @@ def desk(options: argparse.Namespace) -> None:
     recording = open_recording(recordings / "tum_xyz")
     with Map(path) as map_:
         for sensors in Sensors:
-            poses = [(frame.stamp_ns, locate_frame(map_, frame)) for frame in recording.frames(sensors)]
+            poses = [
+                (frame.stamp_ns, locate_frame(map_, frame))
+                for frame in list(recording.frames(sensors))[:: options.stride]
+            ]
             truth = recording.ground_truth.at
             errors_m = np.array(
                 [np.nan if p is None else distance_m(invert(truth(at)) @ world_T_map @ p) for at, p in poses]
@@ -252,7 +255,7 @@ def _queries(buildings: list[Building], count: int, seed: int = 0) -> Iterator[t
 
 
 def objects(options: argparse.Namespace) -> None:
-    """With the demo's camera: a home's tour there and back for 200 m, and after a restart its second half."""
+    """A home's tour there and back for 200 m, and after a restart its second half. A search every 2 s."""
     settings = SimulatorSettings(home=11, camera="challenge", colour=SensorFaults(noise=0.2))
     simulator, path, things = (
         BuiltinSimulator(settings),
@@ -282,7 +285,7 @@ def objects(options: argparse.Namespace) -> None:
             places, spotter = ObjectPlaces(map_.file), Spotter(Identifier(gallery))
             for number, command in enumerate(commands):
                 frame = simulator.observe().uncut
-                if (location := mapper.update(frame, odometry.track(frame))) and number % 3 == 0:
+                if (location := mapper.update(frame, odometry.track(frame))) and number % 10 == 0:
                     spot_objects(spotter, places, map_, frame, location.map_T_camera)
                 simulator.drive(*command, 0.2)
             mapper.finish()
@@ -424,6 +427,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--buildings", nargs="+", default=BUILDINGS.split(), help="scenes, or KIND and SEED")
     parser.add_argument("--route", default="2", help="a seed; an r after it reverses the route")
+    parser.add_argument("--stride", type=int, default=1, help="of the frames that are located cold")
     parser.add_argument("--cache", type=Path, default=Path("out/drives"))
     parser.add_argument("--peers-python", type=Path, default=PYTHON, help="that of ORB-SLAM3's environment")
     options = parse(parser)

@@ -15,14 +15,11 @@ from epivot.mapping.motion import LEAST_STEP_ERROR
 from epivot.mapping.pose_graph import Edge
 from epivot.mapping.self_calibration import DistortionBatch, SelfCalibration, SensorTiming
 from epivot.mapping.track import Track
-from epivot.odometry.gaussian import UncertainPose, along, translation_of
 
 NEIGHBOURS = 4  # keyframes that a new one is aligned with
 _OPTIMISE_EVERY, _WINDOW, _OPTIMISE_ALL_EVERY = 8, 32, 128  # keyframes
 _CHANGED_SCENE = 0.02  # the share of depth that may differ, in an alignment that calibrates
 _LEAST_PARALLAX_RAD = 0.2  # nearer views have the same distortion, and show only its noise
-_WEAK_M, _MOST_SHORTFALL = 0.05, 0.15
-_DIFFERING, _OPEN_M, _STALL_M = 0.05, 0.3, 1.0
 _GUESS_INFORMATION = np.linalg.inv(GUESS_ERROR).astype(float)
 
 
@@ -42,7 +39,7 @@ class Builder:
         if track is None:
             pose = BODY_T_OPTICAL if base_T_camera is None else base_T_camera
         else:
-            step = _edge(_lengthened(track, matches), Track.at(number))
+            step = _edge(track, Track.at(number))
             edges = [("odometry", step), *_neighbour_edges(number, matches)]
             for found in reversed(matches):
                 track = track.updated(map_, found)
@@ -113,24 +110,6 @@ class Builder:
         if not self._is_level and since == 0:
             map_.move(map_.joined, manhattan.levelling(map_.poses, map_.planes.of(map_.joined)))
         map_.optimise(since)
-
-
-def _lengthened(track: Track, matches: list[Match]) -> Track:
-    """Corrects the odometry where the images hardly show the distance driven, as along a corridor.
-
-    A depth camera's fixed pattern then pulls every estimate towards standing still. So an alignment that
-    finds a longer way than the odometry is the more accurate of the two, however weak it seems.
-    """
-    found = next((one for one in matches if one.key == track.anchor), None)
-    if found is None or found.deviation_along_m < _WEAK_M:
-        return track
-    ahead = translation_of(track.anchor_T_camera) / (distance_m(track.anchor_T_camera) + 1e-9)
-    longer_m = ahead @ geometry.between(track.anchor_T_camera, found.key_T_camera)
-    deviation_m = float(np.sqrt(ahead @ track.covariance @ ahead))
-    most_m = min(3 * deviation_m, _MOST_SHORTFALL * distance_m(found.key_T_camera))
-    # If the views still differ, the odometry may have stood still for any distance. A loop can then mend it.
-    stalled = along(ahead * _STALL_M * (found.conflict > _DIFFERING and found.deviation_along_m > _OPEN_M))
-    return track.moved(UncertainPose(geometry.exp(ahead * np.clip(longer_m, 0, most_m)), stalled))
 
 
 def _neighbour_edges(number: int, matches: list[Match]) -> list[tuple[EdgeKind, Edge]]:

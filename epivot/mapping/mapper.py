@@ -11,7 +11,6 @@ from epivot.mapping.builder import NEIGHBOURS, Builder
 from epivot.mapping.features import Features
 from epivot.mapping.keyframe import stored_camera
 from epivot.mapping.map import Map
-from epivot.mapping.matching import Match
 from epivot.mapping.motion import Motion
 from epivot.mapping.relocaliser import Hypothesis, Relocaliser
 from epivot.mapping.self_calibration import SensorTiming
@@ -140,7 +139,7 @@ class Mapper:
         else:
             self._wants_depth = needs_keyframe and not waited_for_depth
             if self._track and seen.matches and (distinct or self._track.deviation_m > _SURE_M):
-                self._track = self._corrected(self._track, seen.matches[0])
+                self._track = self._track.updated(self.map, seen.matches[0])
 
         # A place that was recognised changes the map only once later views have borne it out.
         if found and (not growing or found.confirmed(joins=not self._shares_component(found.track))):
@@ -252,12 +251,6 @@ class Mapper:
         elif track and vague and self._odometry_failed and relocaliser.contradicts(track):
             self._lose_track(self._estimate.stamp_ns)
         return self._accepted
-
-    def _corrected(self, track: Track, found: Match) -> Track:
-        """Where the odometry was blind to a slide, alignment with its anchor may only seem to see it."""
-        if self._motion.overruled and found.key == track.anchor and not track.agrees_with(self.map, found):
-            return track
-        return track.updated(self.map, found)
 
     def _judge(self, track: Track, seen: Observation, travelled_m: float) -> None:
         """Gives up the track if the map has contradicted it for long enough, or if it says too little."""

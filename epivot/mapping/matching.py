@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, between, distance_m
+from epivot.geometry import Array, Pose, between
 from epivot.mapping.degeneracy import LEVER_M
 from epivot.mapping.features import Features
 from epivot.mapping.map import Map
 from epivot.mapping.registration import register
 from epivot.mapping.verification import Comparison, compare
-from epivot.odometry.gaussian import diagonal, softened, translation_of
+from epivot.odometry.gaussian import diagonal, softened
 
 _LIKELY_OVERLAP = 0.5
 _UNMODELLED = diagonal(0.002, 0.001)  # calibration errors, which the alignment's residuals do not show
@@ -30,12 +30,6 @@ class Match:
     information: Array
     comparison: Comparison
     equations: Array | None = None  # of the depth's distortion
-
-    @property
-    def deviation_along_m(self) -> float:
-        """The standard deviation of the distance between the two views."""
-        direction = translation_of(self.key_T_camera) / (distance_m(self.key_T_camera) + 1e-9)
-        return float(np.sqrt(direction @ np.linalg.solve(self.information + np.eye(6), direction)))
 
     @property
     def support(self) -> float:

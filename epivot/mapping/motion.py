@@ -7,15 +7,13 @@ from epivot.geometry import Pose, angle_rad, distance_m, invert
 from epivot.mapping.degeneracy import MotionPrior
 from epivot.mapping.features import Features
 from epivot.odometry import Estimate, State
-from epivot.odometry.gaussian import UncertainPose, along, diagonal, positive_part
+from epivot.odometry.gaussian import UncertainPose, diagonal, positive_part
 
 LEAST_STEP_ERROR = diagonal(5e-4, 3e-4)
 _STEP_SHARE_OF_DEPTH, _STEP_M, _STEP_RAD = 0.12, (0.1, 0.35), 0.2
 _DISTINCT_STEPS = 0.7
 _OPEN = 0.02  # a step that is less open than this is taken as the odometry gives it
 _UNSURE = 0.15  # and so is one whose standard deviation is a smaller share of its size
-_OVERRULING = 0.25  # of the odometry's variance
-_CORRECTING = 2.0  # times the variance of the twist's own step
 _STILL = UncertainPose(np.eye(4), np.zeros((6, 6)))
 
 
@@ -29,7 +27,6 @@ class Motion:
         self.estimate: Estimate | None = None
         self._step, self._openness = _STILL, np.zeros((3, 3))
         self._degraded = False  # whether the odometry has coasted since the last look
-        self._overruled = False  # whether the motion prior has replaced a part of the odometry's estimate
         self.look_afresh()
 
     def look_afresh(self) -> None:
@@ -39,7 +36,7 @@ class Motion:
 
     def move(self, estimate: Estimate) -> None:
         if self.estimate is not None:
-            self._step = self._step.then(self._between(self.estimate, estimate))
+            self._step = self._step.then(_between(self.estimate, estimate))
         self.estimate = estimate
         self._degraded |= estimate.state is not State.TRACKING
 
@@ -47,11 +44,6 @@ class Motion:
     def step(self) -> UncertainPose:
         """Since the last look."""
         return UncertainPose(self._step.pose, positive_part(self._step.covariance) + LEAST_STEP_ERROR)
-
-    @property
-    def overruled(self) -> bool:
-        """Whether the motion prior has lately filled in what the odometry could not see."""
-        return self._overruled
 
     @property
     def has_stepped(self) -> bool:
@@ -64,11 +56,9 @@ class Motion:
             openness, self._openness = (self._openness + view.openness) / 2, view.openness
             size_m = distance_m(step.pose) + 2 * angle_rad(step.pose)
             unsure = step.covariance[:3, :3].trace() > (_UNSURE * size_m) ** 2
-            if openness.trace() > _OPEN**2 or (unsure and (self._degraded or self._overruled)):
-                given, step = step, self._prior.corrected(step, openness)
-                surer = step.covariance[:3, :3].trace() < _OVERRULING * given.covariance[:3, :3].trace()
-                self._overruled |= self._degraded and bool(surer)
-            elif self.has_stepped and not (self._degraded or self._overruled):
+            if openness.trace() > _OPEN**2 or (unsure and self._degraded):
+                step = self._prior.corrected(step, openness)
+            elif self.has_stepped and not self._degraded:
                 self._prior.learn(step.pose)
         self.looked, self._step, self._degraded = self.estimate, _STILL, False
         return step
@@ -82,23 +72,12 @@ class Motion:
         self._step_m = float(np.clip(_STEP_SHARE_OF_DEPTH * view.keyframe.typical_depth_m, *_STEP_M))
         return distinct
 
-    def _between(self, last: Estimate, new: Estimate) -> UncertainPose:
-        pose = invert(last.odom_T_camera) @ new.odom_T_camera
-        gained = new.covariance - geometry.transform_covariance(invert(pose), last.covariance)
-        if self._overruled:
-            # The odometry spreads the correction of its own guess over the next poses, and in part over their
-            # twists. That guess has been replaced already, so its correction must not count again.
-            seconds = (new.stamp_ns - last.stamp_ns) / 1e9
-            by_twist = new.twist_covariance * seconds**2
-            if gained[:3, :3].trace() > _CORRECTING * by_twist[:3, :3].trace() > 0:
-                own = geometry.exp(new.twist * seconds)
-                if np.linalg.norm(correction := geometry.between(own, pose)) > 1e-3:
-                    return UncertainPose(own, by_twist + along(2 * correction))
-            else:
-                self._overruled = new.state is not State.TRACKING
-        return UncertainPose(pose, gained)
-
     def _steps_from(self, odom_T_camera: Pose) -> float:
         assert self.estimate is not None
         motion = invert(odom_T_camera) @ self.estimate.odom_T_camera
         return distance_m(motion) / self._step_m + angle_rad(motion) / _STEP_RAD
+
+
+def _between(last: Estimate, new: Estimate) -> UncertainPose:
+    pose = invert(last.odom_T_camera) @ new.odom_T_camera
+    return UncertainPose(pose, new.covariance - geometry.transform_covariance(invert(pose), last.covariance))

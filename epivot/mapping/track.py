@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from epivot.geometry import Array, Pose, angle_rad, between, distance_m, exp, invert, transform_covariance
+from epivot.geometry import Array, Pose, angle_rad, between, distance_m, exp, invert
 from epivot.mapping.features import Features
 from epivot.mapping.map import Map
 from epivot.mapping.matching import Match, match, match_as_guessed
@@ -79,8 +79,8 @@ class Track:
         return distance_m(offset) < SAME_PLACE_M and angle_rad(offset) < _SAME_PLACE_RAD
 
     def moved(self, step: UncertainPose) -> "Track":
-        carried = transform_covariance(invert(step.pose), self.covariance)
-        return Track(self.anchor, self.anchor_T_camera @ step.pose, carried + step.covariance)
+        moved = UncertainPose(self.anchor_T_camera, self.covariance).then(step)
+        return Track(self.anchor, moved.pose, moved.covariance)
 
     def observe(
         self, map_: Map, view: Features, wanted: int, own: bool = False, before: int | None = None
@@ -129,10 +129,6 @@ class Track:
         return Track(
             found.key, prior @ exp(covariance @ found.information @ error), (covariance + covariance.T) / 2
         )
-
-    def agrees_with(self, map_: Map, found: Match) -> bool:
-        belief = UncertainPose(invert(map_.poses[found.key]) @ self.pose(map_), self.covariance)
-        return belief.chi_square(found.key_T_camera, found.information) < _GATE / 2
 
     def _accepts(self, found: Match | None, guess: Pose) -> bool:
         if found is None or not found.fits:
