@@ -129,6 +129,21 @@ def test_in_a_strange_place_there_is_no_transform_until_it_is_told_a_pose(graph,
     assert robot.error_m(robot.poses[-1]) < 0.05
 
 
+@pytest.mark.slow
+def test_it_goes_on_mapping_after_vot_node_is_killed_and_started_again(graph, tour):
+    path, robot = graph.folder / "home.map", Robot(graph, tour)
+    odometry, mapping = graph.start("vot_node"), graph.start("map_node", {"map": path})
+    robot.drive(range(30), robot.poses)
+    odometry.popen.kill()
+    graph.running.remove(odometry)
+    graph.start("vot_node")
+    robot.drive(range(29, 50), robot.poses)
+    assert max(map(robot.error_m, robot.poses)) < 0.1
+    assert mapping.stop() == 0
+    with Map(path) as map_:
+        assert map_.joined.all() and math.dist(map_.poses[-1][:2, 3], robot.route[49][:2, 3]) < 0.7
+
+
 def test_a_missing_map_stops_a_node_that_only_locates(graph):
     process = graph.start("map_node", {"map": graph.folder / "none.map", "mapping": False})
     assert process.wait() == 1 and "there is no map" in process.output
