@@ -46,7 +46,7 @@ from epivot.trajectory import align, compare
 BUILDINGS = "small_house small_warehouse hospital home11 home12 shop1 warehouse1 corridors1"
 ERRANDS = 20  # in each building
 FRAMES_BEFORE_KIDNAP = 20
-OWN_QUERIES, FOREIGN_QUERIES = 60, 70  # in each building's map
+OWN_QUERIES, FOREIGN_QUERIES = 80, 120  # in each building's map
 WRONG_M = 0.5
 
 
