@@ -50,7 +50,7 @@ class Features:
 
     @cached_property
     def appearance(self) -> Appearance:
-        return Appearance(self.usable or self.keyframe)
+        return Appearance(self.usable or self.keyframe, self.calibration)
 
     @cached_property
     def openness(self) -> Array:

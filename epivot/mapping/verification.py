@@ -11,10 +11,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from epivot.geometry import Array, Pose, invert
+from epivot.geometry import Array, Pose, exp, invert
 from epivot.mapping.keyframe import Keyframe
 from epivot.mapping.planes import BLOCK_PX, BlockPlanes
+from epivot.mapping.self_calibration import NO_CALIBRATION, SelfCalibration
 from epivot.odometry.kernels import Intrinsics, kernel
+from epivot.odometry.shutter import moved
 
 _Image: TypeAlias = NDArray[np.float32]
 
@@ -38,7 +40,13 @@ class Comparison(NamedTuple):
 class Appearance:
     """What is compared of a keyframe, at the size of its depth image."""
 
-    def __init__(self, keyframe: Keyframe) -> None:
+    def __init__(self, keyframe: Keyframe, calibration: SelfCalibration = NO_CALIBRATION) -> None:
+        twist, (_, readout_s, offset_s) = (
+            np.zeros(6) if keyframe.twist is None else keyframe.twist,
+            calibration.times_s,
+        )
+        self.skew = twist * readout_s
+        self.colour_T_depth = exp(twist * (keyframe.frame.depth_delay_s + offset_s))
         self._keyframe, camera, frame = keyframe, keyframe.depth_camera, keyframe.frame
         self.intrinsics: Intrinsics = camera.fx, camera.fy, camera.cx, camera.cy
         self.texture = self.inverse_depth = self.nearest = _NONE
@@ -56,7 +64,9 @@ class Appearance:
 
 
 def compare(key: Appearance, new: Appearance, key_T_new: Pose) -> Comparison:
-    """The key needs depth."""
+    """The key needs depth. The pose is that of the colour's instants."""
+    if not (key.texture.size and new.texture.size):
+        key_T_new = invert(key.colour_T_depth) @ key_T_new @ new.colour_T_depth
     sums = _block_sums(key, new, invert(key_T_new), key.texture)
     visible, seen = np.maximum(sums[_VISIBLE], 1), sums[_VISIBLE] > BLOCK_PX**2 / 2
     key_variance, new_variance, covariance = (
@@ -93,9 +103,8 @@ def _texture(rgb: NDArray[np.uint8]) -> _Image:
 
 def _block_sums(source: Appearance, target: Appearance, target_T_source: Pose, texture: _Image) -> Array:
     images = target.inverse_depth, target.nearest, target.texture
-    sums = _project(
-        source.inverse_depth, texture, source.intrinsics, *images, target.intrinsics, target_T_source
-    )
+    motion = target_T_source, source.skew, target.skew
+    sums = _project(source.inverse_depth, texture, source.intrinsics, *images, target.intrinsics, *motion)
     return sums.reshape(-1, sums.shape[2]).T
 
 
@@ -109,6 +118,8 @@ def _project(
     new_texture: _Image,
     new_intrinsics: Intrinsics,
     pose: Pose,
+    skew: Array,
+    new_skew: Array,
 ) -> Array:
     (fx, fy, cx, cy), (new_fx, new_fy, new_cx, new_cy) = intrinsics, new_intrinsics
     height, width = new_texture.shape if new_texture.size else new_inverse_depth.shape
@@ -116,11 +127,10 @@ def _project(
     for row in range(sums.shape[0] * BLOCK_PX):
         for column in range(sums.shape[1] * BLOCK_PX):
             w, a, b = inverse_depth[row, column], (column - cx) / fx, (row - cy) / fy
-            z = pose[2, 0] * a + pose[2, 1] * b + pose[2, 2] + pose[2, 3] * w
+            right, down, z = moved(pose, (a, b, 1.0), float(w), skew, new_skew)
             if w <= 0 or z < 0.05:
                 continue
-            u = new_fx * (pose[0, 0] * a + pose[0, 1] * b + pose[0, 2] + pose[0, 3] * w) / z + new_cx
-            v = new_fy * (pose[1, 0] * a + pose[1, 1] * b + pose[1, 2] + pose[1, 3] * w) / z + new_cy
+            u, v = new_fx * right / z + new_cx, new_fy * down / z + new_cy
             if not (0 <= u < width - 1 and 0 <= v < height - 1):
                 continue
             i, j = row // BLOCK_PX, column // BLOCK_PX
