@@ -50,7 +50,12 @@ class Aids:
             else commanded(action, interval.seconds)
         )
         factors = self.wheels.factors(
-            readings.odom_T_base, readings.wheel_covariance, new, interval.stamped_s, sensors
+            readings.odom_T_base,
+            readings.wheel_covariance,
+            new,
+            interval.stamped_s,
+            sensors,
+            self._imu.gives_lengths,
         )
         floor = floor_plane(new.base_T_camera) if readings.on_floor else None
         metric = bool(factors) or action is not None or floor is not None

@@ -1,6 +1,6 @@
 """Wheel odometry: the step that it reports, corrected for the wheels' sizes and the distance between them.
 
-Its scale is learnt while depth measures lengths, and the errors of its turns while there are images.
+Its scale is learnt while depth or an IMU measures lengths, and the errors of its turns while there are images.
 """
 
 import math
@@ -24,7 +24,7 @@ class Wheels:
         self._slip, self._log_scale = rig.wheel_slip, Variable(np.zeros(1))
         self._odom_T_base: Pose | None = None
         self.state: BodyState | None = None  # at that reading
-        self._is_added, self._age_s = False, 0.0
+        self._is_added, self._age_s, self._inertial_s = False, 0.0, 0.0
         # On the other axes a driver states a huge variance, although the floor holds them.
         self._measured = [0, 1, 5] if rig.holonomic else [0, 5]
         self.step: Pose | None = None  # the last one, as it was reported, if it was of one frame
@@ -40,8 +40,12 @@ class Wheels:
         end: BodyState,
         seconds: float,
         sensors: Sensors | None,
+        inertial: bool,
     ) -> list[RelativePose]:
-        """`after` is their `odom_T_base` at the end of the step, and `covariance` that of their twist."""
+        """`after` is their `odom_T_base` at the end of the step, and `covariance` that of their twist.
+
+        `inertial` is whether an accelerometer gives lengths.
+        """
         before, start, is_next = self._odom_T_base, self.state, not self._age_s
         self._age_s, self.step = self._age_s + seconds, None
         seconds = self._age_s
@@ -64,11 +68,12 @@ class Wheels:
             tuning.UNEVENNESS_M / 3 + self._slip * metres,
             tuning.UNEVENNESS_M / 3 + self._slip * (radians + metres),
         )
-        calibration = (
-            (self._log_scale, translation_of(step)[:, None])
-            if sensors in (Sensors.RGBD, Sensors.DEPTH)
-            else None
+        # Until its bias has settled, an accelerometer knows lengths less well than wheels do.
+        self._inertial_s = (self._inertial_s + seconds) * inertial
+        measured = sensors in (Sensors.RGBD, Sensors.DEPTH) or (
+            sensors and self._inertial_s > tuning.LONG_MEMORY_S
         )
+        calibration = (self._log_scale, translation_of(step)[:, None]) if measured else None
         of_turns = (self._turn_errors, by_errors) if sensors else None
         # Drivers' covariances are mostly constants that know nothing of slip, so they only add to it.
         variances = np.repeat([sigma_m, sigma_rad], 3) ** 2
