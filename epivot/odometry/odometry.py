@@ -30,7 +30,7 @@ from epivot.odometry.gaussian import along
 from epivot.odometry.imu_input import ImuInput
 from epivot.odometry.propose import Vot
 from epivot.odometry.publisher import Outcome, Publisher
-from epivot.odometry.quality import VISUAL, why_not_tracking
+from epivot.odometry.quality import why_not_tracking
 from epivot.odometry.rehearsal import rehearse
 from epivot.odometry.settings import OdometrySettings
 from epivot.sensors.imu import Imu, ImuBuffer
@@ -114,9 +114,9 @@ class Odometry:
         verdict = self._update(
             state, frame.source, interval, aiding, self._imu.timed(measured, predicted.pose, interval)
         )
-        front_end.check_scale(verdict.prior)
+        front_end.settle(seen, verdict)
         # Go back to an older keyframe, stay with this one, or make the frame the next.
-        revisited = front_end.revisit(seen, matched=any(each.source in VISUAL for each in verdict.accepted))
+        revisited = front_end.revisit(seen)
         estimator.close_loop(revisited)
         keyframe = front_end.needs_keyframe(seen, predicted.pose)
         if keyframe:

@@ -85,7 +85,7 @@ class Inflation:
         own, repeated = np.zeros((2, 6, 6))
         for k, sigma in enumerate(unmodelled[:2]):
             part, block = slice(3 * k, 3 * k + 3), self._systematic[k]
-            # A scale multiplies, so the truth may lie farther above the estimate than below.
+            # A scale multiplies, so the truth may lie farther above the estimate than below it.
             error = twist[part] * math.hypot(sigma * (1 + sigma / 2), tuning.CALIBRATION_SIGMA)
             own[part, part] = along(error)
             repeated[part, part] = 2 * math.hypot(*block) / (math.hypot(*error) + 1e-12) * own[part, part]

@@ -9,9 +9,9 @@ from epivot.frame import Frame, Sensors
 from epivot.geometry import Array, Pose, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
+from epivot.odometry.estimator.consistency import Verdict
 from epivot.odometry.estimator.estimator import Estimator
 from epivot.odometry.estimator.state import BodyState
-from epivot.odometry.factors.constant_velocity import MotionPrior
 from epivot.odometry.factors.relative_pose import RelativePose
 from epivot.odometry.frontend.calibration import Calibration
 from epivot.odometry.frontend.direct.alignment import COLOUR, Pair
@@ -22,14 +22,14 @@ from epivot.odometry.frontend.mask import DynamicMask, union
 from epivot.odometry.frontend.network import Network
 from epivot.odometry.frontend.observation import Match, Observation
 from epivot.odometry.frontend.occlusion import without_newcomers
-from epivot.odometry.frontend.pyramid import NO_IMAGES, Pyramid, shows_something
+from epivot.odometry.frontend.preparation import Preparation
+from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.frontend.registration import Registration
-from epivot.odometry.frontend.stereo import StereoDepth, StereoPair, right_as_left
-from epivot.odometry.frontend.streams import Streams
+from epivot.odometry.frontend.stereo import StereoDepth, StereoPair
 from epivot.odometry.frontend.timing import CameraTiming
 from epivot.odometry.gaussian import UncertainPose, isotropic
+from epivot.odometry.quality import VISUAL
 from epivot.odometry.se3 import adjoint, invert
-from epivot.range_limits import RangeLimits
 from epivot.sensors.rig import Rig
 
 
@@ -45,17 +45,16 @@ class FrontEnd:
         network: Network | None,
         aligns: bool,
     ) -> None:
-        self._estimator, self._calibration, self._rig, self._excluded = estimator, calibration, rig, excluded
-        self._streams, self._range, self._mask, self._map = (
-            Streams(),
-            RangeLimits(),
+        self._estimator, self._calibration, self._excluded = estimator, calibration, excluded
+        self._preparation, self._mask, self._map = (
+            Preparation(rig, excluded),
             DynamicMask(calibration),
             LocalMap(),
         )
         self._registration, self._aligns = Registration(network, aligns, calibration, self._mask), aligns
         self.features: FeatureTracker | None = None  # while the camera is beyond every keyframe with depth
         self._timing = CameraTiming(estimator)
-        self._frames, self._last_score, self._stereo = 0, 0.0, StereoPair(rig)
+        self._last_score, self._stereo = 0.0, StereoPair(rig)
 
     @property
     def problems(self) -> list[str]:
@@ -88,45 +87,12 @@ class FrontEnd:
 
     def prepare(self, frame: Frame, state: BodyState) -> Observation:
         """If only the right image is left, `state` gets that camera's place on the robot."""
-        live, frozen = self._streams.live(frame)
-        images = NO_IMAGES
-        if live:
-            # Clipping is a property of the source, so a few frames a second find it.
-            due = (
-                self._range.found_m
-                or self._frames % tuning.CLOCK_FRAMES == 0
-                or self._frames < tuning.CLOCK_FRAMES
-            )
-            frame = (
-                replace(live, depth_m=self._range.cleared(live.depth_m))
-                if due and live.depth_m is not None
-                else live
-            )
-            images = self._pyramid(frame)
-            right, stereo = frame.right, frame.stereo
-            if (
-                right is not None
-                and stereo
-                and not images.inverse_depth
-                and shows_something(right, stereo.camera)
-            ):
-                if images.contrast:
-                    images = replace(images, paired=True)
-                else:
-                    frame, unseen, left_T_view = right_as_left(frame)
-                    images = self._pyramid(frame).without(unseen)
-                    state.base_T_camera = state.base_T_camera @ left_T_view
-        self._frames += 1
-        seen = Observation(
-            self._frames,
-            frame,
-            frozen,
-            state,
-            self._timing.latest(frame, state),
-            images,
-            images,
-            self._calibration.distortion.offsets,
-        )
+        distortion = self._calibration.distortion
+        frame, frozen, images, left_T_view = self._preparation.of(frame, distortion)
+        if left_T_view is not None:
+            state.base_T_camera = state.base_T_camera @ left_T_view
+        number, timing = self._preparation.count, self._timing.latest(frame, state)
+        seen = Observation(number, frame, frozen, state, timing, images, images, distortion.offsets)
         self._apply_mask(seen)
         return seen
 
@@ -183,19 +149,20 @@ class FrontEnd:
         seen.factors = self._factors(key, seen, seen.match)
         return seen.factors
 
-    def check_scale(self, prior: MotionPrior) -> None:
-        if self.features and prior.gives_length and self._estimator.among_landmarks:
-            self.features.note_step(self._estimator.measured_m / distance_m(prior.step.pose))
-
-    def revisit(self, seen: Observation, matched: bool) -> list[RelativePose]:
-        """Factors from another keyframe, if one serves better. It becomes the reference."""
-        reference = self._map.reference
-        if not matched:
+    def settle(self, seen: Observation, verdict: Verdict) -> None:
+        """What follows from the test between factors: the scale, the calibration and the frame's velocity."""
+        if self.features and verdict.prior.gives_length and self._estimator.among_landmarks:
+            self.features.note_step(self._estimator.measured_m / distance_m(verdict.prior.step.pose))
+        if not any(factor.source in VISUAL for factor in verdict.accepted):
             seen.match = Match([])
         self._calibration.learn(seen)
-        self._timing.settle(seen, reference)
+        self._timing.settle(seen, self._map.reference)
         if seen.match.key_T_new is not None:
             self._map.note_match(seen.frame.stamp_ns)
+
+    def revisit(self, seen: Observation) -> list[RelativePose]:
+        """Factors from another keyframe, if one serves better. It becomes the reference."""
+        reference = self._map.reference
         if reference is None or not seen.images.sensors:
             return []
         serving = bool(reference.images.inverse_depth) and self._serves(reference, seen)
@@ -208,7 +175,7 @@ class FrontEnd:
         least = tuning.CONVINCING_SCORE if seen.cut else tuning.GOOD_SCORE
         if match.inlier_score <= least or (match.degenerate and not seen.match.degenerate):
             # If the frame is sound, the place has changed or the map has drifted too far.
-            if matched and not self._mask.crowded:
+            if seen.match.measurements and not self._mask.crowded:
                 del self._map.states[key]
             return []
         self.stop_features()
@@ -295,10 +262,6 @@ class FrontEnd:
         if self.features:
             self.features.factor.close()
         self.features = None
-
-    def _pyramid(self, frame: Frame) -> Pyramid:
-        images = Pyramid.of(frame, self._calibration.distortion, self._rig)
-        return (images if self._excluded is None else images.without(self._excluded)).without_blanks()
 
     def _without_newcomers(self, seen: Observation) -> Pyramid:
         """What stands where a recent keyframe saw free space has moved, and is likely to move again."""
