@@ -1,6 +1,6 @@
 """Wheel odometry: the step that it reports, corrected for the wheels' sizes and the distance between them.
 
-Its scale is learnt while depth or an IMU measures lengths, and the errors of its turns while there are images.
+Its scale is learnt from depth or an IMU, and the errors of its turns while there are images.
 """
 
 import math

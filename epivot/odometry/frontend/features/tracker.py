@@ -68,7 +68,7 @@ class FeatureTracker:
 
     @property
     def needs_network(self) -> bool:
-        """Many landmarks can give the new ones their depths. Every time, they would pass a wrong relief on."""
+        """Landmarks can give new ones their depths, but not every time: they would pass on a wrong relief."""
         known = np.count_nonzero(self._keys[-1].inverse_depth > 0)
         return bool(known < 1.5 * tuning.LANDMARKS or not self._by_network)
 
