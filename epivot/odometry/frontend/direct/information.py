@@ -17,6 +17,8 @@ from epivot.odometry.kernels import inverse, solved
 from epivot.odometry.se3 import between, exp, invert
 
 _IDENTITY, _TRANSLATION = np.eye(6), np.diag([1.0, 1, 1, 0, 0, 0])
+# Noise tilts an open direction, so a move along it would show in the others and seem to be measured.
+_TILTED = _TRANSLATION * (3 * tuning.NORMAL_SIGMA_RAD * tuning.DEGENERATE_SIGMA) ** 2
 _WEAK = 0.05  # of the information: a direction that is known to three centimetres needs no more
 
 
@@ -38,10 +40,7 @@ class PoseMeasurement(NamedTuple):
         known = values > tuning.DEGENERATE_SIGMA**-2
         twist = axes[:, known] @ (pull @ axes[:, known] / values[known])
         kept = known * values**2 / (np.abs(values) + 10 * tuning.DEGENERATE_SIGMA**-2)
-        information = (axes * kept) @ axes.T
-        # Noise tilts an open direction, so a move along it would show in the others and seem measured.
-        tilted = _TRANSLATION * (3 * tuning.NORMAL_SIGMA_RAD * tuning.DEGENERATE_SIGMA) ** 2
-        return cls(source, start @ exp(twist), information if known.all() else softened(information, tilted))
+        return cls(source, start @ exp(twist), (axes * kept) @ axes.T)
 
 
 def measurements(
@@ -70,7 +69,10 @@ def measurements(
             if prior.chi_square(own.key_T_new, own.information) < gate(10 * tuning.AID_FAULT_PROBABILITY):
                 break
         results.append(own)
-    return _with_common_open_directions(*results) if len(results) == 2 else results, equations
+    results = _with_common_open_directions(*results) if len(results) == 2 else results
+    if is_degenerate([each.information for each in results]):
+        results = [each._replace(information=softened(each.information, _TILTED)) for each in results]
+    return results, equations
 
 
 def _by_colour(pair: Pair, found: Alignment) -> PoseMeasurement:
