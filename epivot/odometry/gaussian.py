@@ -32,6 +32,17 @@ def is_degenerate(informations: list[Array]) -> bool:
     return bool(least < tuning.DEGENERATE_SIGMA**-2 / 2)
 
 
+def is_firm(informations: list[Array]) -> bool:
+    """Whether together they fix every direction to about three centimetres."""
+    return not is_degenerate([each / 20 for each in informations])
+
+
+def open_directions(information: Array) -> Array:
+    """(6, K): those that it all but leaves open, each `DEGENERATE_SIGMA` long."""
+    values, axes, _ = lapack.dsyev(information)
+    return np.ascontiguousarray(axes[:, values < tuning.DEGENERATE_SIGMA**-2] * tuning.DEGENERATE_SIGMA)
+
+
 def diagonal(metres: float, radians: float) -> Array:
     """The covariance with these standard deviations on every axis."""
     return _IDENTITY * ((metres**2,) * 3 + (radians**2,) * 3)

@@ -27,7 +27,7 @@ from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.frontend.registration import Registration
 from epivot.odometry.frontend.stereo import StereoDepth, StereoPair
 from epivot.odometry.frontend.timing import CameraTiming
-from epivot.odometry.gaussian import UncertainPose, isotropic
+from epivot.odometry.gaussian import UncertainPose, is_firm, isotropic
 from epivot.odometry.quality import VISUAL
 from epivot.odometry.se3 import adjoint, invert
 from epivot.sensors.rig import Rig
@@ -55,6 +55,7 @@ class FrontEnd:
         self.features: FeatureTracker | None = None  # while the camera is beyond every keyframe with depth
         self._timing = CameraTiming(estimator)
         self._last_score, self._stereo = 0.0, StereoPair(rig)
+        self._constraining: Keyframe | None = None  # the last that fixed every direction
 
     @property
     def problems(self) -> list[str]:
@@ -205,8 +206,13 @@ class FrontEnd:
             return True
         if seen.images.sensors is Sensors.RGB:
             return False
-        # What has come into view since may fix the directions that the keyframe leaves open.
-        return is_wide(step) or (self._mask.occluded > 0 and not self._mask.crowded and seen.match.degenerate)
+        if is_firm([each.information for each in seen.match.measurements]):
+            self._constraining = key
+            return is_wide(step)
+        # What fixed the open directions may have left the view, and what has come into it may fix them.
+        worn = self._constraining is key and bool(seen.images.contrast)
+        changed = (worn or self._mask.occluded > 0) and not self._mask.crowded
+        return is_wide(step) or (changed and seen.match.degenerate)
 
     def add_keyframe(self, seen: Observation, floor: Array | None) -> None:
         images, last, state, matched = (

@@ -9,7 +9,7 @@ from epivot.geometry import Pose, distance_m
 from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.frontend.calibration import Calibration
-from epivot.odometry.frontend.direct.alignment import Alignment, Pair
+from epivot.odometry.frontend.direct.alignment import DEPTH, NONE_OPEN, Alignment, Pair
 from epivot.odometry.frontend.direct.information import PoseMeasurement, measurements
 from epivot.odometry.frontend.direct.search import agrees, colour_score, is_refuted, is_vague, search
 from epivot.odometry.frontend.features.tracker import FeatureTracker
@@ -19,7 +19,7 @@ from epivot.odometry.frontend.mask import DynamicMask
 from epivot.odometry.frontend.network import Guess, Network
 from epivot.odometry.frontend.observation import DirectFit, Match, Observation
 from epivot.odometry.frontend.occlusion import unoccluded
-from epivot.odometry.gaussian import UncertainPose, far_gate, gate
+from epivot.odometry.gaussian import UncertainPose, far_gate, gate, is_degenerate, open_directions
 from epivot.odometry.preprocess import View
 
 
@@ -29,6 +29,7 @@ class Registration:
     ) -> None:
         self._network, self._aligns, self._calibration, self._mask = network, aligns, calibration, mask
         self._colour_score = 0.0  # of the last alignment
+        self._depth_open = NONE_OPEN
 
     def register(
         self,
@@ -73,7 +74,8 @@ class Registration:
             and seen.images.inverse_depth
         ):
             samples = unoccluded(samples, seen.images, prior)
-        return Pair(key, samples, seen.images, self._calibration.lag(key, seen.timing, seen.velocity))
+        lag = self._calibration.lag(key, seen.timing, seen.velocity)
+        return Pair(key, samples, seen.images, lag, self._depth_open)
 
     def _align(self, pair: Pair, seen: Observation, prior: UncertainPose, previous: Pose) -> Match:
         best, guess = search(pair, prior, previous, partial(self._guess, pair.key, seen))
@@ -82,6 +84,9 @@ class Registration:
             measurements(pair, best, self._calibration.distortion, prior) if fits else ([], None)
         )
         score = self._score(pair, best, found)
+        # Only colour can take over there. Alone, depth must go on feeling for what little there is.
+        shared = len(found) == 2 and not is_degenerate([each.information for each in found])
+        self._depth_open = open_directions(found[DEPTH].information) if shared else NONE_OPEN
         fit = DirectFit(pair, best, equations, prior) if fits else None
         # It has not learnt to ignore a mask, so its answer is then only a place to start from.
         if not guess or seen.mask is not None:

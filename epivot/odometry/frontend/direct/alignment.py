@@ -3,7 +3,7 @@
 Colour and depth are rarely taken at one instant, so each has its own pose. A prior ties the two together.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -37,6 +37,7 @@ from epivot.odometry.se3 import invert
 from epivot.odometry.shutter import Velocity, steady, twists
 
 COLOUR, DEPTH = 0, 1
+NONE_OPEN = np.zeros((6, 0))
 _NOTHING: Image = np.zeros((0, 0), np.float32)
 
 _Level: TypeAlias = tuple[Image, Image, Intrinsics]  # one sensor's samples, and the new image
@@ -74,6 +75,8 @@ class Pair:
     samples: Samples
     images: Pyramid
     lag: Lag
+    # The directions that depth left open a frame ago. There, its errors would hold the camera still.
+    depth_open: Array = field(default_factory=lambda: NONE_OPEN)
 
     @property
     def levels(self) -> range:
@@ -133,10 +136,11 @@ def align(pair: Pair, start: Pose, prior: UncertainPose, levels: range) -> Align
     new_T_key, depth_twist, terms = invert(start), np.zeros(6), (empty_terms(), empty_terms())
     lag = pair.lag.new_depth_T_colour, pair.lag.key_colour_T_depth, depth_twist, pair.coupling
     shutter = pair.lag.key_twist, pair.lag.velocity, pair.lag.readouts_s
+    known = prior.pose, prior.information
     for level in levels:
         colour, depth = pair.level(COLOUR, level), pair.level(DEPTH, level)
         new_T_key, equations = _align(
-            terms, colour, depth, new_T_key, lag, shutter, (prior.pose, prior.information), level
+            terms, colour, depth, new_T_key, lag, shutter, known, pair.depth_open, level
         )
     noise, in_view, scores = zip(*map(_tally, terms), strict=True)
     samples = colour[0].shape[1] + depth[0].shape[1]
@@ -152,6 +156,7 @@ def _align(
     lag: tuple[Pose, Pose, Array, Array],
     shutter: tuple[Array, Velocity, tuple[float, float]],
     prior: tuple[Pose, Array],
+    depth_open: Array,
     level: int,
 ) -> tuple[Pose, tuple[Array, Array]]:
     """One level. The unknowns are a twist of both sensors, and `depth_twist`, which is updated in place."""
@@ -166,7 +171,8 @@ def _align(
         photometric_terms(terms[COLOUR], *colour_level, new_T_key, readouts_s[COLOUR] * both, least_scale)
         depth_T_key = compose(to_depth, compose(new_T_key, key_colour_T_depth))
         geometric_terms(terms[DEPTH], *depth_level, depth_T_key, readouts_s[DEPTH] * both, least_scale)
-        colour, depth = _equations(terms[COLOUR]), _equations(terms[DEPTH])
+        colour, whole = _equations(terms[COLOUR]), _equations(terms[DEPTH])
+        depth = _released(whole, depth_open)
         to_prior = small_twist(compose(new_T_key, key_T_prior))
         for i in range(6):
             vector[i], vector[6 + i] = colour[i, RESIDUAL] + depth[i, RESIDUAL], depth[i, RESIDUAL]
@@ -184,7 +190,24 @@ def _align(
             length += step[i] ** 2
         if length * focal_px**2 < (tuning.CONVERGED_PX * (4 if level else 1)) ** 2:  # the next level goes on
             break
-    return new_T_key, (colour, depth)
+    return new_T_key, (colour, whole)
+
+
+@inlined
+def _released(equations: Array, directions: Array) -> Array:
+    """With an unknown multiple of each direction marginalised."""
+    result, cross = equations.copy(), np.empty(7)
+    for k in range(directions.shape[1]):
+        cross[:], own = 0, 1.0
+        for i in range(7):
+            for j in range(6):
+                cross[i] += result[i, j] * directions[j, k]
+        for j in range(6):
+            own += cross[j] * directions[j, k]
+        for i in range(7):
+            for j in range(7):
+                result[i, j] -= cross[i] * cross[j] / own
+    return result
 
 
 @inlined

@@ -12,14 +12,13 @@ from epivot.odometry.estimate import Source
 from epivot.odometry.frontend.direct.alignment import COLOUR, DEPTH, Alignment, Pair
 from epivot.odometry.frontend.direct.distortion import DepthDistortion, distortion_equations
 from epivot.odometry.frontend.direct.residuals import RESIDUAL, empty_terms, photometric_terms, products
-from epivot.odometry.gaussian import UncertainPose, gate, is_degenerate, softened
+from epivot.odometry.gaussian import UncertainPose, gate, is_degenerate, is_firm, softened
 from epivot.odometry.kernels import inverse, solved
 from epivot.odometry.se3 import between, exp, invert
 
 _IDENTITY, _TRANSLATION = np.eye(6), np.diag([1.0, 1, 1, 0, 0, 0])
 # Noise tilts an open direction, so a move along it would show in the others and seem to be measured.
 _TILTED = _TRANSLATION * (3 * tuning.NORMAL_SIGMA_RAD * tuning.DEGENERATE_SIGMA) ** 2
-_WEAK = 0.05  # of the information: a direction that is known to three centimetres needs no more
 
 
 class PoseMeasurement(NamedTuple):
@@ -91,7 +90,7 @@ def _by_colour(pair: Pair, found: Alignment) -> PoseMeasurement:
         share = 1 / tuning.PHOTOMETRIC_CORRELATION
         more = _signal(equations * share, noise * share, 2 * tuning.LEAST_SIGNAL)
         information, pull = information + more[0], pull + more[1]
-        if not is_degenerate([information * _WEAK]):
+        if is_firm([information]):
             break
     return PoseMeasurement.solving(Source.COLOUR, found.key_T_new, information, pull)
 
