@@ -122,7 +122,7 @@ class Odometry:
         if keyframe:
             estimator.close_loop(front_end.second_match(seen))
             front_end.add_keyframe(seen, aiding.floor)
-            self._planes.observe(state, seen.planes)
+            self._planes.observe(state, seen.planes or [])
         self._hold_heading(camera, seen, aiding, keyframe)
         self._diagnose(seen, aiding, keyframe)
 
@@ -191,7 +191,7 @@ class Odometry:
         self._imu.start(readings.stamp_ns)
         if keyframe:
             front_end.add_keyframe(seen, None)
-            self._planes.observe(seen.state, seen.planes)
+            self._planes.observe(seen.state, seen.planes or [])
         outcome = _outcome(front_end, seen, Reason.NONE if keyframe else Reason.BLANK, [], keyframe)
         self._publisher = Publisher(
             self._estimator, self.settings.rig, self._imu.base_T_camera, outcome, front_end.scale_sigma

@@ -21,7 +21,8 @@ SUSPENSION_S = 1.0  # wheels or a gyroscope that lost must agree for this long t
 DEGENERATE_SIGMA = 0.1  # metres or radians: a direction that is known no better is open
 
 # Flat floor
-BUMP_RAD = 2e-4  # by which a step tilts the base
+BUMP_M = 0.001  # by which a step shifts the base
+BUMP_RAD = 2e-4  # and tilts it
 MOUNT_SIGMA_RAD = 0.005  # of a mount that was measured with care
 FLOOR_SIGMA = 0.017  # relative error of the depth at which a ray meets the floor
 ON_FLOOR_ODDS = 0.25  # of a landmark below the horizon, against being on something above the floor
@@ -78,7 +79,7 @@ RIPPLE_RAD_M = 0.015  # by which its fine part tilts a wall, for each metre of d
 LOCAL_MAP_KEYFRAMES = 32  # a few rooms, for under 100 MB
 LEAST_COVISIBILITY = 0.7  # below it the overlap shrinks faster than a new keyframe adds drift
 WIDE_STEP = 0.1  # radians, or metres over two: two such steps wear out a keyframe
-USUAL_DEPTH_M = 3.0  # indoors, where nothing says otherwise
+USUAL_DEPTH_M = 3.0  # the size of a room, where nothing says otherwise
 KNOWN_DEPTH_SIGMA = 0.1  # relative: a depth that is this sure counts as known
 
 # Network
@@ -128,4 +129,3 @@ INTRINSICS_TOLERANCE = 0.015  # relative: factory calibrations seem off by no mo
 WHEEL_STRETCH_M = 0.2  # over which wheels and depth are compared: long against the noise of either
 DRIFT_PERIOD_S = 0.1  # steps' errors add up at this period, and cancel at shorter ones
 DRAG_PER_ROOT_S = 1.2  # metres or radians, by a moving thing that fills the view
-CUT_M = 2.0  # a robot that is carried off is mostly put down a room away

@@ -13,6 +13,7 @@ from epivot.odometry.se3 import log
 from epivot.sensors.rig import Rig
 
 _ACROSS = np.array([[0.0, 0, 0], [0, 0, 1], [0, -1, 0]])  # the cross product with the way ahead
+_CUT = diagonal(tuning.USUAL_DEPTH_M, math.pi / 3)  # a robot that is carried off is put down a room away
 
 
 class Unmodelled(NamedTuple):
@@ -61,7 +62,7 @@ class Inflation:
             isotropic(tuning.DRAG_PER_ROOT_S * max(unmodelled.disturbance - 2 * tuning.RIVAL_SHARE, 0))
             * seconds
         )
-        both = own + drag + unmodelled.ambiguity + unmodelled.cut * diagonal(tuning.CUT_M, math.pi / 3)
+        both = own + drag + unmodelled.ambiguity + unmodelled.cut * _CUT
         # Errors against one keyframe mostly cancel, so more frames a second make no more drift.
         drift = growth + step.covariance * min(1, seconds / tuning.DRIFT_PERIOD_S) / 4 + both + repeated
         drift += self._confusion(twist, step, unmodelled)

@@ -15,7 +15,7 @@ _SIGMAS = np.linspace(-3, 3, 81)  # the changes of scale that are tried
 
 def level_step(start: BodyState, end: BodyState, step: Pose) -> RelativePose:
     """The residual is the step's rise, roll and pitch. To a camera mounted askew, no step is quite level."""
-    rise_m = tuning.UNEVENNESS_M / 3 + tuning.MOUNT_SIGMA_RAD * distance_m(step)
+    rise_m = tuning.BUMP_M + tuning.MOUNT_SIGMA_RAD * distance_m(step)
     tilt_rad = tuning.BUMP_RAD + tuning.MOUNT_SIGMA_RAD * angle_rad(step)
     information = np.diag([0, 0, rise_m**-2, tilt_rad**-2, tilt_rad**-2, 0])
     return RelativePose(Source.FLOOR, start, end, np.eye(4), information)
@@ -29,7 +29,7 @@ def floor_plane(base_T_camera: Pose) -> Array | None:
     """The p with p·x = 1 for the floor's points x in the camera's frame, if the camera is above it."""
     height_m = base_T_camera[2, 3]
     return (
-        -base_T_camera[2, :3] / height_m if height_m > tuning.UNEVENNESS_M / 3 / tuning.FLOOR_SIGMA else None
+        -base_T_camera[2, :3] / height_m if height_m > tuning.BUMP_M / tuning.FLOOR_SIGMA else None
     )
 
 

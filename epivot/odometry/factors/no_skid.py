@@ -11,5 +11,5 @@ from epivot.odometry.factors.relative_pose import RelativePose
 
 def no_skid(start: BodyState, end: BodyState, step: Pose, slip: float) -> RelativePose:
     """It matters on colour alone, which easily takes part of a turn for a move to the side."""
-    sigma_m = tuning.UNEVENNESS_M / 3 + slip * (2 * distance_m(step) + angle_rad(step))
+    sigma_m = tuning.BUMP_M + slip * (2 * distance_m(step) + angle_rad(step))
     return RelativePose(Source.NO_SKID, start, end, np.eye(4), np.diag([0, sigma_m**-2, 0, 0, 0, 0]))

@@ -65,8 +65,8 @@ class Wheels:
         step[:3, 3] *= math.exp(self._log_scale.value[0])
         metres, radians = distance_m(step), angle_rad(step)
         sigma_m, sigma_rad = (
-            tuning.UNEVENNESS_M / 3 + self._slip * metres,
-            tuning.UNEVENNESS_M / 3 + self._slip * (radians + metres),
+            tuning.BUMP_M + self._slip * metres,
+            tuning.BUMP_M + self._slip * (radians + metres),
         )
         # Until its bias has settled, an accelerometer knows lengths less well than wheels do.
         self._inertial_s = (self._inertial_s + seconds) * inertial

@@ -7,7 +7,6 @@ from epivot.odometry import tuning
 from epivot.odometry.estimate import Source
 from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import Linearisation, Variable
-from epivot.odometry.factors.planes import Plane
 from epivot.odometry.frontend.direct.alignment import COLOUR, DEPTH, Lag
 from epivot.odometry.frontend.direct.distortion import DepthDistortion
 from epivot.odometry.frontend.direct.information import recalibrated
@@ -33,7 +32,6 @@ class Calibration:
         self.readouts_s = Variable(np.zeros(1)), Variable(np.zeros(1))  # of colour and of depth
         smoother.add(self.readouts_s, tuning.READOUT_SIGMA_S**2 * np.eye(2))
         self._readouts_due, self._distortion_due = _Backoff(), _Backoff()
-        self._planes: tuple[Observation, list[Plane]] | None = None
         self._last: tuple[Timing, Timing, Lag] | None = None
 
     @property
@@ -89,10 +87,8 @@ class Calibration:
                 gain = max(gain, before / (before + variance))
         return gain > 1 / _LONGEST_PERIOD
 
-    def learn_distortion(self, seen: Observation) -> list[Plane]:
-        """From how the frame fits its keyframe, and from its flat regions. Returns the large ones."""
-        if self._planes and self._planes[0] is seen:
-            return self._planes[1]
+    def learn_distortion(self, seen: Observation) -> None:
+        """From how the frame fits its keyframe, and from its flat regions. The large ones are its planes."""
         before = self.distortion.offsets
         # In the first frames, what moves has not been found yet, and would be taken for distortion.
         if (fit := seen.match.fit) and seen.number > tuning.CLOCK_FRAMES // 2 and not seen.rival.any():
@@ -112,8 +108,7 @@ class Calibration:
             float(np.std(self.distortion.offsets - before)) > tuning.INVERSE_DEPTH_SIGMA / 3
         )
         self.checked = self.distortion if seen.match.fit else self.checked
-        self._planes = seen, [plane for region in regions if (plane := region.plane(bend))]
-        return self._planes[1]
+        seen.planes = [plane for region in regions if (plane := region.plane(bend))]
 
 
 class _Backoff:

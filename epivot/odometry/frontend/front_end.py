@@ -248,8 +248,8 @@ class FrontEnd:
             thumbnail,
             stereo.matching if stereo else None,
         )
-        if seen.images.inverse_depth:
-            seen.planes = self._calibration.learn_distortion(seen)
+        if seen.images.inverse_depth and seen.planes is None:
+            self._calibration.learn_distortion(seen)
         key.recalibrate(self._calibration.distortion)
         self._mask.add(
             key,

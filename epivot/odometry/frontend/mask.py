@@ -174,7 +174,7 @@ def union(first: Flags | None, second: Flags | None) -> Flags | None:
 def _pixels(left_s: Array, images: Pyramid) -> Flags | None:
     if not left_s.any():
         return None
-    level = min(2, len(images.intrinsics) - 1)
+    level = images.mask_level
     if images.inverse_depth:
         return np.asarray(
             left_s.ravel()[Grid.over(images.shape).pixel_cells(images.inverse_depth[level], level)] > 0

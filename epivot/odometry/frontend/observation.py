@@ -72,6 +72,6 @@ class Observation:
     thumbnail: View | None = None  # the network's input, once it has been needed
     match: Match = field(default_factory=lambda: Match([]))
     factors: list[RelativePose] = field(default_factory=list)
-    planes: list[Plane] = field(default_factory=list)  # the large ones, if it became a keyframe
+    planes: list[Plane] | None = None  # the large ones, once the distortion has been learnt from it
     cut: bool = False  # whether the camera may have been moved anywhere
     rival: Array = field(default_factory=lambda: np.zeros(6))  # of the body, towards another motion that fits

@@ -28,7 +28,7 @@ def without_newcomers(
     images: Pyramid, keys: list[tuple[Pyramid, UncertainPose]], kept: NDArray[np.bool_] | None
 ) -> Pyramid:
     """Without the regions that some keyframes saw through, given with `key_T_new`, unless they are small."""
-    level = _level(images)
+    level = images.mask_level
     seen, found = (
         (images.inverse_depth[level], images.intrinsics[level]),
         np.zeros(images.inverse_depth[level].shape, np.uint8),
@@ -43,12 +43,8 @@ def without_newcomers(
     return rest if rest.sensors is images.sensors else images
 
 
-def _level(images: Pyramid) -> int:
-    return min(2, len(images.intrinsics) - 1)
-
-
 def _nearest(images: Pyramid) -> tuple[Image, Intrinsics]:
-    level = _level(images)
+    level = images.mask_level
     nearest = cv2.dilate(np.fmax(images.inverse_depth[level], np.float32(0)), _AROUND)
     return np.asarray(nearest, np.float32), images.intrinsics[level]
 

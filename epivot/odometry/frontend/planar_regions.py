@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from epivot.geometry import Array
@@ -42,7 +43,7 @@ def planar_regions(inverse_depth: Image, intrinsics: Intrinsics) -> list[PlanarR
     blocks = _flat_blocks(
         inverse_depth, intrinsics, max(round(math.sqrt(inverse_depth.size / tuning.MASK_CELLS)), 3)
     )
-    labels, regions = _joined(blocks), []
+    labels, regions = cv2.connectedComponents(_links(blocks), connectivity=4)[1][::2, ::2], []
     for label in np.flatnonzero(np.bincount(labels.ravel()) >= tuning.FEW_SAMPLES):
         rays = blocks[labels == label][:, :_SLOPE]
         inverse_depths, rays[:, 2] = rays[:, _VALUE].copy(), 1
@@ -76,32 +77,17 @@ def _flat_blocks(inverse_depth: Image, intrinsics: Intrinsics, size: int) -> Arr
 
 
 @kernel
-def _joined(blocks: Array) -> np.ndarray:
-    """A label for each block."""
+def _links(blocks: Array) -> np.ndarray:
+    """An image with each block at an even pixel. A pixel between two is set if they are of one surface."""
     rows, columns, _ = blocks.shape
-    parents = np.arange(rows * columns)
+    image = np.zeros((2 * rows, 2 * columns), np.uint8)
     for row in range(rows):
         for column in range(columns):
-            for axis in range(2):
-                other = row + axis, column + 1 - axis
-                if (
-                    other[0] < rows
-                    and other[1] < columns
-                    and _continues(blocks[row, column], blocks[other], axis)
-                ):
-                    parents[_root(parents, other[0] * columns + other[1])] = _root(
-                        parents, row * columns + column
-                    )
-    for n in range(len(parents)):
-        parents[n] = _root(parents, n)
-    return parents.reshape(rows, columns)
-
-
-@inlined
-def _root(parents: np.ndarray, n: int) -> int:
-    while parents[n] != n:
-        n = parents[n]
-    return n
+            block, y, x = blocks[row, column], 2 * row, 2 * column
+            image[y, x] = 1
+            image[y, x + 1] = column + 1 < columns and _continues(block, blocks[row, column + 1], 0)
+            image[y + 1, x] = row + 1 < rows and _continues(block, blocks[row + 1, column], 1)
+    return image
 
 
 @inlined

@@ -60,6 +60,11 @@ class Pyramid:
         return (self.contrast or self.inverse_depth)[0].shape
 
     @property
+    def mask_level(self) -> int:
+        """Fine enough for the outline of a thing."""
+        return min(2, len(self.intrinsics) - 1)
+
+    @property
     def sensors(self) -> Sensors | None:
         if self.contrast:
             return Sensors.RGBD if self.inverse_depth or self.paired else Sensors.RGB
