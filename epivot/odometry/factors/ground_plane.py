@@ -28,9 +28,7 @@ def levelled(odom_T_base: Pose) -> Pose:
 def floor_plane(base_T_camera: Pose) -> Array | None:
     """The p with p·x = 1 for the floor's points x in the camera's frame, if the camera is above it."""
     height_m = base_T_camera[2, 3]
-    return (
-        -base_T_camera[2, :3] / height_m if height_m > tuning.BUMP_M / tuning.FLOOR_SIGMA else None
-    )
+    return -base_T_camera[2, :3] / height_m if height_m > tuning.BUMP_M / tuning.FLOOR_SIGMA else None
 
 
 def floor_weights(landmarks: np.ndarray, change: float, change_sigma: float) -> Array:

@@ -17,7 +17,7 @@ from epivot.odometry.frontend.calibration import Calibration
 from epivot.odometry.frontend.direct.alignment import COLOUR, Pair
 from epivot.odometry.frontend.features.tracker import FeatureTracker
 from epivot.odometry.frontend.keyframe import Keyframe, splat
-from epivot.odometry.frontend.local_map import LocalMap, is_wide, serves
+from epivot.odometry.frontend.local_map import LocalMap, is_wide
 from epivot.odometry.frontend.mask import DynamicMask, union
 from epivot.odometry.frontend.network import Network
 from epivot.odometry.frontend.observation import Match, Observation
@@ -159,7 +159,7 @@ class FrontEnd:
         self._calibration.learn(seen)
         self._timing.settle(seen, self._map.reference)
         if seen.match.key_T_new is not None:
-            self._map.note_match(seen.frame.stamp_ns)
+            self._map.note_match(seen.frame.stamp_ns, seen.match.inlier_score)
 
     def revisit(self, seen: Observation) -> list[RelativePose]:
         """Factors from another keyframe, if one serves better. It becomes the reference."""
@@ -323,7 +323,7 @@ class FrontEnd:
         seen.mask = union(attached, self._excluded)
 
     def _serves(self, key: Keyframe, seen: Observation) -> bool:
-        return serves(key, seen.images, self._pose_in(key, seen.state), seen.match.inlier_score)
+        return self._map.serves(key, seen.images, self._pose_in(key, seen.state), seen.match.inlier_score)
 
     def _pose_in(self, key: Keyframe, state: BodyState) -> Pose:
         return invert(self._map.states[key].world_T_camera) @ state.world_T_camera

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from epivot.geometry import Array, Pose, distance_m, transform
@@ -19,7 +18,7 @@ from epivot.odometry.frontend.direct.samples import (
     photometric_samples,
     strongest_edges,
 )
-from epivot.odometry.frontend.filters import pyramid
+from epivot.odometry.frontend.holes import filled, with_outlines
 from epivot.odometry.frontend.pyramid import Pyramid
 from epivot.odometry.gaussian import UncertainPose, along, diagonal
 from epivot.odometry.kernels import Image, Intrinsics, kernel, move, project
@@ -165,26 +164,13 @@ class Keyframe:
 
     @cached_property
     def _filled(self) -> tuple[Image, Image]:
-        """Inverse depth everywhere, and its relative sigma, which grows with the distance from a reading."""
         finest = self.inverse_depth
-        # An edge in the colour image belongs to the nearer of the two surfaces that meet there. Stereo has
-        # matched the edge itself.
         if self.stereo is None:
-            known = np.fmax(finest, np.float32(0))
-            nearest = cv2.dilate(known, np.ones((5, 5), np.uint8))
-            finest = np.where(nearest > (1 + tuning.KNOWN_DEPTH_SIGMA) * known, nearest, finest)
-        levels = pyramid(finest, 7)
-        dense = np.full((1, 1), 1 / tuning.USUAL_DEPTH_M, np.float32)
-        sigma = np.ones((1, 1), np.float32)
-        for level, image in reversed(list(enumerate(levels))):
-            if image.size:
-                hole, here = np.isnan(image), max(tuning.CALIBRATION_SIGMA, tuning.KNOWN_DEPTH_SIGMA * level)
-                dense = np.where(hole, cv2.resize(dense, image.shape[::-1]), image)
-                sigma = np.where(hole, cv2.resize(sigma, image.shape[::-1]), np.float32(here))
-        if self.stereo:  # the same error of disparity is a larger share far away
-            usual = np.median(self.stereo.sigma[::4, ::4][finest[::4, ::4] > 0])
-            sigma = np.where(finest > 0, self.stereo.sigma / dense, np.hypot(sigma, 2 * usual / dense))
-        return dense, sigma
+            return filled(with_outlines(finest), of_sensor=bool(self.images.inverse_depth))
+        # Stereo has matched the edges themselves. The same error of disparity is a larger share far away.
+        dense, sigma = filled(finest, of_sensor=False)
+        usual = np.median(self.stereo.sigma[::4, ::4][finest[::4, ::4] > 0])
+        return dense, np.where(finest > 0, self.stereo.sigma / dense, np.hypot(sigma, 2 * usual / dense))
 
 
 def splat(points: Array, images: Pyramid) -> Image:

@@ -16,6 +16,7 @@ class LocalMap:
         self.states: dict[Keyframe, BodyState] = {}  # oldest first
         self.reference: Keyframe | None = None  # the one that the next frame is aligned with
         self._matched_ns: WeakKeyDictionary[Keyframe, int] = WeakKeyDictionary()
+        self._best_score: WeakKeyDictionary[Keyframe, float] = WeakKeyDictionary()
         self._temporary: Keyframe | None = None
 
     def add(self, key: Keyframe, state: BodyState, lasting: bool) -> None:
@@ -45,10 +46,26 @@ class LocalMap:
                 return key
         return None
 
-    def note_match(self, stamp_ns: int) -> None:
+    def note_match(self, stamp_ns: int, inlier_score: float) -> None:
         """A frame has matched the reference."""
         assert self.reference
         self._matched_ns[self.reference] = stamp_ns
+        self._best_score[self.reference] = max(self._best_score.get(self.reference, 0), inlier_score)
+
+    def serves(self, key: Keyframe, images: Pyramid, key_T_new: Pose, inlier_score: float) -> bool:
+        """The keyframe rule. Landmarks need keyframes closer together than measured depth does."""
+        if not key.images.has_every_sensor_of(images):
+            return False
+        covisibility = key.covisibility(invert(key_T_new))
+        if key.images.inverse_depth:
+            # Where noise keeps every score low, another keyframe would fit no better.
+            usual = max((1 - tuning.OUTLIER_SHARE / 2) * self._best_score.get(key, 1), tuning.LEAST_SCORE)
+            return covisibility > tuning.LEAST_COVISIBILITY and inlier_score > min(tuning.GOOD_SCORE, usual)
+        return (
+            inlier_score > tuning.GOOD_SCORE
+            and covisibility > (1 + tuning.LEAST_COVISIBILITY) / 2
+            and key.parallax_rad(key_T_new) < tuning.PARALLAX_RAD
+        )
 
     def recent(self, stamp_ns: int) -> list[Keyframe]:
         """Those of a depth camera that have matched lately, unless the camera has since been lost."""
@@ -62,19 +79,6 @@ class LocalMap:
 
     def _age_s(self, key: Keyframe, stamp_ns: int) -> float:
         return abs(stamp_ns - self._matched_ns.get(key, math.inf)) / 1e9
-
-
-def serves(key: Keyframe, images: Pyramid, key_T_new: Pose, inlier_score: float) -> bool:
-    """The keyframe rule. Landmarks need keyframes closer together than measured depth does."""
-    if inlier_score <= tuning.GOOD_SCORE or not key.images.has_every_sensor_of(images):
-        return False
-    covisibility = key.covisibility(invert(key_T_new))
-    if key.images.inverse_depth:
-        return covisibility > tuning.LEAST_COVISIBILITY
-    return (
-        covisibility > (1 + tuning.LEAST_COVISIBILITY) / 2
-        and key.parallax_rad(key_T_new) < tuning.PARALLAX_RAD
-    )
 
 
 def is_wide(step: Pose) -> bool:

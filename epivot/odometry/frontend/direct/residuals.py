@@ -16,6 +16,7 @@ from epivot.odometry.frontend.direct.samples import (
     POINT,
     SIGMA,
     VALUE,
+    WIDE_HOLE_SIGMA,
     image_gradient,
     plane_normal,
     vector,
@@ -52,7 +53,11 @@ _TERMS = np.dtype(
         ("seen", np.float32, (3, _MOST)),  # the new image's value and slope there
         ("equation", np.float32, (7, _MOST)),  # the Jacobian and the residual
         ("difference", np.float32, (6, _MOST)),  # half that of the two Jacobians
-        ("scale", np.float32, _MOST),  # the inverse of a surface's noise
+        (
+            "scale",
+            np.float32,
+            _MOST,
+        ),  # the inverse of a surface's noise, or what a wrong depth does to an edge
         ("score", np.float32, _MOST),
         ("weight", np.float32, _MOST),
     ]
@@ -91,11 +96,13 @@ def photometric_terms(
         scale = 1 / math.sqrt(noise + parallax**2)
         residual = seen - terms.value[n]
         terms.equation[RESIDUAL, n] = residual * scale
+        terms.scale[n] = parallax * scale * (terms.sigma[n] > WIDE_HOLE_SIGMA)
         _store_jacobian(terms.equation, n, point, key, new, scale / 2, scale / 2)
         _store_jacobian(terms.difference, n, point, key, new, scale / 2, -scale / 2)
         alike = 2 * dot(key, new) / (dot(key, key) + dot(new, new))
         terms.score[n] = max(alike, 0.0) ** 2 / (1 + residual**2 / steepness)
     _weigh(terms, least_scale)
+    _marginalise_filled_depth(terms)
 
 
 @kernel
@@ -205,6 +212,27 @@ def _store_jacobian(rows: Image, n: int, point: Vector, a: Vector, b: Vector, p:
     rows[3, n] = point[2] * y - point[1] * z
     rows[4, n] = point[0] * z - point[2] * x
     rows[5, n] = point[1] * x - point[0] * y
+
+
+@inlined
+def _marginalise_filled_depth(terms: Terms) -> None:
+    """Samples in wide holes share one error of depth, since it is filled in from the same readings.
+
+    This is the Schur complement in its square-root form, so the terms stay one for each sample.
+    """
+    by_depth, total = terms.scale, np.float32(0)
+    for n in range(terms.count):
+        total += terms.weight[n] * by_depth[n] ** 2
+    if total < 1:
+        return
+    share = (1 - 1 / math.sqrt(1 + total / tuning.PHOTOMETRIC_CORRELATION)) / total
+    for i in range(RESIDUAL + 1):
+        along = np.float32(0)
+        for n in range(terms.count):
+            along += terms.weight[n] * by_depth[n] * terms.equation[i, n]
+        along *= np.float32(share)
+        for n in range(terms.count):
+            terms.equation[i, n] -= along * by_depth[n]
 
 
 @inlined

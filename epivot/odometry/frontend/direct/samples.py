@@ -14,6 +14,7 @@ from epivot.odometry import tuning
 from epivot.odometry.kernels import Image, Intrinsics, Vector, dot, inlined, kernel, ray
 
 POINT, GRADIENT, VALUE, SIGMA = 0, 3, 6, 7
+WIDE_HOLE_SIGMA = 2.5 * tuning.KNOWN_DEPTH_SIGMA  # of a depth that is filled in from over 4 px away
 
 
 @inlined
