@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -74,10 +75,10 @@ def simulator():
 
 
 @pytest.fixture(scope="session")
-def record(simulator):
-    """Records the simulator's robot before and after each of some moves."""
+def record_in():
+    """Records a simulator's robot before and after each of some moves."""
 
-    def record(moves):
+    def record(simulator, moves):
         frames, poses = [simulator.observe().uncut], [simulator.world_T_camera]
         for move in moves:
             move()
@@ -86,6 +87,11 @@ def record(simulator):
         return Drive(frames, poses, simulator.base_T_camera, np.eye(4)).part(0, None)
 
     return record
+
+
+@pytest.fixture(scope="session")
+def record(record_in, simulator):
+    return partial(record_in, simulator)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import pytest
 from epivot.frame import Sensors
 from epivot.geometry import distance_m, exp, invert, log
 from epivot.odometry import Odometry, OdometrySettings, Reason, Source, State
-from epivot.sim import SensorFaults, SimulatorSettings, open_simulator
+from epivot.sim import SensorFaults, SimulatorSettings, on_floor, open_simulator
 
 
 def frozen(drive, names, start=20, stop=None):
@@ -99,6 +99,22 @@ def test_wrong_wheels_are_outvoted_and_named(outing, fault, sensors):
     # On colour alone the first frames of a slip pass for a change of scale.
     assert outing.errors(estimates)[0].max() < (0.05 if sensors is Sensors.RGBD else 0.25)
     assert not problems and not outing.confident_and_wrong(estimates)
+
+
+def test_a_wrong_scale_of_colour_does_not_outvote_the_wheels_for_good(record_in):
+    simulator = open_simulator(
+        SimulatorSettings(building="corridors", home=1, colour=SensorFaults(noise=0.25))
+    )
+    floor, rng = simulator.floor.main, np.random.default_rng(0)
+    ends = ((floor.random_point(rng), floor.random_point(rng)) for _ in range(1000))
+    a, b = next((a, b) for a, b in ends if np.linalg.norm(b - a) > 7 and len(floor.shortest_path(a, b)) == 2)
+    simulator.reset(on_floor(a, np.arctan2(*(b - a)[1::-1])), seed=0)
+    drive = record_in(simulator, [lambda: simulator.drive(0.6, 0, 0.1)] * 100).only(Sensors.RGB)
+    short_at_first = wheels_of(drive, lambda step, number: exp(0.6 * log(step)) if number < 10 else step)
+    estimates, _ = aided(drive, short_at_first)
+    last_m = distance_m(invert(estimates[-11].odom_T_camera) @ estimates[-1].odom_T_camera)
+    assert last_m == pytest.approx(0.6, rel=0.1)
+    assert Source.WHEELS not in estimates[-1].rejected
 
 
 def rates_of(drive):

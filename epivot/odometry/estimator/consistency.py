@@ -20,7 +20,7 @@ from epivot.odometry.estimator.smoother import Smoother
 from epivot.odometry.estimator.state import BodyState
 from epivot.odometry.factors.constant_velocity import MotionPrior
 from epivot.odometry.factors.relative_pose import RelativePose, ScaledPose
-from epivot.odometry.gaussian import UncertainPose, along, gate, isotropic, softened, translation_of
+from epivot.odometry.gaussian import UncertainPose, along, diagonal, gate, isotropic, softened, translation_of
 from epivot.odometry.kernels import inverse
 from epivot.odometry.se3 import between, exp, invert, transform_covariance
 
@@ -48,6 +48,12 @@ class Verdict:
     rejected: list[RelativePose]
     ambiguity: Array  # the covariance of having chosen wrongly
 
+    @property
+    def wheel_distance(self) -> RelativePose | None:
+        """The wheels' factor for the translation, accepted or not."""
+        factors = self.accepted + self.rejected
+        return next((f for f in factors if f.source is Source.WHEELS and _is_of_distance(f)), None)
+
 
 def as_steps(
     smoother: Smoother, previous: BodyState, factors: list[RelativePose], prior: MotionPrior
@@ -57,6 +63,7 @@ def as_steps(
     expected_m = distance_m(
         next((f.start_T_end for f in factors if f.source is Source.WHEELS), prior.step.pose)
     )
+    wheeled = any(factor.source is Source.WHEELS for factor in factors)
     for factor in factors:
         pose, covariance = factor.start_T_end, None
         lasting = _ZERO
@@ -74,6 +81,8 @@ def as_steps(
             # A turn on the spot loses the scale, and the window then claims too much of it.
             doubt = max(factor.scale_sigma / tuning.KNOWN_DEPTH_SIGMA, 1) ** 2
             lasting = along(translation_of(pose) * stretch * min(factor.scale_sigma * doubt, 1))
+            if wheeled and factor.scale_sigma >= tuning.GUESSED_SCALE_SIGMA:  # it cannot outvote them
+                lasting = lasting + diagonal(min(expected_m, distance_m(pose)), 0)
         if factor.calibration:
             variable, jacobian = factor.calibration
             lasting = lasting + jacobian @ smoother.marginal(variable) @ jacobian.T
@@ -136,11 +145,14 @@ class ConsistencyTest:
             record.suspended_s = record.suspended_s - seconds if agrees else tuning.SUSPENSION_S
 
     def _record(self, step: Step) -> _Record:
-        of_distance = step.factor.information[0, 0] > step.factor.information[5, 5]
-        return self._records[step.factor.source, of_distance]
+        return self._records[step.factor.source, _is_of_distance(step.factor)]
 
     def _trusted(self, steps: list[Step]) -> list[Step]:
         return [s for s in steps if s.factor.source not in _LASTING or self._record(s).suspended_s <= 0]
+
+
+def _is_of_distance(factor: RelativePose) -> bool:
+    return bool(factor.information[0, 0] > factor.information[5, 5])
 
 
 def _without(fused: UncertainPose, step: Step) -> UncertainPose:

@@ -154,6 +154,10 @@ class FrontEnd:
         """What follows from the test between factors: the scale, the calibration and the frame's velocity."""
         if self.features and verdict.prior.gives_length and self._estimator.among_landmarks:
             self.features.note_step(self._estimator.measured_m / distance_m(verdict.prior.step.pose))
+        if self.features and (wheels := verdict.wheel_distance):
+            # Wheels that spin on the spot, or stand while the robot is pushed, say nothing of the scale.
+            metres = min(distance_m(wheels.start_T_end), distance_m(self._estimator.step.pose) * 2)
+            self.features.note_wheels(metres, wheels in verdict.accepted)
         if not any(factor.source in VISUAL for factor in verdict.accepted):
             seen.match = Match([])
         self._calibration.learn(seen)

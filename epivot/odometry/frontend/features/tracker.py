@@ -25,6 +25,7 @@ from epivot.odometry.frontend.features.landmarks import LEVELS, new_landmarks
 from epivot.odometry.frontend.features.outliers import judged_by, triangulated, usable
 from epivot.odometry.frontend.features.patches import track_patches
 from epivot.odometry.frontend.features.relief import reversal, unreversed
+from epivot.odometry.frontend.features.wheel_agreement import WheelAgreement
 from epivot.odometry.frontend.keyframe import Keyframe
 from epivot.odometry.frontend.network import Guess
 from epivot.odometry.frontend.observation import Match
@@ -51,12 +52,13 @@ class FeatureTracker:
         self._by_network = False  # whether it guessed them
         self._wrong_steps, self._scale = 0, 1.0  # the scale is that of the last keyframe's own landmarks
         self._reversed, self._commanded = Rival(), False
+        self._wheels = WheelAgreement(from_depth=self._remembered)
         self._find_spared: Callable[[], Array]  # in the last frame
         self.disturbance = 0.0
 
     @property
     def scale_sigma(self) -> float:
-        if self._guessed:
+        if self._guessed or self._wheels.is_settling:
             return tuning.GUESSED_SCALE_SIGMA
         return min(
             math.hypot(self.factor.scale_sigma, tuning.LANDMARK_SCALE_SIGMA), tuning.GUESSED_SCALE_SIGMA
@@ -87,6 +89,10 @@ class FeatureTracker:
             self._forget_scale()
         elif len(self.factor.states) > 1:
             self.factor.unbias_scale()
+
+    def note_wheels(self, metres: float, accepted: bool) -> None:
+        if self._wheels.refutes_scale(metres, accepted):
+            self._forget_scale()
 
     def note_disturbance(self, share: float, elapsed_s: float) -> None:
         """Landmarks on a thing that moved stay in the window, and pull at the pose after it has gone."""
@@ -172,7 +178,9 @@ class FeatureTracker:
         """Adjusts the window with the newest frame. Returns the known landmarks in that frame."""
         if matched := self._estimator.among_landmarks:
             self._find_spared()
-            if self._metric and not self._estimator.free_scale:
+            if self._wheels.is_settling and not self._estimator.free_scale:
+                self.factor.loosen_scale(tuning.NETWORK_SCALE_SIGMA)
+            elif self._metric and not self._estimator.free_scale:
                 self.factor.loosen_scale(tuning.SCALE_DRIFT)
             twists, metric = self._twists(twist), self._metric or self._estimator.free_scale
             self._estimator.adjust_bundle(lambda: self.factor.add_keyframe(state, twists, floor, metric))
@@ -195,6 +203,7 @@ class FeatureTracker:
                 Reprojection(self._estimator.smoother, state, self.factor.readout_s),
             )
             self.factor.scale_sigma = max(scale_sigma, tuning.NETWORK_SCALE_SIGMA)
+            self._wheels.note_lost_scale()
         return points
 
     def host(self, key: Keyframe) -> None:
