@@ -113,7 +113,13 @@ class Builder:
 
 
 def _neighbour_edges(number: int, matches: list[Match]) -> list[tuple[EdgeKind, Edge]]:
-    return [("neighbour", Edge(one.key, number, one.key_T_camera, one.information, True)) for one in matches]
+    """An alignment that leaves a direction open gives no edge: it may have slid far along a corridor, and
+    the least error in that direction's estimate would make the slide pull on the graph."""
+    return [
+        ("neighbour", Edge(one.key, number, one.key_T_camera, one.information, True))
+        for one in matches
+        if not one.is_degenerate
+    ]
 
 
 def _edge(a: Track, b: Track) -> Edge:

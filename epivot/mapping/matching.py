@@ -60,6 +60,10 @@ class Match:
         """For this place, against any other."""
         return self.support - 2 * self.conflict
 
+    @property
+    def is_degenerate(self) -> bool:
+        return bool(_weak_translations(self.information)[0].size)
+
 
 def match(map_: Map, key: int, view: Features, key_T_guess: Pose | None = None) -> Match | None:
     """Without a guess, the network gives one. None if it sees no overlap, or if the two share no sensor."""
@@ -85,18 +89,24 @@ def match_as_guessed(map_: Map, key: int, view: Features, key_T_guess: Pose) -> 
     return Match(key, key_T_guess, np.zeros((6, 6)), comparison)
 
 
+def _weak_translations(information: Array) -> tuple[Array, Array]:
+    """Their variances, and their directions as columns."""
+    variances, axes = np.linalg.eigh(np.linalg.inv(information + np.eye(6))[:3, :3])
+    return variances[variances > _WEAK_M**2], axes[:, variances > _WEAK_M**2]
+
+
 def _decoupled(information: Array, moved_m: Array) -> Array:
     """With no correlation between a weakly constrained translation and the other directions.
 
     It is mostly noise, and would let a millimetre's error of height pull the pose far along a corridor.
     """
-    variances, axes = np.linalg.eigh(np.linalg.inv(information + np.eye(6))[:3, :3])
-    if not (is_weak := variances > _WEAK_M**2).any():
+    variances, axes = _weak_translations(information)
+    if not variances.size:
         return information
-    weak = np.vstack([axes[:, is_weak], np.zeros((3, is_weak.sum()))])
+    weak = np.vstack([axes, np.zeros_like(axes)])
     rest = np.eye(6) - weak @ weak.T
     others = softened(rest @ information @ rest, _LEAK * np.sum((moved_m @ weak[:3]) ** 2))
-    return rest @ others @ rest + (weak * (1 / variances[is_weak] - 1).clip(0)) @ weak.T
+    return rest @ others @ rest + (weak * (1 / variances - 1).clip(0)) @ weak.T
 
 
 def _firm(information: Array) -> Array:
