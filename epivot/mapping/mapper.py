@@ -110,9 +110,7 @@ class Mapper:
         if self.timing:
             self._builder.take_timing(stored_camera(frame.camera), self.timing)
         view = self.map.view(_live_sides(frame, self._estimate), self._estimate.twist)
-        # A view that shows nothing says nothing about an odometry that tracks by another camera.
-        by_another = view.usable is None and self._estimate.state is State.TRACKING
-        travelled_m = self._catch_up(None if by_another else view)
+        travelled_m = self._catch_up()
         waited_for_depth, self._just_failed, self._wants_depth = self._wants_depth, False, False
         if view.usable is None:
             return
@@ -220,9 +218,9 @@ class Mapper:
             and self.map.components[self._track.anchor] == self.map.components[other.anchor]
         )
 
-    def _catch_up(self, view: Features | None = None) -> float:
-        """Brings every belief to the latest estimate, whose view may be given. Returns the distance."""
-        step = self._motion.take_step(view)
+    def _catch_up(self) -> float:
+        """Brings every belief to the latest estimate. Returns the distance."""
+        step = self._motion.take_step()
         self._track = self._track and self._track.moved(step)
         self._relocaliser.move(step)
         return distance_m(step.pose)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from epivot.geometry import Array, Pose, between
-from epivot.mapping.degeneracy import LEVER_M
 from epivot.mapping.features import Features
 from epivot.mapping.map import Map
 from epivot.mapping.registration import register
@@ -18,6 +17,7 @@ GUESS_ERROR = diagonal(0.1, 0.1)
 _DRAG = diagonal(0.3, 0.15)  # for each share of the image whose depth differs, as where someone stands
 _LEAST_OVERLAP = 0.15
 _FIRM_M = 0.2  # a standard deviation
+_LEVER_M = np.array([1, 1, 1, 2.0, 2.0, 2.0])  # makes a twist's radians comparable with its metres
 _SLIDE_M = 0.5  # how far alignment may slide in a direction that a view leaves open
 _WEAK_M = 0.05  # a standard deviation
 _LEAK = diagonal(0.1, 0.03)  # for each metre that alignment has moved in such a direction
@@ -111,6 +111,6 @@ def _decoupled(information: Array, moved_m: Array) -> Array:
 
 def _firm(information: Array) -> Array:
     """Without the directions that are only weakly constrained, where alignment settles in local minima."""
-    values, axes = np.linalg.eigh(information / np.outer(LEVER_M, LEVER_M))
+    values, axes = np.linalg.eigh(information / np.outer(_LEVER_M, _LEVER_M))
     values = values.clip(0) * values**2 / (values**2 + _FIRM_M**-4)
-    return (axes * values) @ axes.T * np.outer(LEVER_M, LEVER_M)
+    return (axes * values) @ axes.T * np.outer(_LEVER_M, _LEVER_M)

@@ -4,29 +4,25 @@ import numpy as np
 
 from epivot import geometry
 from epivot.geometry import Pose, angle_rad, distance_m, invert
-from epivot.mapping.degeneracy import MotionPrior
 from epivot.mapping.features import Features
-from epivot.odometry import Estimate, State
+from epivot.odometry import Estimate
 from epivot.odometry.gaussian import UncertainPose, diagonal, positive_part
 
 LEAST_STEP_ERROR = diagonal(5e-4, 3e-4)
 _STEP_SHARE_OF_DEPTH, _STEP_M, _STEP_RAD = 0.12, (0.1, 0.35), 0.2
 _DISTINCT_STEPS = 0.7
-_OPEN = 0.02  # a step that is less open than this is taken as the odometry gives it
-_UNSURE = 0.15  # and so is one whose standard deviation is a smaller share of its size
 _STILL = UncertainPose(np.eye(4), np.zeros((6, 6)))
 
 
 class Motion:
     def __init__(self) -> None:
-        self._prior, self._step_m = MotionPrior(), _STEP_M[0]
+        self._step_m = _STEP_M[0]
         self.restart()
 
     def restart(self) -> None:
-        """The next estimate does not follow from the last. How the robot moves is not forgotten."""
+        """The next estimate does not follow from the last."""
         self.estimate: Estimate | None = None
-        self._step, self._openness = _STILL, np.zeros((3, 3))
-        self._degraded = False  # whether the odometry has coasted since the last look
+        self._step = _STILL
         self.look_afresh()
 
     def look_afresh(self) -> None:
@@ -38,7 +34,6 @@ class Motion:
         if self.estimate is not None:
             self._step = self._step.then(_between(self.estimate, estimate))
         self.estimate = estimate
-        self._degraded |= estimate.state is not State.TRACKING
 
     @property
     def step(self) -> UncertainPose:
@@ -49,18 +44,9 @@ class Motion:
     def has_stepped(self) -> bool:
         return self.looked is not None and self._steps_from(self.looked.odom_T_camera) >= 1
 
-    def take_step(self, view: Features | None = None) -> UncertainPose:
-        """The motion since the last look. With the latest view, what that cannot show is filled in."""
-        step = self.step
-        if view and self.looked:
-            openness, self._openness = (self._openness + view.openness) / 2, view.openness
-            size_m = distance_m(step.pose) + 2 * angle_rad(step.pose)
-            unsure = step.covariance[:3, :3].trace() > (_UNSURE * size_m) ** 2
-            if openness.trace() > _OPEN**2 or (unsure and self._degraded):
-                step = self._prior.corrected(step, openness)
-            elif self.has_stepped and not self._degraded:
-                self._prior.learn(step.pose)
-        self.looked, self._step, self._degraded = self.estimate, _STILL, False
+    def take_step(self) -> UncertainPose:
+        """The motion since the last look, from which the next is then counted."""
+        step, self.looked, self._step = self.step, self.estimate, _STILL
         return step
 
     def is_distinct(self, view: Features) -> bool:
