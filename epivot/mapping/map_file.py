@@ -86,7 +86,7 @@ class StoredKeyframe(NamedTuple):
         rgb = decode_jpeg(self.colour_jpeg) if self.colour_jpeg else None
         depth_m = _reciprocal(_decoded(self.depth_png).astype(np.float32)) if self.depth_png else None
         camera = Camera(self.width, self.height, self.fx, self.fy, self.cx, self.cy)
-        twist = np.frombuffer(self.twist, "<f8").reshape(6) if self.twist else None
+        twist = read_doubles(self.twist, 6) if self.twist else None
         return Keyframe(Frame(self.stamp_ns, camera, rgb, depth_m, self.depth_delay_s), twist)
 
 
@@ -155,7 +155,7 @@ class MapFile:
             rows = self.read("SELECT * FROM edges ORDER BY rowid")
             poses = _poses(np.array([row[3:10] for row in rows], float).reshape(-1, 7))
             return [
-                (kind, Edge(a, b, pose, np.frombuffer(information, "<f8").reshape(6, 6), kind != "odometry"))
+                (kind, Edge(a, b, pose, read_doubles(information, (6, 6)), kind != "odometry"))
                 for (a, b, kind, *_, information), pose in zip(rows, poses, strict=True)
             ]
 
@@ -242,6 +242,11 @@ class MapFile:
         with self.explained():
             if (verdict := self.read("PRAGMA quick_check(1)")[0][0]) != "ok":
                 raise ValueError(verdict)
+
+
+def read_doubles(content: bytes, shape: int | tuple[int, ...]) -> Array:
+    """A copy, since Numba would compile each loop again for a read-only array."""
+    return np.frombuffer(content, "<f8").reshape(shape).copy()
 
 
 def encode_jpeg(rgb: NDArray[np.uint8]) -> bytes:

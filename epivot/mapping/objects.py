@@ -17,7 +17,7 @@ from scipy.sparse import csgraph
 
 from epivot.frame import Frame
 from epivot.geometry import Pose, invert
-from epivot.mapping.map_file import MapFile, decode_jpeg, encode_jpeg
+from epivot.mapping.map_file import MapFile, decode_jpeg, encode_jpeg, read_doubles
 from epivot.retrieval.boxes import crop
 from epivot.retrieval.memory import ObjectMemory, Remembered
 
@@ -39,7 +39,7 @@ class _Place(NamedTuple):
     def read(cls, row: tuple) -> "_Place":
         id_, name, keyframe, x, y, z, size_m, stamp_ns, score, sightings, *arrays = row
         box: dict[str, Any] = {
-            field: np.frombuffer(content, "<f8").reshape(shape)
+            field: read_doubles(content, shape)
             for (field, shape), content in zip(_BOX_SHAPES.items(), arrays, strict=True)
             if content
         }
