@@ -1,5 +1,6 @@
 """Colour, depth and odometry in; named objects and their places out."""
 
+import math
 import os
 import time
 from collections import deque
@@ -11,7 +12,7 @@ from epivot.frame import Frame, Sensors
 from epivot.geometry import Pose
 from epivot.recordings.decoding import stamp_ns
 from epivot.retrieval import Gallery, Identifier
-from epivot.retrieval.spotter import Spotter
+from epivot.retrieval.spotter import Spotted, Spotter
 from epivot_ros import messages, qos
 from epivot_ros.camera_input import Arrival, CameraInput
 from epivot_ros.detections import read_box
@@ -26,6 +27,7 @@ from retrieval_node.outputs import Outputs
 from retrieval_node.settings import SpotterSettings
 
 _NICENESS = 10
+_FOLLOWING_SHARE = 0.25  # of `cpu_budget`, at most; the rest is left for searching
 _KEPT_FRAMES = 30  # undecoded, for the boxes and poses that come after their image
 _ODOMETRY_LAG_NS = 500_000_000  # odometry that is further behind is not waited for
 
@@ -51,6 +53,7 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         self._boxes: Detection2DArray | None = None
         self._looked_ns: int | None = None
         self._rest_until_s, self._looks, self._failure = 0.0, 0, ""
+        self._follow_from_s = math.inf
         # A detector's boxes may be for any frame, even one that came during a look.
         self._camera = CameraInput(
             self,
@@ -111,7 +114,8 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
 
     def _look_if_due(self) -> None:
         arrival, started_s = self._choose(), time.monotonic()
-        if arrival is None or (started_s < self._rest_until_s and not self.settings.lockstep):
+        rested = started_s >= self._rest_until_s or self.settings.lockstep
+        if arrival is None or not (rested or started_s >= self._follow_from_s):
             return
         # A tenth of slack, or a camera at that very rate would lose every other frame to jitter.
         period_ns = 0.9e9 / self.settings.max_update_rate
@@ -120,10 +124,14 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         if (frame := arrival.load_rgbd()) and frame.rgb is not None:
             self._looked_ns, self._looks, self._failure = frame.stamp_ns, self._looks + 1, ""
             try:
-                self._look(frame)
+                spotted = self._look(frame) if rested else self._follow(frame)
             except EpivotError as error:  # such as a gallery that is locked, or on a full disk
-                self._failure = str(error)
-            self._rest_until_s = started_s + (time.monotonic() - started_s) / self.settings.cpu_budget
+                self._failure, spotted = str(error), []
+            cost_s = (time.monotonic() - started_s) / self.settings.cpu_budget
+            self._rest_until_s = (started_s if rested else self._rest_until_s) + cost_s
+            self._follow_from_s = started_s if rested else started_s + cost_s / _FOLLOWING_SHARE
+            if not spotted or self.settings.subscribe_boxes:
+                self._follow_from_s = math.inf
 
     def _choose(self) -> Arrival | None:
         """The newest frame whose boxes, or else whose pose, has come."""
@@ -139,15 +147,14 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
         at_ns = stamp_ns(message)
         return next((frame for frame in reversed(self._frames) if at_ns in (0, frame.stamp_ns)), None)
 
-    def _look(self, frame: Frame) -> None:
+    def _look(self, frame: Frame) -> list[Spotted]:
         self._spotter.identifier.settings = self._declared.read().retrieval  # its threshold may have changed
         odom_T_camera = self._odom_T_camera(frame.stamp_ns)
         boxes = self._boxes and [read_box(detection) for detection in self._boxes.detections]
         if self._places:
             self._places.recall(self._spotter.memory)
         spotted = self._spotter.look(frame, odom_T_camera, boxes)
-        header = messages.header(frame.stamp_ns, self._camera.optical_frame or "")
-        self._outputs.publish_view(header, frame, spotted)
+        self._publish_view(frame, spotted)
         self._replies.report_finished()
         if odom_T_camera is not None:
             try:
@@ -155,6 +162,16 @@ class RetrievalNode(ManagedNode[SpotterSettings]):
                     self._places.remember(self._spotter.memory.objects, frame, odom_T_camera)
             finally:
                 self._publish_memory(frame.stamp_ns)
+        return spotted
+
+    def _follow(self, frame: Frame) -> list[Spotted]:
+        spotted = self._spotter.follow(frame, self._odom_T_camera(frame.stamp_ns))
+        self._publish_view(frame, spotted)
+        return spotted
+
+    def _publish_view(self, frame: Frame, spotted: list[Spotted]) -> None:
+        header = messages.header(frame.stamp_ns, self._camera.optical_frame or "")
+        self._outputs.publish_view(header, frame, spotted)
 
     def _in_map(self, odom_T_camera: Pose | None, at_ns: int) -> Pose | None:
         """With a map, its frame takes the place of the odometry's."""

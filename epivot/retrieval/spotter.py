@@ -71,6 +71,9 @@ class _Look:
             self.roll.rolled_box(clipped(proposal.box, self.upright_rgb), self.upright.camera), proposal
         )
 
+    def placement(self, points: Array) -> Placement | None:
+        return place(points, None if self.odom_T_camera is None else self.odom_T_camera[2, :3])
+
     def picture(self, region: _Region) -> NDArray[np.uint8]:
         if region.proposal is None:
             return self.roll.upright(crop(self.rgb, region.box))
@@ -99,8 +102,9 @@ class Spotter:
         if frame.rgb is None:
             return []
         look = _Look(frame, odom_T_camera)
+        moved = self._move(look) if boxes is None else []
         regions = self._search(look) if boxes is None else [look.region(box) for box in boxes]
-        tracks = self._follow(look, regions)
+        tracks = self._match(look, regions)
         if boxes is None:
             self._identify_proposals(look, regions, tracks, _PROPOSALS_A_FRAME if budget is None else budget)
         else:
@@ -108,9 +112,32 @@ class Spotter:
         spotted = [one for pair in zip(regions, tracks, strict=True) if (one := self._spotted(*pair))]
         self._collect_sides(look, regions, tracks)
         spotted = [self._placed(one, look) for one in (named_once(spotted) if boxes is None else spotted)]
+        missed = [
+            track
+            for track in moved
+            if track not in tracks and not track.is_due(self.identifier.settings.threshold)
+        ]
+        spotted += [
+            one
+            for one in self._followed(look, missed)
+            if not is_explained(one.box, one.identification.object, spotted)
+        ]
+        for track in moved:  # or `follow` would bring back what this look does not report
+            if track not in tracks and all(one.track != track.id for one in spotted):
+                track.answers.clear()
         if odom_T_camera is not None:
             self.memory.forget_absent(frame, odom_T_camera)
         return spotted
+
+    def follow(self, frame: Frame, odom_T_camera: Pose | None = None) -> list[Spotted]:
+        """Moves what the last search named into this frame, by optical flow. No network runs.
+
+        It finds nothing new, and remembers nothing.
+        """
+        if frame.rgb is None:
+            return []
+        look = _Look(frame, odom_T_camera)
+        return self._followed(look, self._move(look))
 
     def enrol(self, name: str, frame: Frame, box: Box, odom_T_camera: Pose | None = None) -> Enrolment:
         """Adds the box as a view. The next looks add more sides to the result, until it is `finished`."""
@@ -137,11 +164,30 @@ class Spotter:
         proposals = [*map(Proposal.of_box, both), *matched, *map(Proposal.of_box, others)]
         return [look.proposed(proposal) for proposal in proposals]
 
-    def _follow(self, look: _Look, regions: Sequence[_Region]) -> list[Track]:
+    def _forget_if_gallery_changed(self) -> None:
         if (revision := self.identifier.gallery.revision) != self._revision:
             self._revision = revision
             for track in self._tracker.tracks:
                 track.answers.clear()
+
+    def _move(self, look: _Look) -> list[Track]:
+        self._forget_if_gallery_changed()
+        moved = self._tracker.move(look.frame.stamp_ns, look.rgb)
+        for track in moved:
+            track.forget_if_changed(look.rgb)
+        return moved
+
+    def _followed(self, look: _Look, tracks: Sequence[Track]) -> list[Spotted]:
+        """The named ones, where the optical flow has put them."""
+        threshold, spotted = self.identifier.settings.threshold, []
+        for track in tracks:
+            if (answer := track.identification(threshold)) and answer.object is not None:
+                points = object_points(look.frame, track.box)
+                spotted.append(Spotted(track.id, track.box, answer, points, centre_of(points)))
+        return [replace(one, placement=look.placement(one.points)) for one in named_once(spotted)]
+
+    def _match(self, look: _Look, regions: Sequence[_Region]) -> list[Track]:
+        self._forget_if_gallery_changed()
         tracks = self._tracker.follow(
             look.frame.stamp_ns, [r.box for r in regions], [r.place_m for r in regions]
         )
@@ -197,8 +243,7 @@ class Spotter:
         return Spotted(track.id, region.box, answer, region.points, centre_of(region.points))
 
     def _placed(self, spotted: Spotted, look: _Look) -> Spotted:
-        pose = look.odom_T_camera
-        placement = place(spotted.points, None if pose is None else pose[2, :3])
+        pose, placement = look.odom_T_camera, look.placement(spotted.points)
         name, score = spotted.identification.object, spotted.identification.score
         if pose is None or name is None or placement is None or placement.position_m[2] > _RANGE_M:
             return replace(spotted, placement=placement)

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from epivot.geometry import Array
 from epivot.retrieval.boxes import Box, area, crop, overlap
 from epivot.retrieval.identifier import Identification, decide
+from epivot.retrieval.median_flow import MedianFlow
 
 _FRESH_NS = 2_000_000_000  # how long an answer stands while its object is followed
+_FLOWING_NS = 10_000_000_000  # how long after its last answer the optical flow may move a box
 _MISSING_NS = 1_000_000_000  # how long an object is followed without being found
 _CHANGED = 18  # grey levels, over a 3×3 thumbnail of the box
 _NEARLY_NAMED = 0.15
@@ -51,8 +53,11 @@ class Track:
     def is_due(self, threshold: float) -> bool:
         if (known := self.identification(threshold)) is None or area(self.box) > 1.5 * self.answers[-1].area:
             return True
-        nearly_named = known.object is None and known.score > _NEARLY_NAMED  # the next view may settle it
-        return self.seen_ns - self.answered_ns > (_FRESH_NS / 6 if nearly_named else _FRESH_NS)
+        if known.object is not None:  # each answer that agrees makes another less likely to differ
+            fresh_ns = _FRESH_NS * sum(one.identification.object == known.object for one in self.answers)
+        else:  # the next view may settle one that is nearly named
+            fresh_ns = _FRESH_NS // 6 if known.score > _NEARLY_NAMED else _FRESH_NS
+        return self.seen_ns - self.answered_ns > fresh_ns
 
     def identification(self, threshold: float) -> Identification | None:
         """Frames share most of their errors, so log odds are averaged, not added. Near views count most."""
@@ -75,6 +80,21 @@ class Tracker:
     def __init__(self) -> None:
         self.tracks: list[Track] = []
         self._count = 0
+        self._flow, self._flowed_ns = MedianFlow(), 0
+
+    def move(self, stamp_ns: int, rgb: NDArray[np.uint8]) -> list[Track]:
+        """Moves the previous frame's answered boxes with the image, and returns those that are not lost."""
+        answered = [
+            track
+            for track in self.tracks
+            if track.seen_ns == self._flowed_ns <= stamp_ns <= track.answered_ns + _FLOWING_NS
+        ]
+        self._flowed_ns, moved = stamp_ns, []
+        for track, box in zip(answered, self._flow.move(rgb, [one.box for one in answered]), strict=True):
+            if box is not None:
+                track.box, track.seen_ns = box, stamp_ns
+                moved.append(track)
+        return moved
 
     def follow(self, stamp_ns: int, boxes: Sequence[Box], places_m: Sequence[Array | None]) -> list[Track]:
         """A track for each box."""
