@@ -1,8 +1,10 @@
 """Rectangles in an image."""
 
 import math
+from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Box: TypeAlias = tuple[float, float, float, float]  # x0, y0, x1, y1 in pixels; (0, 0, W, H) is the image
@@ -37,3 +39,11 @@ def overlap(a: Box, b: Box) -> float:
     """Intersection over union."""
     shared = shared_area(a, b)
     return shared / (area(a) + area(b) - shared) if shared > 0 else 0.0
+
+
+def overlaps(boxes: Sequence[Box]) -> NDArray:
+    """The `overlap` of each with each. All have an area."""
+    x0, y0, x1, y1 = np.reshape(boxes, (-1, 4)).T
+    shared = np.maximum(np.minimum.outer(x1, x1) - np.maximum.outer(x0, x0), 0)
+    shared *= np.maximum(np.minimum.outer(y1, y1) - np.maximum.outer(y0, y0), 0)
+    return shared / (np.add.outer(shared.diagonal(), shared.diagonal()) - shared)

@@ -1,5 +1,6 @@
 """The inner loops of the search: binary keys against every window, and a template against a feature grid."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 _STEPS = (0.12, 0.08, 0.05, 0.03)  # of the refinement, as shares of the template's size
 _LEAST_SCALE, _MOST_SCALE, _MOST_STRETCH = 0.55, 1.8, 1.5
+_TURN_COST = 1.0  # in the score's units, for each squared radian: a round thing fits at any angle
 
 
 def _typed_popcount(_: Any, word: Any) -> tuple[Any, Callable]:
@@ -61,46 +63,59 @@ def cell_distances(
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def best_placements(similarities: NDArray, offsets: NDArray, weights: NDArray, count: int) -> NDArray:
-    """(count, 5) rows of score, x, y, and the scales along x and y, for separate places in the grid.
+    """(templates, count, 6): the score, x, y, the scales along x and y and the clockwise angle in radians.
 
-    `similarities` has a (rows, columns) map for each of the template's cells.
+    `similarities` has a (rows, columns) map for each cell of each template. The places of one are separate.
     """
+    found = np.empty((len(weights), count, 6))
+    for template in range(len(weights)):
+        _place(similarities[template], offsets[template], weights[template], found[template])
+    return found
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _place(similarities: NDArray, offsets: NDArray, weights: NDArray, found: NDArray) -> None:
     _, rows, columns = similarities.shape
     scores = np.zeros((rows, columns), np.float32)
     phase_x, phase_y = offsets[0, 0] % 1, offsets[0, 1] % 1  # an even side has its centre between cells
-    for cell in range(len(weights)):
+    cells = np.count_nonzero(weights)  # the others pad a small template
+    for cell in range(cells):
         right, down = round(offsets[cell, 0] - phase_x), round(offsets[cell, 1] - phase_y)
+        first, weight = max(-right, 0), weights[cell]
         for y in range(max(-down, 0), min(rows - down, rows)):
-            for x in range(max(-right, 0), min(columns - right, columns)):
-                scores[y, x] += weights[cell] * similarities[cell, y + down, x + right]
-    found, reach = np.empty((count, 5)), np.abs(offsets).max()
-    for number in range(count):
+            sums, terms = scores[y, first:], similarities[cell, y + down, first + right :]
+            for x in range(min(len(sums), len(terms))):
+                sums[x] += weight * terms[x]
+    reach = np.abs(offsets).max()
+    for number in range(len(found)):
         y, x = divmod(scores.argmax(), columns)
-        found[number] = _refined(similarities, offsets, weights, x - phase_x, y - phase_y, 2 * reach + 1)
+        found[number] = _refined(
+            similarities, offsets, weights[:cells], x - phase_x, y - phase_y, 2 * reach + 1
+        )
         gap = int(reach) + 1
         scores[max(y - gap, 0) : y + gap + 1, max(x - gap, 0) : x + gap + 1] = -1
-    return found
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _refined(
     similarities: NDArray, offsets: NDArray, weights: NDArray, x: float, y: float, side: float
-) -> NDArray:
-    """Coordinate ascent on the place, the scale and the aspect."""
-    best = np.array([_score(similarities, offsets, weights, x, y, 1.0, 1.0), x, y, 1.0, 1.0])
+) -> tuple[float, float, float, float, float, float]:
+    """Coordinate ascent on the place, the scale, the aspect and the angle."""
+    best = _score(similarities, offsets, weights, x, y, 1.0, 1.0, 0.0), x, y, 1.0, 1.0, 0.0
     for step in _STEPS:
-        for move in range(12):
-            _, x, y, scale_x, scale_y = best
+        for move in range(14):
+            _, x, y, scale_x, scale_y, angle = best
             kind, change = move // 2, step if move % 2 else -step
             x += change * side * (kind == 0)
             y += change * side * (kind == 1)
             scale_x *= 1 + change * (kind in (2, 3, 4))
             scale_y *= 1 + change * (kind in (2, 3, 5))
+            angle += 2 * change * (kind == 6)
             low, high = min(scale_x, scale_y), max(scale_x, scale_y)
             if low >= _LEAST_SCALE and high <= min(_MOST_SCALE, _MOST_STRETCH * low):
-                score = _score(similarities, offsets, weights, x, y, scale_x, scale_y)
+                score = _score(similarities, offsets, weights, x, y, scale_x, scale_y, angle)
                 if score > best[0]:
-                    best[0], best[1], best[2], best[3], best[4] = score, x, y, scale_x, scale_y
+                    best = score, x, y, scale_x, scale_y, angle
     return best
 
 
@@ -113,16 +128,19 @@ def _score(
     y: float,
     scale_x: float,
     scale_y: float,
+    angle: float,
 ) -> float:
     """The weighted mean of the interpolated similarities. A cell outside the grid adds nothing."""
     _, rows, columns = similarities.shape
-    total = 0.0
+    total, cosine, sine = -_TURN_COST * angle**2, math.cos(angle), math.sin(angle)
     for cell in range(len(weights)):
-        u, v = x + scale_x * offsets[cell, 0], y + scale_y * offsets[cell, 1]
+        right, down = scale_x * offsets[cell, 0], scale_y * offsets[cell, 1]
+        u, v = x + cosine * right - sine * down, y + sine * right + cosine * down
         if -0.5 <= u <= columns - 0.5 and -0.5 <= v <= rows - 0.5:
             u, v = min(max(u, 0.0), columns - 1.001), min(max(v, 0.0), rows - 1.001)
-            left, top, grid = int(u), int(v), similarities[cell]
-            upper = grid[top, left] + (u - left) * (grid[top, left + 1] - grid[top, left])
-            lower = grid[top + 1, left] + (u - left) * (grid[top + 1, left + 1] - grid[top + 1, left])
+            left, top = int(u), int(v)
+            upper, lower = similarities[cell, top, left], similarities[cell, top + 1, left]
+            upper += (u - left) * (similarities[cell, top, left + 1] - upper)
+            lower += (u - left) * (similarities[cell, top + 1, left + 1] - lower)
             total += weights[cell] * (upper + (v - top) * (lower - upper))
     return total

@@ -5,7 +5,7 @@ Each of four stages passes fewer templates to a dearer test, so the time hardly 
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epivot.retrieval import matching
-from epivot.retrieval.boxes import Box, area, overlap, shared_area
+from epivot.retrieval.boxes import Box, area, overlaps, shared_area
 from epivot.retrieval.dense import CELL_PX, CHANNELS, DenseFeatures, resized
 from epivot.retrieval.index import few_of_each
 from epivot.retrieval.templates import CELLS, POSES, REACH, Templates, signs
 
 _MOST_TILES = 12  # at the finest level
 _LEVEL_STEP = 2.6  # between the scales of the pyramid, which the templates' two sizes bridge
-_BY_QUADRANTS, _BY_CELLS, _PLACED = 2400, 128, 32  # how many each stage passes on
+_BY_QUADRANTS, _BY_CELLS, _BY_SCORE, _PLACED = 2400, 128, 160, 32  # how many each stage passes on
 _AN_OBJECT, _A_PLACE = 4, 2  # of those, so that no object and no part of the image crowds out the others
 _PLACE_CELLS = 3  # the side of such a part
 # Small templates match more often by chance, and rotated ones still more: most things stand upright.
@@ -98,9 +98,9 @@ class Search:
         rows, poses = self._by_cells(keys, *self._by_quadrants(keys))
         first = few_of_each((names[row] for row in rows), _BY_CELLS, _AN_OBJECT)
         listed = [(names[rows[n]], found, poses[n]) for n in first if (found := templates_of(rows[n]))]
-        placed = dict(self._placed(listed)) if listed else {}
-        best = list(itertools.islice(_distinct(placed, 0.55), _PLACED))
-        ranked = list(_distinct(self._rescored(best, placed), 0.4)) if best else []
+        placed = dict(itertools.islice(self._placed(listed), _BY_SCORE)) if listed else {}
+        best = _distinct([*placed], 0.55)[:_PLACED]
+        ranked = _distinct(self._rescored(best, placed), 0.4) if best else []
         return [
             one
             for number, one in enumerate(ranked)
@@ -141,32 +141,29 @@ class Search:
         return rows[order].tolist(), poses[order].tolist()
 
     def _placed(self, listed: Sequence[tuple[str, Templates, int]]) -> Iterator[tuple[Proposal, Templates]]:
-        """Where each template fits best, to a fraction of a cell, and at what scale and aspect.
+        """Where each template fits, to a fraction of a cell, and at what scale, aspect and angle.
 
-        The score is how far its cells stand out there, in the image's standard deviations.
+        The best come first. The score is how far its cells stand out, in the image's standard deviations.
         """
-        wanted = self._standardised(
-            np.concatenate([templates.features[pose] for _, templates, pose in listed])
+        features, offsets, weights = (
+            np.stack([getattr(templates, field)[pose] for _, templates, pose in listed])
+            for field in ("features", "offsets", "weights")
         )
-        for grid, cell_px in self._levels:
-            similarities = (wanted @ grid.reshape(-1, CHANNELS).T).reshape(
-                len(listed), CELLS, *grid.shape[:2]
-            )
-            for (name, templates, pose), maps in zip(listed, similarities, strict=True):
-                degrees = POSES[pose][1]
-                along = (
-                    math.cos(math.radians(degrees)) ** 2
-                )  # how far the object's width lies along the image's
-                for row in matching.best_placements(
-                    maps, templates.offsets[pose], templates.weights[pose], _INSTANCES
-                ):
-                    if (score := row[0] - _HANDICAPS[pose]) >= _MIN_DEVIATIONS:
-                        scales = row[3:] * cell_px
-                        width, height = (
-                            templates.sizes[pose] * (along * scales + (1 - along) * scales[::-1])
-                        ).tolist()
-                        x, y = ((row[1:3] + 0.5) * cell_px).tolist()
-                        yield Proposal(name, float(score), (x, y), (width, height), degrees), templates
+        wanted, levels = self._standardised(features.reshape(-1, CHANNELS)), []
+        for grid, _ in self._levels:
+            similarities = (wanted @ grid.reshape(-1, CHANNELS).T).reshape(-1, CELLS, *grid.shape[:2])
+            levels.append(matching.best_placements(similarities, offsets, weights, _INSTANCES))
+        found = np.stack(levels)
+        scores = found[..., 0] - _HANDICAPS[[pose for *_, pose in listed], None]
+        best = np.argsort(-scores, axis=None)[: np.count_nonzero(scores >= _MIN_DEVIATIONS)]
+        for at in zip(*np.unravel_index(best, scores.shape), strict=True):
+            (name, templates, pose), cell_px, row = listed[at[1]], self._levels[at[0]].cell_px, found[at]
+            degrees, scales = POSES[pose][1], row[3:5] * cell_px
+            along = math.cos(math.radians(degrees)) ** 2  # how far the object's width lies along the image's
+            width, height = (templates.sizes[pose] * (along * scales + (1 - along) * scales[::-1])).tolist()
+            x, y = ((row[1:3] + 0.5) * cell_px).tolist()
+            degrees += round(math.degrees(row[5]))
+            yield Proposal(name, float(scores[at]), (x, y), (width, height), degrees), templates
 
     def _rescored(
         self, proposals: Sequence[Proposal], templates: dict[Proposal, Templates]
@@ -237,14 +234,13 @@ def _is_nested(one: Proposal, better: Proposal) -> bool:
     return shared_area(one.box, better.box) > 0.7 * min(area(one.box), area(better.box))
 
 
-def _distinct(proposals: Iterable[Proposal], most_overlap: float) -> Iterator[Proposal]:
+def _distinct(proposals: Sequence[Proposal], most_overlap: float) -> list[Proposal]:
     """Non-maximum suppression, the best first. Objects of two names may touch or hide each other."""
-    kept: dict[Proposal, Box] = {}
-    for one in sorted(proposals, key=lambda one: -one.score):
-        box = one.box
-        if all(
-            overlap(box, at) < (most_overlap if one.object == other.object else 0.7)
-            for other, at in kept.items()
-        ):
-            kept[one] = box
-            yield one
+    ranked = sorted(proposals, key=lambda one: -one.score)
+    names = np.array([one.object for one in ranked])
+    clashes = overlaps([one.box for one in ranked]) >= np.where(names == names[:, None], most_overlap, 0.7)
+    kept: list[int] = []
+    for number, row in enumerate(clashes):
+        if not row[kept].any():
+            kept.append(number)
+    return [ranked[number] for number in kept]
