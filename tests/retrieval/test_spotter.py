@@ -140,3 +140,27 @@ def test_the_budget_spreads_new_boxes_over_frames(spotter, sights, described):
         5,
     ]
     assert len(described) == 5
+
+
+def test_between_searches_a_named_box_moves_with_the_image(spotter, sights, views, described):
+    frame = replace(sights["cereal_box"][2].frame, stamp_ns=0)
+    [found] = spotter.look(frame)
+    described.clear()
+    for number in range(1, 6):
+        rgb, depth_m = (np.roll(image, 9 * number, axis=1) for image in (frame.rgb, frame.depth_m))
+        [moved] = spotter.follow(replace(frame, stamp_ns=number * 10**8, rgb=rgb, depth_m=depth_m))
+        assert moved.box == pytest.approx(np.add(found.box, [9 * number, 0] * 2), abs=2)
+    assert (moved.track, moved.identification.object) == (found.track, "cereal_box")
+    assert moved.placement.position_m[2] == pytest.approx(found.placement.position_m[2], abs=0.05)
+    assert not described
+
+    x0, y0, x1, y1 = map(round, moved.box)
+    rgb[y0:y1, x0:x1] = cv2.resize(views("beach_ball")[2], (x1 - x0, y1 - y0))
+    assert not spotter.follow(replace(frame, stamp_ns=6 * 10**8, rgb=rgb, depth_m=depth_m))
+
+
+def test_a_removed_object_is_followed_no_further(spotter, sights):
+    frame = replace(sights["cereal_box"][2].frame, stamp_ns=0)
+    assert spotter.look(frame) and spotter.follow(replace(frame, stamp_ns=1))
+    spotter.identifier.gallery.remove(["cereal_box"])
+    assert not spotter.follow(replace(frame, stamp_ns=2))
