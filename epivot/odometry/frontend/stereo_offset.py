@@ -41,6 +41,7 @@ class DisparityOffset:
         rows = terms["equation"][:, used].astype(float)
         # More inverse depth moves a sample as more of the translation would.
         by_offset = new_T_key[:3, 3] @ rows[:3] * samples[POINT + 2, terms["sample"][used]] * stereo.per_px
+        by_offset /= terms["nearer"][used]
         rows = np.vstack([rows[:RESIDUAL], by_offset, rows[RESIDUAL]])
         matrix = (rows * terms["weight"][used]) @ rows.T / _CORRELATION
         information, pull = matrix[6, 6:] - matrix[6, :6] @ solved(matrix[:6, :6] + np.eye(6), matrix[:6, 6:])

@@ -58,6 +58,7 @@ _TERMS = np.dtype(
             np.float32,
             _MOST,
         ),  # the inverse of a surface's noise, or what a wrong depth does to an edge
+        ("nearer", np.float32, _MOST),  # an edge's likeliest inverse depth, over the measured one
         ("score", np.float32, _MOST),
         ("weight", np.float32, _MOST),
     ]
@@ -99,6 +100,11 @@ def photometric_terms(
         terms.scale[n] = parallax * scale * (terms.sigma[n] > WIDE_HOLE_SIGMA)
         _store_jacobian(terms.equation, n, point, key, new, scale / 2, scale / 2)
         _store_jacobian(terms.difference, n, point, key, new, scale / 2, -scale / 2)
+        # Total least squares: linearised at the measured depth, noise in it would shorten the translation.
+        # Only about half of a depth's variance is its own, and its neighbours share the rest.
+        terms.nearer[n] = min(max(1 - terms.sigma[n] * parallax * residual * scale**2 / 2, 0.5), 1.5)
+        for i in range(3):
+            terms.equation[i, n] *= terms.nearer[n]
         alike = 2 * dot(key, new) / (dot(key, key) + dot(new, new))
         terms.score[n] = max(alike, 0.0) ** 2 / (1 + residual**2 / steepness)
     _weigh(terms, least_scale)
