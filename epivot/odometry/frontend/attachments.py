@@ -38,7 +38,10 @@ class Attachments:
                 by_colour = cells.changed(replace(pair, samples=Samples(pair.samples.photometric, [])))
                 found |= self._never_changed(by_colour) & still
         else:
-            left_s, found = self.left_s.copy(), (result.foreign & still) | self._never_changed(changed)
+            # The far scene holds still too while the robot drives straight, and it alone fixes the rotation.
+            distant = cells.seems_far() & ~result.outliers.misfit()
+            left_s = self.left_s.copy()
+            found = (result.foreign & still) | (self._never_changed(changed) & ~distant)
             gone = changed.share > tuning.OUTLIER_SHARE * 2 / 3
             found[..., 1] = False  # this layer only repeats the first, too faintly ever to be released
         left_s[gone | (changed.around == 0)] = 0

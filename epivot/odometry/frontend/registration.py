@@ -92,19 +92,20 @@ class Registration:
         if not guess or seen.mask is not None:
             return Match(found, best.key_T_new, score, False, fit) if fits else Match([])
         sure, proposed = guess.overlap > tuning.SURE_OVERLAP, guess.key_T_new
+        expected = agrees(prior.widened(proposed.covariance), proposed.pose)
         apart = max((proposed.chi_square(*each[1:]) for each in found), default=np.inf)
         if apart > far_gate() and sure:
-            return Match(
-                [_measured(guess)], confirmed=agrees(prior.widened(proposed.covariance), proposed.pose)
-            )
+            return Match([_measured(guess)], confirmed=expected)
         if not fits:
             return Match([])
         agreed = apart < gate(tuning.IMAGE_FAULT_PROBABILITY)
         # Where the images are degenerate the network answers from habit, which only a command makes apt.
         habit = 2 * np.sqrt(proposed.covariance[:3, :3].trace()) > distance_m(proposed.pose)
+        # They also agree with any answer there, so they cannot bear out a surprising one.
+        confirmed = sure and agreed and (expected or not is_degenerate([each.information for each in found]))
         if agreed and (seen.frame.action is not None or not habit):
             found.append(_measured(guess))
-        return Match(found, best.key_T_new, score, sure and agreed, fit)
+        return Match(found, best.key_T_new, score, confirmed, fit)
 
     def _score(self, pair: Pair, found: Alignment, measured: list[PoseMeasurement]) -> float:
         self._mask.note_score(found.inlier_score)

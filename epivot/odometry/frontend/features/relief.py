@@ -30,14 +30,15 @@ def unreversed(landmarks: np.ndarray, key_T_new: Pose, prior: UncertainPose, ske
         return key_T_new
     for change in np.vstack([np.zeros(3), _ACROSS * distance_m(key_T_new) - move]):
         trial, pose = landmarks.copy(), invert(key_T_new @ exp(_fixating(change, middle)))
-        trial["inverse_depth"], trial["variance"] = middle, _FREE
+        trial["variance"] = _FREE
+        # The present move keeps its guesses. Against a flat prior, a floor loses to a wall that is orbited.
         if change.any():
-            trial["tracked"][:, 0] = middle
+            trial["inverse_depth"] = trial["tracked"][:, 0] = middle
         for _ in range(2):
             pose, _, _, cost = locate(trial, 1, _HOST, pose, (invert(pose), prior.information / 100), skews)
         results.append((cost, invert(pose), trial["tracked"][:, 0]))
     cost, pose, inverse_depths = min(results, key=lambda each: each[0])
-    if cost >= _CLEARLY_LESS * results[0][0]:
+    if cost >= _CLEARLY_LESS * results[0][0] or _is_plane(landmarks["ray"][found], inverse_depths[found]):
         return key_T_new
     landmarks["guess"] *= inverse_depths / landmarks["inverse_depth"]
     landmarks["inverse_depth"] = landmarks["tracked"][:, 0] = inverse_depths
@@ -47,6 +48,13 @@ def unreversed(landmarks: np.ndarray, key_T_new: Pose, prior: UncertainPose, ske
 def reversal(key_T_new: Pose, inverse_depth: float) -> Array:
     """The twist to the pose from which the reversed relief looks the same."""
     return _fixating(translation_of(key_T_new)[:3] * (-2, -2, 0), inverse_depth)
+
+
+def _is_plane(rays: Array, inverse_depths: Array) -> bool:
+    """Two views of a plane fit two motions equally well, so only the guesses can choose between them."""
+    basis = np.column_stack([rays, np.ones(len(rays))])
+    on_plane = basis @ np.linalg.lstsq(basis, inverse_depths, rcond=None)[0]
+    return bool(np.median(np.abs(on_plane / inverse_depths - 1)) < tuning.KNOWN_DEPTH_SIGMA / 2)
 
 
 def _fixating(move: Array, inverse_depth: float) -> Array:
