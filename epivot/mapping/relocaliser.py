@@ -46,8 +46,8 @@ _FORGETTING = 0.9  # at each view
 _CONFIRMING_VIEWS, _CONFIRMING_M = 3, 1.5
 _JOINING_EVIDENCE, _JOINING_M, _JOINING_UNSEEN_M = 1.0, 2.0, 10.0
 _JOINING_SCANS, _JOINING_SCANNED_M = 6, 4.0
-_UNMISTAKABLE = 1.0  # more evidence than one view gives: it holds whatever scan matching says
-_UNIQUE = 3.5  # and so does such a ratio of similarities
+_STRONG_EVIDENCE = 1.0  # more than one view gives: it holds though furniture has moved
+_UNIQUE = 3.5  # such a ratio of similarities holds whatever scan matching says
 _LEAST_LEAD = 0.6  # of scan matching, for a place that has also been recognised
 _SCAN_ERROR = diagonal(0.1, 0.03)
 _DRIFT_PER_M = 0.03
@@ -207,11 +207,15 @@ class Relocaliser:
                 return
 
     def _is_doubted(self, one: Hypothesis) -> bool:
-        if one.accepted or one.evidence > _UNMISTAKABLE or one.distinctiveness > _UNIQUE or not self._scan:
+        """Identical shelves match in any number of views. What stands around them tells them apart."""
+        if one.accepted or one.distinctiveness > _UNIQUE or not self._scan:
             return False
         if (matcher := self._map.scan_matcher()) is None:
             return False
-        return self.contradicts(one.track) or self._scan.has_look_alike(matcher, one.track.pose(self._map))
+        pose, weak = one.track.pose(self._map), one.evidence <= _STRONG_EVIDENCE
+        if weak and (self.contradicts(one.track) or self._scan.has_look_alike(matcher, pose)):
+            return True
+        return self._scan.fits_better_elsewhere(matcher, pose)
 
     def contradicts(self, track: Track) -> bool:
         """Whether the views since the robot was lost have a shape that the map does not have there."""

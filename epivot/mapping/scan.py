@@ -10,12 +10,13 @@ from scipy.spatial.transform import Rotation
 from epivot.geometry import Pose, invert, make_pose
 from epivot.mapping import manhattan
 from epivot.mapping.features import Features
-from epivot.mapping.scan_matching import ScanMatcher
+from epivot.mapping.scan_matching import ScanMatcher, are_apart
 from epivot.mapping.voxels import Points, Voxels
 from epivot.odometry.gaussian import UncertainPose
 
 _MOST_VIEWS = 24
 _LARGEST_DRIFT_M = 0.3  # a standard deviation, between the oldest view and the camera
+_STEADY_WINS, _STEADY_LEAD = 4, 0.6  # a place that wins so often in a row needs only this lead
 
 
 @dataclass
@@ -35,6 +36,7 @@ class _View:
 class Scan:
     def __init__(self) -> None:
         self._views: deque[_View] = deque(maxlen=_MOST_VIEWS)
+        self._building_T_camera, self._wins = np.eye(4), 0  # of the place that last fitted best
 
     def __len__(self) -> int:
         return len(self._views)
@@ -44,6 +46,7 @@ class Scan:
             self._views.append(_View(view, UncertainPose(np.eye(4), np.zeros((6, 6)))))
 
     def move(self, step: UncertainPose) -> None:
+        self._building_T_camera = self._building_T_camera @ step.pose
         for one in self._views:
             one.view_T_camera = one.view_T_camera.then(step)
         while self._views and self._views[0].view_T_camera.covariance[:3, :3].trace() > _LARGEST_DRIFT_M**2:
@@ -59,13 +62,23 @@ class Scan:
         rows = np.reshape([(n, *plane) for n, one in enumerate(self._views) for plane in one.planes], (-1, 5))
         building = manhattan.find_building(self._poses(guess), manhattan.Planes.from_rows(rows))
         level_T_camera = invert(building) @ guess
-        found = matcher.locate(self._voxels(level_T_camera), level_T_camera)
-        return found and (matcher.map_T_building @ found[0], found[1])
+        if (found := matcher.locate(self._voxels(level_T_camera), level_T_camera)) is None:
+            return None
+        self._wins = 1 if are_apart(found.building_T_camera, self._building_T_camera) else self._wins + 1
+        self._building_T_camera = found.building_T_camera
+        # Open shelving looks different from each side, so even the true place fits only in part.
+        steady = self._wins >= _STEADY_WINS and found.coloured_lead > _STEADY_LEAD
+        lead = found.coloured_lead / _STEADY_LEAD if steady else found.lead
+        return matcher.map_T_building @ found.building_T_camera, lead
 
     def has_look_alike(self, matcher: ScanMatcher, map_T_camera: Pose) -> bool:
         """Whether another place fits about as well as that one, in shape and in colour."""
         pose = invert(matcher.map_T_building) @ map_T_camera
         return matcher.has_look_alike(self._voxels(pose), pose)
+
+    def fits_better_elsewhere(self, matcher: ScanMatcher, map_T_camera: Pose) -> bool:
+        pose = invert(matcher.map_T_building) @ map_T_camera
+        return matcher.fits_better_elsewhere(self._voxels(pose), pose)
 
     def contradicts(self, matcher: ScanMatcher, map_T_camera: Pose) -> bool:
         pose = invert(matcher.map_T_building) @ map_T_camera

@@ -23,6 +23,7 @@ _NEAR_M, _COARSE_NEAR_M = 0.12, 0.2  # standard deviations of a surface's place
 _SEARCH_CONFLICT, _CONFLICT = 2.0, 4.0  # in matching voxels: the cost of a surface in the other's free space
 _SAME_PLACE_M, _SAME_PLACE_RAD = 0.4, 0.2
 _CHANCE = 0.5  # the share of a scan that fits somewhere in any building
+_COLOURED_CHANCE = 0.3  # and the share that fits in another building with the same colours too
 _MARGIN, _COLOUR_MARGIN = 150, 200  # voxels by which a place must win; more, the more its colours differ
 _OTHER_COLOUR, _UNKNOWN_COLOUR = 0.25, 0.3  # a log ratio of brightness; and the share, for a scan in the dark
 _UNMAPPED = 0.3
@@ -36,11 +37,20 @@ class Placement(NamedTuple):
     score: float  # the voxels that match, less the cost of those that conflict
     unmapped: float  # the voxels that do neither
     other_colour: float  # the share of the matching ones whose colour differs
+    colours_agree: bool  # whether both have colour, and most of it is the same
 
     @property
     def score_as_rival(self) -> float:
         """A place that is mapped only in part must not lose to a look-alike that is mapped whole."""
         return self.score + _UNMAPPED * self.unmapped
+
+
+class Located(NamedTuple):
+    """A lead is over any other place and over chance, and 1 is enough."""
+
+    building_T_camera: Pose
+    lead: float
+    coloured_lead: float  # over what chance gives if the colours agree; 0 if they do not
 
 
 class ScanMatcher:
@@ -69,8 +79,7 @@ class ScanMatcher:
         few = len(own) <= len(map_T_cameras) <= _OUTGROWN * len(own)
         return few and bool(np.abs(map_T_cameras[: len(own)] - own).max() < CELL_M / 2)
 
-    def locate(self, scan: Voxels, scan_T_camera: Pose) -> tuple[Pose, float] | None:
-        """`building_T_camera` of the best place, and its lead over any other. A lead of 1 is enough."""
+    def locate(self, scan: Voxels, scan_T_camera: Pose) -> Located | None:
         size = len(scan.surface_centres)
         if size < _MARGIN:
             return None
@@ -82,8 +91,11 @@ class ScanMatcher:
             shift = _shift(1.01 * _SAME_PLACE_M * np.array([np.cos(angle), np.sin(angle)]))
             found.append(self._judge(scan, shift @ best.building_T_scan))
         rivals = [one.score_as_rival for one in found if _is_elsewhere(one, best, scan_T_camera)]
-        margin = best.score - max(_CHANCE * size, *rivals)
-        return best.building_T_scan @ scan_T_camera, margin / (_MARGIN + _COLOUR_MARGIN * best.other_colour)
+        lead, coloured_lead = (
+            (best.score - max(chance * size, *rivals)) / (_MARGIN + _COLOUR_MARGIN * best.other_colour)
+            for chance in (_CHANCE, _COLOURED_CHANCE)
+        )
+        return Located(best.building_T_scan @ scan_T_camera, lead, coloured_lead * best.colours_agree)
 
     def has_look_alike(self, scan: Voxels, building_T_camera: Pose) -> bool:
         """The scan is in the building's frame, at the place in question."""
@@ -98,10 +110,23 @@ class ScanMatcher:
             for one in self._search(scan, building_T_camera, _LOOK_ALIKE_HEADINGS, _LOOK_ALIKE_CANDIDATES)
         )
 
+    def fits_better_elsewhere(self, scan: Voxels, building_T_camera: Pose) -> bool:
+        """The scan is in the building's frame, at the place in question."""
+        if len(scan.surface_centres) < _MARGIN:
+            return False
+        here = self._fitted(scan, building_T_camera)
+        return any(
+            one.score > here.score + _MARGIN / 2 and _is_elsewhere(one, here, building_T_camera)
+            for one in self._search(scan, building_T_camera, _HEADINGS, _CANDIDATES)
+        )
+
     def contradicts(self, scan: Voxels, building_T_camera: Pose) -> bool:
+        return self._fitted(scan, building_T_camera).score < -_MARGIN
+
+    def _fitted(self, scan: Voxels, building_T_camera: Pose) -> Placement:
         """The scan is in the building's frame. It may shift a little to fit."""
         here, best = (self._judge(scan, pose) for pose in (np.eye(4), self._refined(scan, np.eye(4))))
-        return (here if _is_elsewhere(best, here, building_T_camera) else best).score < -_MARGIN
+        return here if _is_elsewhere(best, here, building_T_camera) else best
 
     def _search(self, scan: Voxels, scan_T_camera: Pose, headings: int, most: int) -> list[Placement]:
         """The best peaks of the score in coarse cells, each refined."""
@@ -142,13 +167,18 @@ class ScanMatcher:
         # Dark colours are mostly noise, and the median takes out the exposure.
         ratios = np.log((self._colours[at] + 20) / (scan.colours + 20))
         ratios, other_colour = ratios[np.isfinite(ratios[:, 0])], _UNKNOWN_COLOUR
-        if len(ratios) >= _LEAST_VOXELS:
+        if compared := len(ratios) >= _LEAST_VOXELS:
             other_colour = np.mean(np.abs(ratios - np.median(ratios)).max(1) > _OTHER_COLOUR)
-        return Placement(building_T_scan, float(score), float(unmapped), float(other_colour))
+        agree = bool(compared and other_colour < 1 / 2)
+        return Placement(building_T_scan, float(score), float(unmapped), float(other_colour), agree)
 
 
 def _is_elsewhere(one: Placement, other: Placement, scan_T_camera: Pose) -> bool:
-    offset = invert(one.building_T_scan @ scan_T_camera) @ other.building_T_scan @ scan_T_camera
+    return are_apart(one.building_T_scan @ scan_T_camera, other.building_T_scan @ scan_T_camera)
+
+
+def are_apart(one: Pose, other: Pose) -> bool:
+    offset = invert(one) @ other
     return distance_m(offset) > _SAME_PLACE_M or angle_rad(offset) > _SAME_PLACE_RAD
 
 

@@ -52,6 +52,19 @@ def test_a_wrong_pose_is_contradicted(home, home_map):
     assert scan.contradicts(home_map.scan_matcher(), planar_pose(0.6, 0.6, 0) @ pose)
 
 
+def test_only_a_wrong_pose_has_a_place_that_fits_better(home, home_map):
+    scan, pose = scan_of(home, home_map, range(60, 91, 3)), home.map_T_world @ home.poses[90]
+    assert not scan.fits_better_elsewhere(home_map.scan_matcher(), pose)
+    assert scan.fits_better_elsewhere(home_map.scan_matcher(), home.map_T_world @ home.poses[20])
+
+
+@pytest.mark.parametrize(("sensors", "gains"), [(Sensors.RGBD, True), (Sensors.DEPTH, False)])
+def test_a_place_that_keeps_winning_leads_by_more_if_its_colours_agree(turned_home, home_map, sensors, gains):
+    scan = scan_of(turned_home, home_map, range(0, 40, 3), sensors)
+    first, *_, last = (scan.locate(home_map.scan_matcher())[1] for _ in range(4))
+    assert (last > 1.5 * first) if gains else last == first
+
+
 def test_a_second_home_like_the_first_is_a_look_alike(home, home_map):
     views = [Points.of(home_map.keyframe(number)) for number in range(len(home_map))]
     poses = np.concatenate([home_map.poses, planar_pose(20, 3, np.pi / 2) @ home_map.poses])

@@ -125,3 +125,38 @@ def test_on_colour_alone_an_attachment_in_the_first_frames_lets_a_step_aside_pas
         for each in (part, part.changed(attached))
     )
     assert clean_deg < attached_deg < 15
+
+
+def straight_drive(as_drive, scene, frames=60):
+    """From rest along the building's x axis, on the longest free line of some, at 15 Hz."""
+    settings = SimulatorSettings(
+        scene=str(scene), camera="challenge", width_px=424, colour=SensorFaults(noise=0.25)
+    )
+    simulator, rng = open_simulator(settings), np.random.default_rng(0)
+    floor, seen, poses = simulator.floor, [], []
+    points = [floor.random_point(rng) for _ in range(150)]
+    start = max(points, key=lambda point: floor.advance(point, np.add(point, (12, 0, 0)))[0][0] - point[0])
+    simulator.reset(on_floor(start, 0), seed=0)
+    for number in range(frames):
+        seen.append(simulator.observe().uncut)
+        poses.append(simulator.world_T_camera)
+        simulator.drive(min(0.06 * number, 0.6), 0, 1 / 15)
+    return as_drive(seen, poses, simulator.base_T_camera)
+
+
+@pytest.mark.parametrize("scene", ["hospital", "small_warehouse"])
+def test_on_colour_alone_the_far_scene_is_not_taken_for_an_attachment(as_drive, follow, data, scene):
+    part = straight_drive(as_drive, data / f"scenes/{scene}.glb", 30).only(Sensors.RGB)
+    estimates = follow(part)
+    assert max(each.masked for each in estimates) < 0.25 and part.errors(estimates)[1].max() < 1
+
+
+def test_a_cut_is_noticed_though_the_network_knows_how_far_it_went(as_drive, follow, data):
+    whole = straight_drive(as_drive, data / "scenes/small_house.glb", 85)
+    frames = [*whole.frames[:30], *whole.frames[78:]]
+    frames = [
+        replace(frame, stamp_ns=each.stamp_ns) for frame, each in zip(frames, whole.frames, strict=False)
+    ]
+    part = whole._replace(frames=frames, truth=[*whole.truth[:30], *whole.truth[78:]])
+    estimates = follow(part)
+    assert estimates[30].reason is Reason.NO_MATCH and not part.confident_and_wrong(estimates)

@@ -1,5 +1,6 @@
 """Floors under the accuracy on short stretches. `benchmarks/odometry.py` measures the whole recordings."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -65,3 +66,11 @@ def test_the_covariance_of_colour_alone_is_real_over_a_second(data):
 
 def test_the_network_earns_its_place_on_wide_steps(data):
     assert ate_cm(data, "hololens", stride=5) < min(8, ate_cm(data, "hololens", stride=5, method="geometry"))
+
+
+def test_a_floor_and_a_wall_in_another_room_do_not_end_a_blackout(data):
+    frames, odometry = list(islice(open_recording(data / "recordings/hololens").frames(), 122)), Odometry()
+    dark = [replace(frame, rgb=frame.rgb * np.uint8(0), depth_m=frame.depth_m * 0) for frame in frames[38:48]]
+    for frame in *frames[:38], *dark, replace(frames[121], stamp_ns=frames[48].stamp_ns):
+        estimate = odometry.track(frame)
+    assert np.linalg.eigvalsh(estimate.covariance[:3, :3]).min() ** 0.5 > 1  # it is 4 m from there

@@ -18,7 +18,8 @@ from epivot.mapping import Map, Mapper, locate_frame
 from epivot.odometry import Odometry, OdometrySettings, Source, State
 from epivot.sensors.stereo import StereoCamera
 from epivot.sensors.stereo_depth import inverse_depth, with_stereo_depth
-from epivot.sim import Renderer, Tour
+from epivot.sim import Renderer, SimulatorSettings, Tour, open_simulator
+from epivot.sim.settings import StereoSettings
 
 RATE_HZ, SIZE = 15, (376, 240)
 
@@ -105,6 +106,22 @@ def test_a_pair_is_tracked_with_measured_lengths(film, frames, poses, pair):
     assert {(one.state, one.sensors, one.scale_measured) for one in estimates} == {
         (State.TRACKING, Sensors.RGBD, True)
     }
+
+
+@pytest.mark.slow
+def test_the_noisy_depth_of_a_short_baseline_does_not_shorten_the_path():
+    driven_m = np.zeros(2)
+    for home in 1, 2:
+        simulator = open_simulator(SimulatorSettings(home=home, stereo=StereoSettings(enabled=True)))
+        tour, odometry, last = Tour(simulator, 0.1), Odometry(), None
+        simulator.reset(tour.start, seed=0)
+        for number, command in enumerate(tour.commands[:200]):
+            estimate = odometry.track(replace(simulator.observe().uncut, depth_m=None))
+            if number % 10 == 0:
+                now = np.array([estimate.odom_T_camera[:3, 3], simulator.world_T_camera[:3, 3]])
+                driven_m, last = driven_m + (0 if last is None else np.linalg.norm(now - last, axis=1)), now
+            simulator.drive(*command, 0.1)
+    assert driven_m[1] > 5 and driven_m[0] == pytest.approx(driven_m[1], rel=0.015)
 
 
 def spoilt(frames, side, fault):

@@ -136,15 +136,7 @@ class FrontEnd:
             self.features.note_disturbance(self._mask.disturbance, elapsed_s)
             if match.key_T_new is not None and not seen.rival.any():
                 seen.rival = adjoint(seen.state.base_T_camera) @ self.features.reversal(match.key_T_new)
-        if (
-            comparable
-            and not match.confirmed
-            and (match.key_T_new is None or self._has_collapsed(score, seen))
-        ):
-            unfollowed = (
-                not (metric or self._map.is_fresh(seen.frame.stamp_ns)) and key.number < seen.number - 1
-            )
-            seen.cut = unfollowed or key.covisibility(invert(prior.pose)) > tuning.GOOD_SCORE
+        seen.cut = comparable and self._is_cut(key, seen, match, score, prior.pose, metric)
         seen.match = Match([]) if seen.cut else match
         self._last_score = self._last_score if seen.cut else match.place_score
         seen.factors = self._factors(key, seen, seen.match)
@@ -290,6 +282,18 @@ class FrontEnd:
                 Pair(last, self._mask.static_samples(last), seen.images, lag), match.key_T_new
             )
         return self._stereo.depth(seen.frame, seen.unmasked)
+
+    def _is_cut(
+        self, key: Keyframe, seen: Observation, match: Match, score: float, expected: Pose, metric: bool
+    ) -> bool:
+        """Whether the camera may have been moved anywhere. `expected` is the prior's `key_T_new`."""
+        if match.confirmed:
+            return False
+        failed = match.key_T_new is None or self._has_collapsed(score, seen)
+        if not (metric or self._map.is_fresh(seen.frame.stamp_ns)) and key.number < seen.number - 1:
+            # After a time without a match the search is wide, and a floor and a wall fit in any room.
+            return failed or (match.degenerate and score < tuning.CONVINCING_SCORE)
+        return failed and key.covisibility(invert(expected)) > tuning.GOOD_SCORE
 
     def _has_collapsed(self, score: float, seen: Observation) -> bool:
         """A scene does not change from one frame to the next, unless the camera was carried off."""

@@ -10,7 +10,7 @@ from epivot.odometry.kernels import Image, Intrinsics, inside, kernel
 # What is tried: colour's focal length over depth's, and how far to the side of colour the depth is taken.
 _ZOOMS, _BASELINES_M = np.exp(np.linspace(-0.6, 0.6, 41)), np.linspace(-0.06, 0.06, 7)
 _STATED = np.abs(np.log(_ZOOMS)) < 3 * tuning.INTRINSICS_TOLERANCE
-_FEWEST, _ENOUGH = 15 * tuning.FEW_SAMPLES, 200 * tuning.FEW_SAMPLES  # pixels: one outline can fit by chance
+_FEWEST, _ENOUGH = 25 * tuning.FEW_SAMPLES, 200 * tuning.FEW_SAMPLES  # pixels: one outline can fit by chance
 
 
 class Outlines:
