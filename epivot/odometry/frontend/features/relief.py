@@ -16,6 +16,7 @@ _ACROSS = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]])
 _HOST = np.eye(4)[None]
 _FREE = 2.0  # the variance of a log depth that is left to the observations
 _CLEARLY_LESS = 0.8  # of the cost: two runs to the same minimum differ by a few per cent
+_FAR_LESS = 0.5  # for a plane: its two motions fit equally well, and only noise tells them apart
 
 
 def unreversed(landmarks: np.ndarray, key_T_new: Pose, prior: UncertainPose, skews: Array) -> Pose:
@@ -38,7 +39,8 @@ def unreversed(landmarks: np.ndarray, key_T_new: Pose, prior: UncertainPose, ske
             pose, _, _, cost = locate(trial, 1, _HOST, pose, (invert(pose), prior.information / 100), skews)
         results.append((cost, invert(pose), trial["tracked"][:, 0]))
     cost, pose, inverse_depths = min(results, key=lambda each: each[0])
-    if cost >= _CLEARLY_LESS * results[0][0] or _is_plane(landmarks["ray"][found], inverse_depths[found]):
+    planar = _is_plane(landmarks["ray"][found], inverse_depths[found])
+    if cost >= (_FAR_LESS if planar else _CLEARLY_LESS) * results[0][0]:
         return key_T_new
     landmarks["guess"] *= inverse_depths / landmarks["inverse_depth"]
     landmarks["inverse_depth"] = landmarks["tracked"][:, 0] = inverse_depths
@@ -51,7 +53,6 @@ def reversal(key_T_new: Pose, inverse_depth: float) -> Array:
 
 
 def _is_plane(rays: Array, inverse_depths: Array) -> bool:
-    """Two views of a plane fit two motions equally well, so only the guesses can choose between them."""
     basis = np.column_stack([rays, np.ones(len(rays))])
     on_plane = basis @ np.linalg.lstsq(basis, inverse_depths, rcond=None)[0]
     return bool(np.median(np.abs(on_plane / inverse_depths - 1)) < tuning.KNOWN_DEPTH_SIGMA / 2)

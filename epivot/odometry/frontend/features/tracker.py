@@ -101,7 +101,7 @@ class FeatureTracker:
     def reversal(self, key_T_new: Pose) -> Array:
         """What a frame adds to the error if the first relief is reversed. Later keyframes would show that."""
         key = self._keys[-1]
-        if not self._guessed or len(self._keys) > 2:
+        if not self._guessed or len(self._keys) > tuning.BUNDLE_KEYFRAMES // 2:
             return np.zeros(6)
         apart = reversal(key_T_new, key.median_inverse_depth)
         return self._reversed.added(key, apart, tuning.REVERSAL_PROBABILITY)
