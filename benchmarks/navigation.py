@@ -1,15 +1,17 @@
-"""The VOT paper's robustness tables: PointNav with each sensor dropped, and with more depth noise.
+"""PointNav in each building, and the VOT paper's tables: each sensor dropped, and more depth noise.
 
 python benchmarks/navigation.py SCENE... [--simulator habitat] [--episodes 100] [--tables references]
 
-The ICP baseline needs `pip install open3d`.
+A scene is a file, or a generated building's kind and seed, such as shop1. The ICP baseline needs Open3D.
 """
 
 import argparse
 import importlib.util
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,10 +30,15 @@ from epivot.sim.pointnav.metrics import steps_of, summarise
 from epivot.sim.pointnav.robots import DeadReckoningRobot, OracleRobot, Robot, TrackingRobot
 from epivot.sim.pointnav.rollout import Rollout
 
-TABLES = ("references", "drops", "noise", "icp")
+TABLES = ("buildings", "references", "drops", "noise", "icp")
 FIGURES = "Success", "SPL", "SoftSPL", "To goal, m", "Step error, cm", "Step error, °"
 
 Faults = tuple[tuple[str, float], ...]
+SENSORS: dict[str, Faults] = {
+    "RGB-D": (),
+    "Depth": (("colour.cut_probability", 1),),
+    "Colour": (("depth.cut_probability", 1),),
+}
 
 
 class Icp:
@@ -121,26 +128,27 @@ def main(options: argparse.Namespace) -> None:
     plan: dict[SimulatorSettings, list[Episode]] = {}
     for scene in options.scenes:
         settings = SimulatorSettings(options.simulator, scene)
+        if generated := re.fullmatch(r"([a-z]+)(\d+)", scene):
+            settings = SimulatorSettings(options.simulator, building=generated[1], home=int(generated[2]))
         with closing(open_simulator(settings)) as simulator:
             plan[settings] = sample_episodes(simulator.floor, options.episodes, options.seed)
 
     @cache  # the tables share some rows
-    def measure(odometry: str, faults: Faults) -> tuple[str, ...]:
-        rollouts = (
-            rollout
-            for settings, episodes in plan.items()
-            for rollout in Experiment(updated(settings, dict(faults)), robots[odometry]).run(
-                episodes, options.jobs
-            )
-        )
-        return figures(
-            list(tqdm(rollouts, odometry, len(plan) * options.episodes, leave=False, disable=None))
-        )
+    def run(settings: SimulatorSettings, odometry: str, faults: Faults) -> list[Rollout]:
+        experiment = Experiment(updated(settings, dict(faults)), robots[odometry])
+        rollouts = experiment.run(plan[settings], options.jobs)
+        return list(tqdm(rollouts, odometry, options.episodes, leave=False, disable=None))
 
-    table = Table("robustness", "Odometry", "Condition", *FIGURES, keys=2)
-    for name in options.tables:
-        for odometry, label, faults in conditions(name):
-            table.row(odometry, label, *measure(odometry, faults))
+    if "buildings" in options.tables:
+        table = Table("buildings", "Success, %", "Oracle", *SENSORS)
+        for scene, settings in zip(options.scenes, plan, strict=True):
+            runs = run(settings, "oracle", ()), *(run(settings, "epivot", cut) for cut in SENSORS.values())
+            table.row(Path(scene).stem, *(figures(rollouts)[0] for rollouts in runs))
+    if rows := [row for name in options.tables if name != "buildings" for row in conditions(name)]:
+        table = Table("robustness", "Odometry", "Condition", *FIGURES, keys=2)
+        for odometry, label, faults in rows:
+            rollouts = [rollout for settings in plan for rollout in run(settings, odometry, faults)]
+            table.row(odometry, label, *figures(rollouts))
 
 
 if __name__ == "__main__":
