@@ -52,5 +52,6 @@ def _out_of_range(inverse_depth: Image) -> tuple[Flags, float]:
     farthest = float(np.percentile(inverse_depth[~holes], 1))
     at_limit = inverse_depth < farthest * (1 + tuning.KNOWN_DEPTH_SIGMA)
     beside = cv2.dilate(at_limit.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
-    count, labels = cv2.connectedComponents(holes.view(np.uint8))
-    return (np.bincount(labels[beside & holes], minlength=count) > tuning.FEW_SAMPLES)[labels], farthest
+    labels = np.asarray(cv2.connectedComponents(holes.view(np.uint8))[1], np.int32)
+    lengths = np.bincount(labels[beside & holes], minlength=labels.max() + 1)
+    return (lengths > tuning.FEW_SAMPLES)[labels], farthest

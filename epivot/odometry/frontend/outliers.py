@@ -90,7 +90,7 @@ class KeyframeCells:
         """The cells whose guessed or triangulated depth is beyond the keyframe's median."""
         cells, samples = self.grid.zeros(), self.samples.photometric[0]
         beyond = samples[POINT + 2] * self.key.median_inverse_depth > 1
-        cells.flat = np.bincount(self._cells[COLOUR][0], 2.0 * beyond - 1, cells.size)
+        np.add.at(cells.ravel(), self._cells[COLOUR][0], 2.0 * beyond - 1)
         return np.asarray(pooled(cells) > 0)
 
     def occupied(self) -> NDArray[np.bool_]:
