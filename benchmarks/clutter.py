@@ -13,6 +13,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from tables import Table, parse
 
 from epivot.camera import Camera
 from epivot.frame import Frame, Sensors
@@ -23,6 +24,7 @@ from epivot.retrieval.photos import find_photos, open_photo, read_photo
 from epivot.retrieval.spotter import Spotter
 
 HIT = 0.25  # the labelled boxes are loose
+COLUMNS = "Method", "Found, %", "False, % of answers", "Median CPU ms"
 CAMERA = Camera(640, 480, 517.3, 516.5, 318.6, 255.3)
 
 
@@ -108,7 +110,7 @@ def named(sightings):
     return [(one.identification.object, one.box) for one in sightings]
 
 
-def report(label, search, frames):
+def report(table, label, search, frames):
     found, false, answers, times_s = 0, 0, 0, []
     for frame, boxes, whole in frames:
         start = time.process_time()
@@ -121,19 +123,18 @@ def report(label, search, frames):
             answers + len(results),
         )
     share = 100 * found / sum(len(whole) for _, _, whole in frames)
-    print(
-        f"| {label} | {share:.1f} | {100 * false / max(answers, 1):.1f} | {1e3 * np.median(times_s):.0f} |",
-        flush=True,
-    )
+    table.row(label, f"{share:.1f}", f"{100 * false / max(answers, 1):.1f}", round(1e3 * np.median(times_s)))
 
 
 def accuracy(identifier, frames, options):
+    table = Table("desk", *COLUMNS)
     enrol(identifier, views := enrolled_views(options.data, 0))
-    report("SIFT and a homography", Sift(views), frames)
-    report("`find`", lambda frame: named(find(identifier, frame.rgb)), frames)
+    report(table, "SIFT and a homography", Sift(views), frames)
+    report(table, "`find`", lambda frame: named(find(identifier, frame.rgb)), frames)
     for label, sensors in (("colour", Sensors.RGB), ("RGB-D", Sensors.RGBD)):
         spotter = Spotter(identifier)
         report(
+            table,
             f"`Spotter`, {label}",
             lambda f, spotter=spotter, s=sensors: named(spotter.look(f.only(s))),
             frames,
@@ -141,12 +142,18 @@ def accuracy(identifier, frames, options):
 
 
 def speed(identifier, frames, options):
+    table = Table("desk_speed", *COLUMNS)
     enrol(identifier, views := enrolled_views(options.data, 50))
-    report("SIFT and a homography, 50 objects", Sift(views), frames[::2])
+    report(table, "SIFT and a homography, 50 objects", Sift(views), frames[::2])
     for objects in (50, options.objects):
         identifier.gallery.add_all(list(fillers(options.data, identifier.models, objects - 50)))
         identifier.refresh()
-        report(f"`find`, {objects:,} objects", lambda frame: named(find(identifier, frame.rgb)), frames[::2])
+        report(
+            table,
+            f"`find`, {objects:,} objects",
+            lambda frame: named(find(identifier, frame.rgb)),
+            frames[::2],
+        )
 
 
 def main():
@@ -154,9 +161,8 @@ def main():
     parser.add_argument("measure", choices=("accuracy", "speed"))
     parser.add_argument("data", type=Path, help="the folder that holds clutter, objects and recordings")
     parser.add_argument("--objects", type=int, default=5000, help="in the large gallery")
-    options = parser.parse_args()
+    options = parse(parser)
     cv2.setNumThreads(1)
-    print("| Method | Found, % | False, % of answers | Median CPU ms |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, Gallery(Path(folder, "gallery.db")) as gallery:
         measure = {"accuracy": accuracy, "speed": speed}[options.measure]
         measure(Identifier(gallery), list(desk_frames(options.data)), options)

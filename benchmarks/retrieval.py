@@ -18,6 +18,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from tables import Table, parse
 
 from epivot.retrieval import Gallery, Identifier, RetrievalSettings
 from epivot.retrieval.foreground import unit
@@ -71,8 +72,7 @@ def in_other_light(rgb, exposure, warmth):
 
 def accuracy(options):
     """Each photograph queries all others of its protocol, those of half the objects, and one object's."""
-    print(f"| Set | {' | '.join(COLUMNS.values())} |\n" + "|---" * (1 + len(COLUMNS)) + "|")
-    answers = []
+    table, answers = Table("identification", "Set", *COLUMNS.values()), []
     with tempfile.TemporaryDirectory() as folder, PartlyShown(Path(folder, "gallery.db")) as gallery:
         identifier = Identifier(gallery, RetrievalSettings(model=options.model))
         describe_once(identifier.models.describer)
@@ -81,15 +81,13 @@ def accuracy(options):
                 row for photos in protocols(options.objects / name) for row in outcomes(identifier, photos)
             ]
             shares = (100 * np.mean([row[column] for row in rows]) for column in COLUMNS)
-            print(f"| {name} | {' | '.join(f'{share:.1f}' for share in shares)} |", flush=True)
+            table.row(name, *(f"{share:.1f}" for share in shares))
             answers += [answer for row in rows for answer in row["answers"]]
     scores, right = np.array(answers).T
-    print("\n| Score | Answers | Mean score | Share right |\n|---|---|---|---|")
+    table = Table("scores", "Score", "Answers", "Mean score", "Share right")
     for low, high in itertools.pairwise(SCORE_BINS):
         inside = (low < scores) & (scores <= high)
-        print(
-            f"| {low} to {high} | {inside.sum()} | {scores[inside].mean():.2f} | {right[inside].mean():.2f} |"
-        )
+        table.row(f"{low} to {high}", inside.sum(), scores[inside].mean(), right[inside].mean())
 
 
 def describe_once(describer):
@@ -200,5 +198,5 @@ if __name__ == "__main__":
     parser.add_argument("measure", choices=("accuracy", "speed"))
     parser.add_argument("objects", type=Path, help="the folder that holds eth80, grocery and dreambooth")
     parser.add_argument("--model", default="", help="a folder with another reranker")
-    options = parser.parse_args()
+    options = parse(parser)
     {"accuracy": accuracy, "speed": speed}[options.measure](options)

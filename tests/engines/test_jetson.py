@@ -26,6 +26,7 @@ def epivot(folder, *arguments):
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_an_onnx_runtime_that_aborts_costs_one_line_and_not_the_process(tmp_path, model):
     (tmp_path / "onnxruntime.py").write_text("import os\nos.abort()")
     built = epivot(tmp_path, "engine", "build", "--backend", "onnxruntime", model.path)
@@ -35,6 +36,7 @@ def test_an_onnx_runtime_that_aborts_costs_one_line_and_not_the_process(tmp_path
     assert examined.returncode == 1 and "fix  cpu       ONNX Runtime ends" in examined.stdout
 
 
+@pytest.mark.slow
 @no_gpu
 @pytest.mark.parametrize("bindings", ["raise ImportError", "CUDA_VERSION = 13000"])
 def test_doctor_prints_the_command_for_this_python_and_this_cuda(tmp_path, bindings):

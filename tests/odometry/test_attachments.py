@@ -60,6 +60,7 @@ def clean(request, outing, follow):
     return request.param, worst_m(outing, follow(outing.only(request.param)), request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ATTACHMENTS)
 def test_it_is_ignored_from_the_first_frame_and_from_rest(outing, follow, clean, name):
     sensors, clean_m = clean

@@ -32,6 +32,7 @@ def commanded(simulator, record, drive):
     return record(lambda action=action: simulator.step(action) for action in actions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sensors", [Sensors.RGBD, Sensors.DEPTH])
 def test_the_covariance_of_a_commanded_step_is_neither_too_narrow_nor_too_wide(commanded, follow, sensors):
     free_axes, surprises = adjoint(commanded.base_T_camera)[[0, 1, 5]], []
@@ -78,6 +79,7 @@ def test_a_blank_wall_leaves_the_motion_along_it_open():
     assert min(spread_m[:2]) > 0.1 and spread_m[2] < 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sensors", [Sensors.RGBD, Sensors.DEPTH])
 def test_the_covariance_grows_along_a_blank_corridor(sensors):
     camera, spreads_m, states = Camera.from_fov(320, 240, 70), [], []

@@ -97,6 +97,7 @@ def test_a_base_that_starts_on_a_slope_is_seen_to_lean(run):
     assert math.degrees(math.acos(level_T_base[2, 2])) == pytest.approx(8, abs=0.7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [0, 20])
 def test_colour_alone_gets_its_scale_from_rest_and_in_motion(run, start):
     estimates, _ = run.track(Sensors.RGB, start=start)
@@ -147,6 +148,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", FAULTS)
 def test_a_wrong_imu_is_named_and_does_no_harm(run, cause, caplog):
     estimates, _ = run.track(imu=FAULTS[cause])

@@ -89,6 +89,7 @@ def test_slats_do_not_lead_to_the_wrong_repeat(as_drive, follow):
     assert part.errors(follow(part))[0].max() < 0.02  # the slats are 6 cm apart
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("home", "fault"), [(0, "principal point"), (2, "focal length")])
 def test_wrong_intrinsics_are_covered_in_the_first_turn(as_drive, follow, home, fault):
     settings = SimulatorSettings(home=home, camera="challenge", width_px=320, colour=SensorFaults(noise=0.25))

@@ -54,6 +54,7 @@ def test_wheels_carry_on_while_every_stream_is_frozen(outing, sensors):
     assert outing.errors(estimates)[0].max() < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("home", [2, 4])
 @pytest.mark.parametrize("sensors", list(Sensors))
 def test_a_noise_free_simulator_is_tracking_at_rest_also_after_a_sudden_stop(home, sensors):
@@ -91,6 +92,7 @@ WHEEL_FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sensors", [Sensors.RGBD, Sensors.RGB])
 @pytest.mark.parametrize("fault", WHEEL_FAULTS)
 def test_wrong_wheels_are_outvoted_and_named(outing, fault, sensors):
@@ -101,6 +103,7 @@ def test_wrong_wheels_are_outvoted_and_named(outing, fault, sensors):
     assert not problems and not outing.confident_and_wrong(estimates)
 
 
+@pytest.mark.slow
 def test_a_wrong_scale_of_colour_does_not_outvote_the_wheels_for_good(record_in):
     simulator = open_simulator(
         SimulatorSettings(building="corridors", home=1, colour=SensorFaults(noise=0.25))
@@ -135,6 +138,7 @@ def test_a_gyroscopes_bias_is_learnt_before_it_is_needed(outing):
     assert outing.errors(estimates)[1].max() < 1.5  # the bias alone would make 5.7°
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quarters", [1, 2])
 def test_a_rolled_camera_tracks_on_colour_alone_without_a_mount(outing, quarters):
     def rolled(frame, _):

@@ -58,6 +58,7 @@ def test_an_image_without_edges_gives_no_heading(robot):
     assert len(Edges().headings(grey, robot.base_T_camera)[0]) == 0
 
 
+@pytest.mark.slow
 def test_turns_in_the_dark_leave_no_error_of_heading(simulator, record, follow):
     errors_deg = []
     for seed in range(5):

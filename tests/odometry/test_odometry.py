@@ -238,6 +238,7 @@ def test_a_panning_head_leaves_the_wheels_in_agreement(simulator, drive):
     assert np.linalg.norm(estimates[-1].twist[3:]) == pytest.approx(0.3, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_any_mix_of_sizes_sensors_gaps_and_aids_gives_a_finite_estimate(drive, seed):
     rng = np.random.default_rng(seed)

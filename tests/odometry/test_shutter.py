@@ -40,6 +40,7 @@ def wobble_deg(drive):
     return np.degrees(np.mean([angle_rad(invert(a) @ b) for a, b in zip(errors, errors[5:], strict=False)]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sensors", [Sensors.RGBD, Sensors.DEPTH])
 def test_a_rolling_shutter_is_learnt_and_a_global_one_is_left_alone(by_hand, monkeypatch, sensors):
     learnt = {readout_s: wobble_deg(drive.only(sensors)) for readout_s, drive in by_hand.items()}

@@ -136,6 +136,7 @@ def test_a_mistake_gets_one_line(run, photos, command, cause):
     assert (status, results) == (1, []) and cause in error
 
 
+@pytest.mark.slow
 def test_engine_build_and_doctor_cover_every_shipped_model(run):
     status, built, _ = run("engine", "build")
     names = [one["engine"].split(":")[0] for one in built]

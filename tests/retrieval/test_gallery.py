@@ -119,6 +119,7 @@ for seed in range(9): gallery.add("jug", view(seed))
     assert all(gallery.crop(number) is not None for number in gallery.views())
 
 
+@pytest.mark.slow
 def test_processes_create_and_fill_one_gallery_at_once(tmp_path):
     script = "for seed in range(10): gallery.add(sys.argv[2], view(seed))"
     writers = [start(script, tmp_path / "new.db", name) for name in "abc"]

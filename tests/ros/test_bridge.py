@@ -130,6 +130,7 @@ def test_every_sensor_reaches_vot_node_in_lock_step_as_it_does_the_library(graph
     assert graph.until(lambda: infos)[0].p[3] == pytest.approx(-0.095 * twin.camera.fx)
 
 
+@pytest.mark.slow
 def test_cmd_vel_may_be_stamped_and_the_other_type_is_named(graph, start):
     graph.start("habitat_bridge", {"home": 2, "start": start_text(start), "stamped_cmd_vel": True})
     truth, commands = graph.listen(Odometry, "ground_truth"), graph.publisher(TwistStamped, "cmd_vel")
@@ -143,6 +144,7 @@ def test_cmd_vel_may_be_stamped_and_the_other_type_is_named(graph, start):
     graph.problem("simulator", "change stamped_cmd_vel")
 
 
+@pytest.mark.slow
 def test_real_time_obeys_cmd_vel_with_ros_axes_and_can_be_reset(graph, start):
     graph.start(
         "habitat_bridge", {"home": 2, "start": start_text(start), "depth.noise": 0, "camera": "challenge"}

@@ -31,6 +31,7 @@ def assert_tracks(camera, send=None):
     assert distance_m(invert(truth) @ invert(first) @ last) < 0.01
 
 
+@pytest.mark.slow
 def test_silence_names_the_topic_and_the_others_of_its_type(vot, vot_process):
     graph = vot()
     graph.node.create_publisher(Image, "camera/color/image_raw", 1)
@@ -40,6 +41,7 @@ def test_silence_names_the_topic_and_the_others_of_its_type(vot, vot_process):
     assert f"nothing publishes {graph.namespace}/depth/image" in vot_process.output
 
 
+@pytest.mark.slow
 def test_a_best_effort_camera_works_by_default_and_is_named_when_it_cannot(vot, driver):
     camera = driver(vot(), reliable=False)
     assert_tracks(camera)
@@ -67,6 +69,7 @@ def test_lost_images_are_named_with_the_cure_and_delivery_becomes_reliable(vot, 
     graph.until(lambda: poses and stamp_ns(poses[-1]) in camera.truth, lambda: camera.send(["rgb"]))
 
 
+@pytest.mark.slow
 def test_camera_info_may_be_late_empty_and_latched_once(vot, driver):
     graph = vot()
     camera, poses = driver(graph, info=False), graph.listen(Odometry, "odom")
@@ -164,6 +167,7 @@ def test_stamps_in_another_unit_and_depth_without_readings_are_named(vot, driver
     assert "their unit is wrong" in status.message
 
 
+@pytest.mark.slow
 def test_streams_that_never_pair_are_named_and_a_stopped_one_is_not_taken_for_that(vot, driver):
     graph = vot()
     camera, poses = driver(graph), graph.listen(Odometry, "odom")
@@ -208,6 +212,7 @@ def test_a_driver_that_stamps_nothing_still_gives_poses(vot, driver):
     assert abs(stamp_ns(poses[-1]) - graph.node.get_clock().now().nanoseconds) < 300e9
 
 
+@pytest.mark.slow
 def test_absurd_images_leave_the_node_running(vot, driver):
     graph = vot()
     camera = driver(graph)

@@ -41,6 +41,7 @@ def test_every_transition_works_repeatedly_and_ctrl_c_is_quiet(graph, node, outp
     assert "Traceback" not in process.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_a_working_node_cleanly(graph, driver, stop):
     process, camera = graph.start("vot_node", GEOMETRY), driver(graph)
@@ -51,6 +52,7 @@ def test_a_signal_ends_a_working_node_cleanly(graph, driver, stop):
     assert "Traceback" not in process.output
 
 
+@pytest.mark.slow
 def test_parameters_are_described_and_validated(graph):
     process = graph.start("vot_node", {"method": "geometry", **GEOMETRY, "depth_scale": 1000})
     described = graph.call(DescribeParameters, "vot_node/describe_parameters", names=["qos", "depth_scale"])
@@ -73,6 +75,7 @@ def test_parameters_are_described_and_validated(graph):
     assert "passed over" in values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "parameters", "cause"),
     [

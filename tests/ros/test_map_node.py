@@ -144,6 +144,7 @@ def test_it_goes_on_mapping_after_vot_node_is_killed_and_started_again(graph, to
         assert map_.joined.all() and math.dist(map_.poses[-1][:2, 3], robot.route[49][:2, 3]) < 0.7
 
 
+@pytest.mark.slow
 def test_a_missing_map_stops_a_node_that_only_locates(graph):
     process = graph.start("map_node", {"map": graph.folder / "none.map", "mapping": False})
     assert process.wait() == 1 and "there is no map" in process.output

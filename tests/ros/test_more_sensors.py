@@ -110,6 +110,7 @@ def ascends(stamped):
     return np.diff([stamp_ns(one) for one in stamped]).min() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("topics", ["imu", "gyro and accel"])
 def test_with_an_imu_odom_is_level_though_the_base_starts_tilted(vot, simulator, topics):
     graph = vot(subscribe_imu=True)
@@ -175,6 +176,7 @@ def test_poses_and_tf_come_at_the_imus_rate_on_request(vot, simulator):
     assert ascends(fast) and ascends(message.transforms[0] for message in tf)
 
 
+@pytest.mark.slow
 def test_a_stereo_pair_gives_lengths_and_either_side_may_stop(vot, simulator):
     graph = vot(sensors="rgb", subscribe_stereo=True)
     robot, both = Robot(graph, simulator), ("rgb", "right")
@@ -193,6 +195,7 @@ def test_a_stereo_pair_gives_lengths_and_either_side_may_stop(vot, simulator):
     graph.problem("camera", "right/image has a publisher", lambda: robot.send(["rgb"]))
 
 
+@pytest.mark.slow
 def test_a_second_camera_carries_the_pose_while_the_first_is_silent(vot, simulator):
     graph = vot(cameras=2)
     graph.problem("camera2", "nothing publishes " + graph.namespace + "/camera2/rgb/image")

@@ -138,6 +138,23 @@ def test_it_finds_names_places_and_remembers_an_object(robot):
 
 
 @pytest.mark.slow
+def test_a_named_object_is_followed_between_searches(robot):
+    robot = robot("toy", cpu_budget=0.3)
+    searches = robot.graph.listen(Detection3DArray, "objects", qos.latched())
+    boxes = robot.graph.listen(Detection2DArray, "detections")
+    robot.first(searches, lambda message: message.detections)
+    searches.clear()
+    boxes.clear()
+
+    def followed():
+        named = [message for message in boxes if names(message) == ["toy"]]
+        return len(named) >= len(searches) + 3 and named
+
+    named = robot.graph.until(followed, robot.send, every_s=0.1)
+    assert all(overlap(read_box(message.detections[0]), robot.box) > 0.3 for message in named)
+
+
+@pytest.mark.slow
 def test_places_are_forgotten_when_the_odometry_restarts_unseen(robot):
     robot = robot("thing", subscribe_boxes=True)
     graph, objects = robot.graph, robot.graph.listen(Detection3DArray, "objects")
@@ -193,6 +210,7 @@ def test_the_threshold_changes_while_it_runs(robot):
     robot.first(boxes, lambda message: names(message) == [None] * 3)
 
 
+@pytest.mark.slow
 def test_it_keeps_to_its_rate_and_names_missing_odometry(robot):
     robot = robot(max_update_rate=2)
     boxes = robot.graph.listen(Detection2DArray, "detections")

@@ -65,6 +65,7 @@ def test_tf_can_be_inverted_or_left_to_another_node(vot, driver):
     graph.until(lambda: graph.node.count_publishers("tf") == 0 and graph.node.count_publishers("odom") == 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("topic", "parent", "cure"),
     [("tf_static", "base_footprint", "frame_id:=base_footprint"), ("tf", "odom", "publish_tf:=false")],
@@ -185,6 +186,7 @@ def test_wheels_carry_a_covered_camera(vot, driver):
     assert max(distance_m(error_since(camera, poses[first], pose)) for pose in poses[first:]) < 0.02
 
 
+@pytest.mark.slow
 def test_a_gyroscope_turns_a_covered_camera(vot, driver):
     graph = vot(subscribe_imu=True)
     camera, poses = driver(graph), graph.listen(Odometry, "odom")
@@ -212,6 +214,7 @@ def test_a_gyroscope_turns_a_covered_camera(vot, driver):
     np.testing.assert_allclose(messages.read_vector(poses[-1].twist.twist.angular), spin, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_keyframes_cloud_stands_on_the_floor(graph, driver, cloud_library):
     graph.start("vot_node", {"publish_cloud": True, "odometry.method": "geometry"}, env=cloud_library)
     clouds = graph.listen(PointCloud2, "keyframe_cloud")
@@ -222,6 +225,7 @@ def test_a_keyframes_cloud_stands_on_the_floor(graph, driver, cloud_library):
     assert np.mean(np.abs(z) < 0.03) > 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tf_ahead", [2, -1])  # frames by which a joint's angle precedes its image
 def test_a_panning_head_leaves_the_base_where_it_is(vot, driver, tf_ahead):
     graph = vot(wait_for_transform=2.0)

@@ -91,6 +91,7 @@ def test_the_table_and_the_report_show_the_run(capsys, room_file, tmp_path):
     assert all(text in page for text in ("Episode 1: success", "Drift", "Error against step size", "SoftSPL"))
 
 
+@pytest.mark.slow
 def test_bad_options_get_one_line_that_names_the_cause(
     navigate, room_file, episode_file, tmp_path, short_shifts
 ):
