@@ -85,6 +85,7 @@ class Spotter:
         self.identifier = identifier
         self.memory = ObjectMemory()
         self._tracker = Tracker()
+        self._reported: set[int] = set()  # the tracks of the last look's result
         self._enrolments: list[Enrolment] = []
         self._revision = identifier.gallery.revision
 
@@ -122,9 +123,7 @@ class Spotter:
             for one in self._followed(look, missed)
             if not is_explained(one.box, one.identification.object, spotted)
         ]
-        for track in moved:  # or `follow` would bring back what this look does not report
-            if track not in tracks and all(one.track != track.id for one in spotted):
-                track.answers.clear()
+        self._reported = {one.track for one in spotted}
         if odom_T_camera is not None:
             self.memory.forget_absent(frame, odom_T_camera)
         return spotted
@@ -178,9 +177,12 @@ class Spotter:
         return moved
 
     def _followed(self, look: _Look, tracks: Sequence[Track]) -> list[Spotted]:
-        """The named ones, where the optical flow has put them."""
+        """The named ones, where the optical flow has put them.
+
+        A second box around an object was not reported, and must not keep the name once the object has gone.
+        """
         threshold, spotted = self.identifier.settings.threshold, []
-        for track in tracks:
+        for track in (track for track in tracks if track.id in self._reported):
             if (answer := track.identification(threshold)) and answer.object is not None:
                 points = object_points(look.frame, track.box)
                 spotted.append(Spotted(track.id, track.box, answer, points, centre_of(points)))
