@@ -13,6 +13,8 @@ from epivot.trajectory import Trajectory
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 cv2.setNumThreads(1)  # as in the commands and the nodes: its idle threads spin
+# retrieval_node lowers its priority to this, and would starve beside tests that run at a higher one.
+os.nice(max(10 - os.nice(0), 0))
 
 # `make test` leaves out the public data, installs, launchers, TensorRT's builds, the manual and the demo.
 SLOW_FIXTURES = {"data", "clone", "workspace", "rtx", "habitat_sim"}
