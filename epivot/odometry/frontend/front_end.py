@@ -244,7 +244,7 @@ class FrontEnd:
             thumbnail,
             stereo.matching if stereo else None,
         )
-        if seen.images.inverse_depth and seen.planes is None:
+        if self._aligns and seen.images.inverse_depth and seen.planes is None:
             self._calibration.learn_distortion(seen)
         key.recalibrate(self._calibration.distortion)
         self._mask.add(
