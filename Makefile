@@ -12,9 +12,10 @@ NO_WHEELS := "There are no ROS 2 wheels for this machine and Python: see docs/tr
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The plug-ins of a sourced ROS 2 are written for an older pytest.
 PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTEST_PLUGINS=pytest_timeout
-# More workers than two cores, since the nodes' tests mostly wait. Idle threads of OpenBLAS would spin.
+# More workers than two cores, since the nodes' tests mostly wait. Idle threads of OpenBLAS and PyTorch would spin.
 WORKERS ?= 4
-PARALLEL := OPENBLAS_NUM_THREADS=1 $(PYTEST),xdist.plugin python -m pytest --dist loadfile --no-loadscope-reorder
+PARALLEL := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(PYTEST),xdist.plugin
+BY_FILE := -m pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-all lint workspace clean
 .DELETE_ON_ERROR:
@@ -24,12 +25,12 @@ demo: workspace .venv/.compiled
 	@. ros_ws/install/setup.sh && python -m habitat_bridge.demo $(ARGS)
 
 test: lint workspace .venv/.compiled
-	. ros_ws/install/setup.sh && $(PARALLEL) -n $(WORKERS) -m "not slow"
+	. ros_ws/install/setup.sh && $(PARALLEL) python $(BY_FILE) -n $(WORKERS) -m "not slow"
 
 test-all: test .venv/.training .venv/.launcher
 	$(TRAINING)/bin/mypy --cache-dir .mypy_cache/training training/epivot_training
-	. ros_ws/install/setup.sh && $(PARALLEL) -n 2 -m slow
-	$(PYTEST) $(TRAINING)/bin/python -m pytest training/tests
+	. ros_ws/install/setup.sh && $(PARALLEL) python $(BY_FILE) -n 2 -m slow
+	$(PARALLEL) $(TRAINING)/bin/python $(BY_FILE) -n 2 training/tests
 	if [ -x $(HABITAT)/bin/python ]; then $(PYTEST) $(HABITAT)/bin/python -m pytest tests/sim; fi
 
 lint: .venv/.dev $(ROS)
