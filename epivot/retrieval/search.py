@@ -1,6 +1,6 @@
 """Proposes where enrolled objects are in a whole image, by matching templates against its dense features.
 
-Each of four stages passes fewer templates to a dearer test, so the time hardly depends on the gallery's size.
+Each of four stages passes fewer templates to a dearer test, so the time grows slowly with the gallery's size.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from epivot.retrieval.templates import CELLS, POSES, REACH, Templates, signs
 
 _MOST_TILES = 12  # at the finest level
 _LEVEL_STEP = 2.6  # between the scales of the pyramid, which the templates' two sizes bridge
-_BY_QUADRANTS, _BY_CELLS, _BY_SCORE, _PLACED = 2400, 128, 160, 32  # how many each stage passes on
+_BY_QUADRANTS, _BY_CELLS, _BY_SCORE, _PLACED = 24_000, 128, 160, 32  # how many each stage passes on
 _AN_OBJECT, _A_PLACE = 4, 2  # of those, so that no object and no part of the image crowds out the others
 _PLACE_CELLS = 3  # the side of such a part
 # Small templates match more often by chance, and rotated ones still more: most things stand upright.
