@@ -67,7 +67,8 @@ class Scan:
         self._wins = 1 if are_apart(found.building_T_camera, self._building_T_camera) else self._wins + 1
         self._building_T_camera = found.building_T_camera
         # Open shelving looks different from each side, so even the true place fits only in part.
-        steady = self._wins >= _STEADY_WINS and found.coloured_lead > _STEADY_LEAD
+        # But plain walls agree in colour anywhere, so the shape must not fit far worse than by chance.
+        steady = self._wins >= _STEADY_WINS and found.coloured_lead > _STEADY_LEAD and found.lead > -1
         lead = found.coloured_lead / _STEADY_LEAD if steady else found.lead
         return matcher.map_T_building @ found.building_T_camera, lead
 

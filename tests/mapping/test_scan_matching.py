@@ -65,6 +65,14 @@ def test_a_place_that_keeps_winning_leads_by_more_if_its_colours_agree(turned_ho
     assert (last > 1.5 * first) if gains else last == first
 
 
+@pytest.mark.parametrize(("lead", "enough"), [(0.1, True), (-2.5, False)])
+def test_agreeing_colours_do_not_make_up_for_a_wrong_shape(home, home_map, monkeypatch, lead, enough):
+    scan, matcher = scan_of(home, home_map, range(60, 67, 3)), home_map.scan_matcher()
+    monkeypatch.setattr(matcher, "locate", lambda *_: scan_matching.Located(np.eye(4), lead, 0.7))
+    *_, last = (scan.locate(matcher)[1] for _ in range(4))
+    assert (last > 1) == enough
+
+
 def test_a_second_home_like_the_first_is_a_look_alike(home, home_map):
     views = [Points.of(home_map.keyframe(number)) for number in range(len(home_map))]
     poses = np.concatenate([home_map.poses, planar_pose(20, 3, np.pi / 2) @ home_map.poses])
