@@ -27,7 +27,8 @@ def unreversed(landmarks: np.ndarray, key_T_new: Pose, prior: UncertainPose, ske
     # What is attached to the robot stays in its place, and would pass for the far end of any relief.
     shifts = np.linalg.norm(landmarks["observations"][:, 1, :2] - landmarks["ray"], axis=1)
     found, results = observed(landmarks, 1), []
-    if np.count_nonzero(found & (shifts < tuning.PARALLAX_RAD / 20)) > tuning.RIVAL_SHARE * found.sum():
+    fixed = found & (shifts < tuning.PARALLAX_RAD / 20)
+    if not found.any() or fixed.sum() > tuning.RIVAL_SHARE * found.sum():
         return key_T_new
     for change in np.vstack([np.zeros(3), _ACROSS * distance_m(key_T_new) - move]):
         trial, pose = landmarks.copy(), invert(key_T_new @ exp(_fixating(change, middle)))
